@@ -1,0 +1,46 @@
+"""Build the Cython extensions. Everything else is in pyproject.toml."""
+
+import os
+import sys
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+LOOPS = Path("sklgp/_core/src")
+FLAGS = (
+    ["/O2", "/std:c11"]
+    if sys.platform == "win32"
+    else ["-O3", "-g0", "-fno-math-errno", "-ffp-contract=fast"]
+)
+DIRECTIVES = {
+    "language_level": 3,
+    "auto_pickle": False,
+    "boundscheck": False,
+    "cdivision": True,
+    "cpow": True,
+    "initializedcheck": False,
+    "wraparound": False,
+}
+
+
+def extension(source: Path) -> Extension:
+    """Describe one Cython module. The vector loops are linked into `simd` alone."""
+    loops = sorted(LOOPS.glob("*.c")) if source.stem == "simd" else []
+    return Extension(
+        ".".join(source.with_suffix("").parts),
+        [path.as_posix() for path in [source, *loops]],
+        include_dirs=[LOOPS.as_posix()],
+        depends=[path.as_posix() for path in sorted(LOOPS.glob("*.h"))],
+        extra_compile_args=FLAGS,
+    )
+
+
+setup(
+    ext_modules=cythonize(
+        [extension(source) for source in sorted(Path("sklgp").rglob("*.pyx"))],
+        compiler_directives=DIRECTIVES,
+        build_dir="build",
+    ),
+    options={"build_ext": {"parallel": os.cpu_count()}},
+)

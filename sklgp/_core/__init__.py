@@ -1,0 +1,1 @@
+"""Native building blocks that release the GIL. They trust their callers to validate."""

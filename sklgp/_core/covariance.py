@@ -1,0 +1,106 @@
+"""A kernel with fixed hyperparameters, in native form or as a scikit-learn object.
+
+Both forms keep the signal apart from the white noise.
+"""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from sklearn.gaussian_process.kernels import Kernel
+
+from .._typing import Floats, Indices
+from .patch import NativePatch, ObjectPatch, Patch, signal_variance
+
+
+class IndefiniteKernelError(np.linalg.LinAlgError):
+    """A covariance matrix could not be factorised."""
+
+    def __init__(self, *_: object) -> None:
+        super().__init__(
+            "The kernel is not positive definite on these rows. Use a kernel that is valid in "
+            "this many dimensions, or add noise with a WhiteKernel or alpha."
+        )
+
+
+@dataclass(frozen=True)
+class NativeCovariance:
+    """White noise plus a sum of terms, each ``variance * correlation(|map @ (x - x')|)``.
+
+    `maps` has shape (terms, dims) if they are all diagonal, and else (terms, dims, dims).
+    """
+
+    families: Indices
+    variances: Floats
+    shapes: Floats
+    maps: Floats
+    white: float
+
+    def patch(self, points: Floats, queries: Floats, capacity: int) -> NativePatch:
+        maps = self.maps.reshape(len(self.maps), -1)
+        return NativePatch(
+            self.families, self.variances, self.shapes, maps, points, queries, capacity
+        )
+
+    def cross(self, queries: Floats, points: Floats) -> Floats:
+        """Return the signal's covariances, with shape (queries, points)."""
+        out = np.empty((len(queries), len(points)))
+        self.patch(points, queries, len(points) + 1).cross(out)
+        return out
+
+    def variance(self, points: Floats) -> Floats:
+        return np.full(len(points), self.variances.sum())
+
+    def noise(self, points: Floats) -> Floats:
+        return np.full(len(points), self.white)
+
+    def cost(self, size: int, n_columns: int | None = None) -> float:
+        """Estimate the multiply-adds to factorise `size` rows, across `n_columns` points."""
+        per_entry = len(self.maps) * (30 + 2 * self.maps.shape[1])
+        return 5000 + size * (n_columns or size / 2) * (per_entry + size / 2)
+
+    def metric(self) -> Floats:
+        """Return a map, diagonal or square, under which nearer points are more correlated."""
+        shares = self.variances / max(self.variances.sum(), 1e-300)
+        if self.maps.ndim == 2:
+            return np.hypot.reduce(np.sqrt(shares)[:, None] * self.maps, axis=0)
+        stacked = np.concatenate(np.sqrt(shares)[:, None, None] * self.maps)
+        return np.asarray(np.linalg.qr(stacked, mode="r"))
+
+
+@dataclass(frozen=True)
+class ObjectCovariance:
+    """A kernel that has no native form."""
+
+    kernel: Kernel
+    n_dims: int
+
+    def patch(self, points: Floats, queries: Floats, capacity: int) -> Patch:
+        return ObjectPatch(self.kernel, points, queries, capacity, with_noise=False)
+
+    def cross(self, queries: Floats, points: Floats) -> Floats:
+        """Return the signal's covariances, with shape (queries, points)."""
+        return np.array(self.kernel(queries, points), dtype=np.float64, order="C")
+
+    def variance(self, points: Floats) -> Floats:
+        return signal_variance(self.kernel, points)
+
+    def noise(self, points: Floats) -> Floats:
+        total = self.kernel.diag(points)
+        noise = total - self.variance(points)
+        return np.where(noise > 1e-14 * total, noise, 0.0)
+
+    def cost(self, size: int, n_columns: int | None = None) -> float:
+        """Estimate the multiply-adds to factorise `size` rows, across `n_columns` points."""
+        n_calls = size if n_columns else 1
+        return 2e6 * n_calls + size * (n_columns or size) * (1000 + size / 2)
+
+    def metric(self) -> Floats:
+        """Return the inverse of the kernel's first length scale per column, or else ones."""
+        for name, value in self.kernel.get_params().items():
+            if name.endswith("length_scale") and np.shape(value) == (self.n_dims,):
+                return 1 / np.asarray(value, dtype=np.float64)
+        return np.ones(self.n_dims)
+
+
+Covariance: TypeAlias = NativeCovariance | ObjectCovariance

@@ -1,0 +1,27 @@
+from .._typing import Floats, Indices
+from .block import Block
+from .patch import Patch
+
+class Site(Block):
+    def __init__(self, patch: Patch, values: Floats, noise: Floats) -> None: ...
+
+def krige(
+    patch: Patch,
+    designs: Indices,
+    values: Floats,
+    noise: Floats,
+    mean: Floats,
+    variance: Floats,
+    errors: Floats | None,
+) -> bool: ...
+def regress_on_earlier(
+    patch: Patch,
+    designs: Indices,
+    no_values: Floats,
+    noise: Floats,
+    query_jitter: Floats,
+    first_query: int,
+    weights: Floats,
+    innovation: Floats,
+) -> bool: ...
+def propagate(parents: Indices, weights: Floats, draws: Floats) -> None: ...

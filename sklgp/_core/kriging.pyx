@@ -1,0 +1,129 @@
+"""Kriging from neighbours, and sequential simulation of its errors.
+
+Row q of `designs` lists the rows that predict query q, padded at the end with -1.
+"""
+
+from libc.math cimport sqrt
+
+from .block cimport Block
+from .patch cimport Patch, count_rows
+from .simd cimport MAX_LANES, Workspace, idx
+
+
+cdef class Site(Block):
+    """A block of training rows, followed by one query."""
+
+    def __init__(self, Patch patch, values, noise):
+        Block.__init__(self, patch, values.shape[1])
+        self.all_values, self.all_noise = values, noise
+        self.rows = self.indices(patch.capacity)
+
+    cdef idx load(self, const idx* design, idx width, idx query) except -1 nogil:
+        """Load a design and its query, and return the design's size."""
+        cdef idx i, j, size = count_rows(design, width)
+        for i in range(size):
+            self.rows[i] = design[i]
+            if design[i] < self.patch.n_points:
+                self.noise[i] = self.all_noise[design[i]]
+                for j in range(self.n_values):
+                    self.values[i * self.n_values + j] = self.all_values[design[i], j]
+        self.rows[size] = self.patch.n_points + query
+        self.patch.load(self.rows, size + 1)
+        return size
+
+    cdef double predict(self, double* mean) noexcept nogil:
+        """After `factorize`, write the query's means and return its noise-free variance."""
+        cdef idx i, j, n = self.n_observed
+        cdef double entry, variance = self.factor[n * self.stride + n]
+        cdef const double* errors
+        for j in range(self.n_values):
+            mean[j] = 0
+        for i in range(n):
+            entry, errors = self.factor[i * self.stride + n], self.whitened(i)
+            variance -= entry * entry
+            for j in range(self.n_values):
+                mean[j] += entry * errors[j]
+        return max(variance, 0)
+
+
+def krige(
+    Patch patch,
+    const idx[:, ::1] designs,
+    const double[:, ::1] values,
+    const double[::1] noise,
+    double[:, ::1] mean,
+    double[::1] variance,
+    double[:, :, ::1] errors,
+):
+    """Predict every column of `values` at each query. Returns False for an invalid kernel.
+
+    Unless it is None, `errors[q, i]` gets the standardised errors of the design's row i given
+    the rows before it, for as many rows and columns as it has room for.
+    """
+    cdef idx q, i, j, size, n_errors = 0 if errors is None else errors.shape[1]
+    cdef bint valid = True
+    cdef Site site = Site(patch, values, noise)
+    with nogil:
+        for q in range(designs.shape[0]):
+            size = site.load(&designs[q, 0], designs.shape[1], q)
+            valid = site.factorize(size, False)
+            if not valid:
+                break
+            variance[q] = site.predict(&mean[q, 0])
+            for i in range(min(size, n_errors)):
+                for j in range(errors.shape[2]):
+                    errors[q, i, j] = site.whitened(i)[j]
+    return valid
+
+
+def regress_on_earlier(
+    Patch patch,
+    const idx[:, ::1] designs,
+    const double[:, ::1] no_values,
+    const double[::1] noise,
+    const double[::1] query_jitter,
+    idx first_query,
+    double[:, ::1] weights,
+    double[::1] innovation,
+):
+    """Regress each query on a design that holds training rows, then earlier queries.
+
+    Writes the earlier queries' weights, and the standard deviation that is left.
+    Returns False for an invalid kernel.
+    """
+    cdef idx q, i, size, n_training
+    cdef bint valid = True
+    cdef Site site = Site(patch, no_values, noise)
+    cdef double* column = site.doubles(patch.capacity * MAX_LANES)
+    with nogil:
+        for q in range(designs.shape[0]):
+            size = site.load(&designs[q, 0], designs.shape[1], first_query + q)
+            n_training = size
+            while n_training > 0 and designs[q, n_training - 1] >= patch.n_points:
+                n_training -= 1
+                site.noise[n_training] = query_jitter[designs[q, n_training] - patch.n_points]
+            valid = site.factorize(size, False)
+            if not valid:
+                break
+            innovation[q] = sqrt(site.predict(NULL))
+            for i in range(size):
+                column[i * MAX_LANES] = site.factor[i * site.stride + size]
+            site.back_substitute(column, MAX_LANES, 1)
+            for i in range(n_training, size):
+                weights[q, i - n_training] = column[i * MAX_LANES]
+    return valid
+
+
+def propagate(const idx[:, ::1] parents, const double[:, ::1] weights, double[:, ::1] draws):
+    """Add to each row of `draws`, in order, the weighted rows of its parents.
+
+    The width of `draws` is a multiple of 8.
+    """
+    cdef idx q, i, width = draws.shape[1]
+    cdef Workspace work = Workspace()
+    with nogil:
+        for q in range(parents.shape[0]):
+            for i in range(count_rows(&parents[q, 0], parents.shape[1])):
+                work.loops.scale_into(
+                    &draws[parents[q, i], 0], width, weights[q, i], 1, &draws[q, 0]
+                )

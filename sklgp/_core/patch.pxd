@@ -1,0 +1,28 @@
+from .simd cimport Workspace, idx
+
+
+cdef class Patch(Workspace):
+    cdef readonly idx capacity, n_dims, n_parameters
+    cdef idx n_points, size
+
+    cdef int load(self, const idx* rows, idx size) except -1 nogil
+    cdef int stretch(self, const double* factors) except -1 nogil
+    cdef int diagonal(self, double* out) except -1 nogil
+    cdef int column(self, idx point, double* out) except -1 nogil
+    cdef int matrix(self, double* out, idx stride, bint for_gradient) except -1 nogil
+    cdef int parameter_gradient(
+        self, const double* weights, idx stride, double* out
+    ) except -1 nogil
+    cdef int stretch_gradient(self, const double* weights, idx stride, double* out) except -1 nogil
+
+
+cdef inline double noise_floor(double variance) noexcept nogil:
+    # Rounding in a Cholesky factorisation stays below this, so a valid kernel always factorises.
+    return max(1e-12 * variance, 1e-300)
+
+
+cdef inline idx count_rows(const idx* rows, idx width) noexcept nogil:
+    """Return the length of a list of rows whose end is padded with -1."""
+    while width > 0 and rows[width - 1] < 0:
+        width -= 1
+    return width

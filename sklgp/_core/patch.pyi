@@ -1,0 +1,34 @@
+from sklearn.gaussian_process.kernels import Kernel
+
+from .._typing import Floats, Indices
+from .simd import Workspace
+
+MATERN_FAMILIES: dict[float, int]
+RATIONAL_QUADRATIC_FAMILY: int
+RELATIVE_NOISE_FLOOR: float
+
+class Patch(Workspace):
+    capacity: int
+    n_dims: int
+    n_parameters: int
+
+class NativePatch(Patch):
+    def __init__(
+        self,
+        families: Indices,
+        variances: Floats,
+        shapes: Floats,
+        maps: Floats,
+        points: Floats,
+        queries: Floats,
+        capacity: int,
+    ) -> None: ...
+    def cross(self, out: Floats) -> None: ...
+
+class ObjectPatch(Patch):
+    def __init__(
+        self, kernel: Kernel, points: Floats, queries: Floats, capacity: int, with_noise: bool
+    ) -> None: ...
+
+def signal_variance(kernel: Kernel, points: Floats) -> Floats: ...
+def correlate(family: int, shape: float, squared_distances: Floats) -> tuple[Floats, Floats]: ...

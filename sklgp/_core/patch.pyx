@@ -1,0 +1,334 @@
+"""The covariance of a small set of points, which is all that the local algorithms see."""
+
+import numpy as np
+
+from libc.string cimport memcpy
+
+from .simd cimport (
+    GAUSSIAN,
+    MATERN_12,
+    MATERN_32,
+    MATERN_52,
+    MATERN_72,
+    MAX_LANES,
+    RATIONAL_QUADRATIC,
+    idx,
+    padded,
+    row_stride,
+)
+
+MATERN_FAMILIES = {
+    0.5: MATERN_12, 1.5: MATERN_32, 2.5: MATERN_52, 3.5: MATERN_72, np.inf: GAUSSIAN
+}
+RATIONAL_QUADRATIC_FAMILY = RATIONAL_QUADRATIC
+RELATIVE_NOISE_FLOOR = noise_floor(1)
+
+
+cdef class Patch(Workspace):
+    """A reusable set of at most `capacity` points, with their covariance.
+
+    Rows below `n_points` are training points; row `n_points + q` is query q.
+    """
+
+    cdef int load(self, const idx* rows, idx size) except -1 nogil:
+        """Take these rows, unstretched."""
+
+    cdef int stretch(self, const double* factors) except -1 nogil:
+        """Multiply each column's offsets from the last loaded point by its factor."""
+
+    cdef int diagonal(self, double* out) except -1 nogil:
+        """Write each point's variance."""
+
+    cdef int column(self, idx point, double* out) except -1 nogil:
+        """Write the covariances of one point with all."""
+
+    cdef int matrix(self, double* out, idx stride, bint for_gradient) except -1 nogil:
+        """Write the upper triangle of the covariance matrix K."""
+
+    cdef int parameter_gradient(
+        self, const double* weights, idx stride, double* out
+    ) except -1 nogil:
+        """Write the gradient of sum(weights * K), given the weights' upper triangle."""
+
+    cdef int stretch_gradient(self, const double* weights, idx stride, double* out) except -1 nogil:
+        """Write the gradient of sum(weights * K) in the logs of the stretch factors."""
+
+
+cdef class NativePatch(Patch):
+    """A sum of terms, each variance * correlation(|map @ (x - x')|).
+
+    `maps` has a row per term: a diagonal, or a flattened square matrix. A term's parameters
+    are its log variance, its log shape and the entries of its map.
+    """
+
+    cdef const double[:, ::1] points, queries, maps
+    cdef const double[::1] variances, shapes
+    cdef const idx[::1] families
+    cdef idx n_terms, stride, triangle
+    cdef bint full
+    cdef double* offsets
+    cdef double* factors
+    cdef double* mapped
+    cdef double* values
+    cdef double* slopes
+    cdef double* shape_slopes
+    cdef double* packed_weights
+    cdef double* gradient
+    cdef double* run
+
+    def __init__(self, families, variances, shapes, maps, points, queries, idx capacity):
+        self.families, self.variances, self.shapes, self.maps = families, variances, shapes, maps
+        self.points, self.queries, self.capacity = points, queries, capacity
+        self.n_points, self.n_dims = points.shape
+        self.n_terms = len(families)
+        self.full = maps.shape[1] > self.n_dims
+        self.n_parameters = self.n_terms * (2 + maps.shape[1])
+        self.stride = row_stride(capacity)
+        self.triangle = padded(padded(capacity) * (capacity // 2 + MAX_LANES))
+        self.offsets = self.doubles(self.n_dims * self.stride)
+        self.factors = self.doubles(self.n_dims)
+        self.mapped = self.doubles(self.n_terms * self.n_dims * self.stride)
+        self.gradient = self.doubles(self.n_parameters)
+        self.run = self.doubles(self.stride)
+
+    cdef int load(self, const idx* rows, idx size) except -1 nogil:
+        cdef idx i, k
+        cdef const double* origin = self.point(rows[0])
+        cdef const double* point
+        self.size = size
+        for i in range(size):
+            point = self.point(rows[i])
+            for k in range(self.n_dims):
+                # The clip keeps absurdly distant queries from overflowing in the map.
+                self.offsets[k * self.stride + i] = min(max(point[k] - origin[k], -1e150), 1e150)
+        for k in range(self.n_dims):
+            self.factors[k] = 1
+        self.apply_maps()
+
+    cdef inline const double* point(self, idx row) noexcept nogil:
+        if row < self.n_points:
+            return &self.points[row, 0]
+        return &self.queries[row - self.n_points, 0]
+
+    cdef inline double* coordinates(self, idx term, idx dim) noexcept nogil:
+        return self.mapped + (term * self.n_dims + dim) * self.stride
+
+    cdef void apply_maps(self) noexcept nogil:
+        cdef idx term, entry, k
+        for term in range(self.n_terms):
+            for entry in range(self.maps.shape[1]):
+                k = entry % self.n_dims
+                self.loops.scale_into(
+                    self.offsets + k * self.stride,
+                    self.size,
+                    self.maps[term, entry] * self.factors[k],
+                    self.full and k > 0,
+                    self.coordinates(term, entry // self.n_dims if self.full else k),
+                )
+
+    cdef int stretch(self, const double* factors) except -1 nogil:
+        memcpy(self.factors, factors, self.n_dims * sizeof(double))
+        self.apply_maps()
+
+    cdef int diagonal(self, double* out) except -1 nogil:
+        cdef idx i
+        cdef double total = 0
+        for i in range(self.n_terms):
+            total += self.variances[i]
+        for i in range(self.size):
+            out[i] = total
+
+    cdef int column(self, idx point, double* out) except -1 nogil:
+        cdef idx term
+        cdef double* coords
+        for term in range(self.n_terms):
+            coords = self.coordinates(term, 0)
+            self.loops.point_distances(
+                coords, self.stride, self.n_dims, self.size, coords + point, self.stride, self.run
+            )
+            self.loops.correlate(
+                <int> self.families[term], self.shapes[term], self.size, self.run, NULL, NULL
+            )
+            self.loops.scale_into(self.run, self.size, self.variances[term], term > 0, out)
+
+    cdef int matrix(self, double* out, idx stride, bint for_gradient) except -1 nogil:
+        cdef idx term, length, at
+        # Searches over many candidates never get here, so they never pay for the triangles.
+        if self.values == NULL:
+            with gil:
+                self.values = self.doubles(self.n_terms * self.triangle)
+        if for_gradient and self.slopes == NULL:
+            with gil:
+                self.slopes = self.doubles(self.n_terms * self.triangle)
+                self.shape_slopes = self.doubles(self.n_terms * self.triangle)
+                self.packed_weights = self.doubles(self.triangle)
+        for term in range(self.n_terms):
+            at = term * self.triangle
+            length = self.loops.pair_distances(
+                self.coordinates(term, 0), self.stride, self.n_dims, self.size, self.values + at
+            )
+            self.loops.correlate(
+                <int> self.families[term],
+                self.shapes[term],
+                length,
+                self.values + at,
+                self.slopes + at if for_gradient else NULL,
+                self.shape_slopes + at if for_gradient else NULL,
+            )
+            self.loops.unpack_into(
+                self.values + at, self.size, self.variances[term], term > 0, out, stride
+            )
+
+    cdef int parameter_gradient(
+        self, const double* weights, idx stride, double* out
+    ) except -1 nogil:
+        cdef idx term, entry, k, at
+        cdef double* packed = self.packed_weights
+        cdef idx length = self.loops.pack_weights(weights, stride, self.size, packed)
+        cdef double variance
+        for term in range(self.n_terms):
+            at, variance = term * self.triangle, self.variances[term]
+            out[0] = variance * self.loops.dot(packed, self.values + at, length)
+            out[1] = 0
+            if self.families[term] == RATIONAL_QUADRATIC:
+                out[1] = variance * self.loops.dot(packed, self.shape_slopes + at, length)
+            for entry in range(self.maps.shape[1]):
+                k = entry % self.n_dims
+                out[2 + entry] = 2 * variance * self.factors[k] * self.loops.pair_moment(
+                    packed,
+                    self.slopes + at,
+                    self.coordinates(term, entry // self.n_dims if self.full else k),
+                    self.offsets + k * self.stride,
+                    self.size,
+                )
+            out += 2 + self.maps.shape[1]
+
+    cdef int stretch_gradient(self, const double* weights, idx stride, double* out) except -1 nogil:
+        cdef idx term, entry, width = self.maps.shape[1]
+        self.parameter_gradient(weights, stride, self.gradient)
+        for entry in range(self.n_dims):
+            out[entry] = 0
+        for term in range(self.n_terms):
+            for entry in range(width):
+                out[entry % self.n_dims] += (
+                    self.gradient[term * (2 + width) + 2 + entry] * self.maps[term, entry]
+                )
+
+    def cross(self, double[:, ::1] out):
+        """Fill out[q, i] with the covariance of query q and training point i."""
+        cdef idx q, k, term, n = self.n_points
+        cdef idx[::1] rows = np.arange(n, dtype=np.intp)
+        cdef double* row = self.doubles(self.stride)
+        cdef idx* pair = self.indices(2)
+        cdef NativePatch probe = NativePatch(
+            self.families, self.variances, self.shapes, self.maps,
+            np.asarray(self.points), self.queries, 2,
+        )
+        with nogil:
+            self.load(&rows[0], n)
+            for q in range(out.shape[0]):
+                # The query goes in the spare place after the points, which stay mapped.
+                pair[1] = n + q
+                probe.load(pair, 2)
+                for term in range(self.n_terms):
+                    for k in range(self.n_dims):
+                        self.coordinates(term, k)[n] = probe.coordinates(term, k)[1]
+                self.column(n, row)
+                memcpy(&out[q, 0], row, n * sizeof(double))
+
+
+cdef class ObjectPatch(Patch):
+    """Any scikit-learn kernel, called through Python. Its parameters are the kernel's theta.
+
+    With `with_noise` the matrix is `kernel(X)`, which holds any white noise. Otherwise it is
+    `kernel(X, X)`, which does not.
+    """
+
+    cdef object kernel, points, queries, loaded, current, derivatives
+    cdef bint with_noise
+
+    def __init__(self, kernel, points, queries, idx capacity, bint with_noise):
+        self.kernel, self.points, self.queries = kernel, points, queries
+        self.capacity, self.with_noise = capacity, with_noise
+        self.n_points, self.n_parameters = len(points), kernel.n_dims
+        self.n_dims = points.shape[1] if points.ndim == 2 else 0
+
+    cdef int load(self, const idx* rows, idx size) except -1 nogil:
+        self.size = size
+        with gil:
+            chosen = np.asarray(<const idx[:size]> rows)
+            is_query = chosen >= self.n_points
+            self.loaded = self.current = self.points[np.where(is_query, 0, chosen)]
+            self.loaded[is_query] = self.queries[chosen[is_query] - self.n_points]
+
+    cdef object stretched(self, points, factors):
+        return points[self.size - 1] + (points - points[self.size - 1]) * factors
+
+    cdef int stretch(self, const double* factors) except -1 nogil:
+        with gil:
+            self.current = self.stretched(
+                self.loaded, np.asarray(<const double[:self.n_dims]> factors)
+            )
+
+    cdef int diagonal(self, double* out) except -1 nogil:
+        with gil:
+            np.asarray(<double[:self.size]> out)[:] = signal_variance(self.kernel, self.current)
+
+    cdef int column(self, idx point, double* out) except -1 nogil:
+        with gil:
+            column = self.kernel(self.current[point:point + 1], self.current)
+            np.asarray(<double[:self.size]> out)[:] = column[0]
+
+    cdef object square(self, const double* matrix, idx stride):
+        return np.asarray(<double[:self.size, :stride]> <double*> matrix)[:, :self.size]
+
+    cdef object symmetric(self, const double* matrix, idx stride):
+        upper = np.triu(self.square(matrix, stride))
+        return upper + np.triu(upper, 1).T
+
+    cdef int matrix(self, double* out, idx stride, bint for_gradient) except -1 nogil:
+        with gil:
+            if not self.with_noise:
+                matrix = self.kernel(self.current, self.current)
+            elif for_gradient:
+                matrix, self.derivatives = self.kernel(self.current, eval_gradient=True)
+            else:
+                matrix = self.kernel(self.current)
+            self.square(out, stride)[:] = matrix
+
+    cdef int parameter_gradient(
+        self, const double* weights, idx stride, double* out
+    ) except -1 nogil:
+        with gil:
+            gradient = np.tensordot(self.symmetric(weights, stride), self.derivatives)
+            for i in range(self.n_parameters):
+                out[i] = gradient[i]
+
+    cdef int stretch_gradient(self, const double* weights, idx stride, double* out) except -1 nogil:
+        with gil:
+            # Kernel objects offer no derivative in their inputs, hence central differences.
+            symmetric, step = self.symmetric(weights, stride), 1e-4
+            for k, direction in enumerate(np.eye(self.n_dims)):
+                longer = self.stretched(self.current, np.exp(step * direction))
+                shorter = self.stretched(self.current, np.exp(-step * direction))
+                change = self.kernel(longer, longer) - self.kernel(shorter, shorter)
+                out[k] = np.vdot(symmetric, change) / (2 * step)
+
+
+def signal_variance(kernel, points):
+    """Return a kernel's variance at each point, without its white noise."""
+    out = np.empty(len(points))
+    for start in range(0, len(points), 64):
+        part = points[start:start + 64]
+        out[start:start + 64] = np.diagonal(kernel(part, part))
+    return out
+
+
+def correlate(family, double shape, squared_distances):
+    """Return a family's correlations, and their derivatives in the squared distance."""
+    cdef Workspace work = Workspace()
+    cdef idx n = squared_distances.size
+    cdef double[:, ::1] out = np.zeros((2, padded(n + 1)))
+    np.asarray(out)[0, :n] = squared_distances.ravel()
+    work.loops.correlate(family, shape, n, &out[0, 0], &out[1, 0], NULL)
+    return tuple(row[:n].reshape(squared_distances.shape) for row in np.asarray(out))

@@ -1,0 +1,55 @@
+# Partial and full sorts of distinct integer keys, with no branch on the data in the inner loop.
+from libc.stdint cimport uint64_t
+
+from .simd cimport idx
+
+
+cdef inline idx partition(uint64_t* keys, idx n) noexcept nogil:
+    cdef idx i, below = 0, first = n // 4, second = n // 2, third = n - 1 - n // 4
+    cdef uint64_t key, pivot
+    if keys[first] > keys[second]:
+        first, second = second, first
+    if keys[second] > keys[third]:
+        second = first if keys[first] > keys[third] else third
+    pivot = keys[second]
+    keys[second] = keys[n - 1]
+    for i in range(n - 1):
+        key = keys[i]
+        keys[i] = keys[below]
+        keys[below] = key
+        below += key < pivot
+    keys[n - 1] = keys[below]
+    keys[below] = pivot
+    return below
+
+
+cdef inline void select_key(uint64_t* keys, idx n, idx rank) noexcept nogil:
+    """Put the key of this rank in its sorted place, with the smaller ones before it."""
+    cdef idx place
+    while n > 1:
+        place = partition(keys, n)
+        if place == rank:
+            return
+        if place > rank:
+            n = place
+        else:
+            keys += place + 1
+            rank -= place + 1
+            n -= place + 1
+
+
+cdef inline void sort_keys(uint64_t* keys, idx n) noexcept nogil:
+    cdef idx i, j, place
+    cdef uint64_t key, other
+    while n > 12:
+        place = partition(keys, n)
+        sort_keys(keys, place)
+        keys += place + 1
+        n -= place + 1
+    for i in range(1, n):
+        key = keys[i]
+        for j in range(i, 0, -1):
+            other = keys[j - 1]
+            keys[j] = max(key, other)
+            key = min(key, other)
+        keys[0] = key

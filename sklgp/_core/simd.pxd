@@ -1,0 +1,52 @@
+cdef extern from "loops.h" nogil:
+    ctypedef Py_ssize_t idx
+
+    enum:
+        MAX_LANES
+        PANEL
+        MATERN_12
+        MATERN_32
+        MATERN_52
+        MATERN_72
+        GAUSSIAN
+        RATIONAL_QUADRATIC
+
+    ctypedef struct Loops:
+        const char* name
+        idx lanes
+        void (*point_distances)(
+            const double*, idx, idx, idx, const double*, idx, double*
+        ) noexcept nogil
+        idx (*pair_distances)(const double*, idx, idx, idx, double*) noexcept nogil
+        void (*correlate)(int, double, idx, double*, double*, double*) noexcept nogil
+        void (*scale_into)(const double*, idx, double, int, double*) noexcept nogil
+        void (*unpack_into)(const double*, idx, double, int, double*, idx) noexcept nogil
+        idx (*pack_weights)(const double*, idx, idx, double*) noexcept nogil
+        double (*dot)(const double*, const double*, idx) noexcept nogil
+        double (*pair_moment)(
+            const double*, const double*, const double*, const double*, idx
+        ) noexcept nogil
+        void (*subtract_rows)(
+            double*, idx, const double*, idx, idx, const double*, idx, double
+        ) noexcept nogil
+        int (*cholesky)(double*, idx, idx, idx) noexcept nogil
+        void (*pivot)(double*, idx, idx, const double*, double, idx, double*) noexcept nogil
+        double (*update_gains)(
+            const double*, double, const double*, idx, double*, double*, double*
+        ) noexcept nogil
+
+
+cdef class Workspace:
+    cdef const Loops* loops
+    cdef list buffers
+    cdef double* doubles(self, idx count) except NULL
+    cdef idx* indices(self, idx count) except NULL
+
+
+cdef inline idx padded(idx n) noexcept nogil:
+    return (n + MAX_LANES - 1) // MAX_LANES * MAX_LANES
+
+
+cdef inline idx row_stride(idx n) noexcept nogil:
+    # An odd number of cache lines, so that a column does not fall into one cache set.
+    return padded(n) | MAX_LANES

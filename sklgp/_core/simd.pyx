@@ -1,0 +1,51 @@
+"""The choice of instruction set, and aligned scratch memory for its loops."""
+
+import os
+
+import numpy as np
+
+cdef extern from "loops.h":
+    const Loops* sklgp_loops_for(int level)
+
+INSTRUCTION_SETS = ("baseline", "avx2", "avx512")
+
+cdef const Loops* active = NULL
+
+
+def available_instruction_sets():
+    """Return the instruction sets that this CPU runs, slowest first."""
+    return [name for level, name in enumerate(INSTRUCTION_SETS) if sklgp_loops_for(level) != NULL]
+
+
+def instruction_set():
+    """Return the name of the instruction set in use."""
+    return active.name.decode()
+
+
+def limit_instruction_set(name):
+    """Use the best instruction set that this CPU has, up to the one named."""
+    global active
+    if name not in INSTRUCTION_SETS:
+        raise ValueError(f"SKLGP_SIMD must be one of {INSTRUCTION_SETS}, got {name!r}.")
+    for level in range(INSTRUCTION_SETS.index(name) + 1):
+        if sklgp_loops_for(level) != NULL:
+            active = sklgp_loops_for(level)
+
+
+limit_instruction_set(os.environ.get("SKLGP_SIMD", "").lower() or INSTRUCTION_SETS[2])
+
+
+cdef class Workspace:
+    """Owns zeroed, padded buffers for one thread, and holds the loops to run on them."""
+
+    def __cinit__(self):
+        self.loops = active
+        self.buffers = []
+
+    cdef double* doubles(self, idx count) except NULL:
+        cdef double[::1] buffer = np.zeros(count + 2 * PANEL)
+        self.buffers.append(buffer)
+        return <double*> ((<size_t> &buffer[0] + 63) & ~(<size_t> 63))
+
+    cdef idx* indices(self, idx count) except NULL:
+        return <idx*> self.doubles(count)

@@ -1,0 +1,102 @@
+/* Dense algebra on matrices so small that a LAPACK call would cost more. See loops.h. */
+
+enum { RUN = 8, TILE_ROWS = 4, TILE_VECTORS = 3 };
+
+/* `width` is a constant at every call, so the sums stay in registers. */
+INLINE void subtract_run(int width, double *out, const double *rows, idx stride, idx n_rows,
+                         const double *coef, idx coef_stride, double scale) {
+    vec sums[RUN];
+    for (int w = 0; w < width; w++) sums[w] = load(out + w * LANES);
+    for (idx i = 0; i < n_rows; i++, rows += stride) {
+        vec c = splat(coef[i * coef_stride]);
+        for (int w = 0; w < width; w++) sums[w] -= c * load(rows + w * LANES);
+    }
+    for (int w = 0; w < width; w++) store(out + w * LANES, scale * sums[w]);
+}
+
+INLINE void subtract(double *out, idx n, const double *rows, idx stride, idx n_rows,
+                     const double *coef, idx coef_stride, double scale) {
+    idx j = 0;
+    n = round_up(n);
+#define RUNS_OF(width) \
+    for (; j + (width) * LANES <= n; j += (width) * LANES) \
+        subtract_run(width, out + j, rows + j, stride, n_rows, coef, coef_stride, scale)
+    RUNS_OF(RUN);
+    RUNS_OF(4);
+    RUNS_OF(2);
+    RUNS_OF(1);
+#undef RUNS_OF
+}
+
+TARGET static void subtract_rows(double *out, idx n, const double *rows, idx stride, idx n_rows,
+                                 const double *coef, idx coef_stride, double scale) {
+    subtract(out, n, rows, stride, n_rows, coef, coef_stride, scale);
+}
+
+/* Eliminates all rows above `top` from a tile of TILE_ROWS rows. */
+INLINE void eliminate_tile(int width, double *matrix, idx stride, idx top, idx column) {
+    vec sums[TILE_ROWS][TILE_VECTORS];
+    double *tile = matrix + top * stride + column;
+    for (int r = 0; r < TILE_ROWS; r++)
+        for (int w = 0; w < width; w++) sums[r][w] = load(tile + r * stride + w * LANES);
+    for (const double *row = matrix; row < matrix + top * stride; row += stride)
+        for (int r = 0; r < TILE_ROWS; r++) {
+            vec c = splat(row[top + r]);
+            for (int w = 0; w < width; w++) sums[r][w] -= c * load(row + column + w * LANES);
+        }
+    for (int r = 0; r < TILE_ROWS; r++)
+        for (int w = 0; w < width; w++) store(tile + r * stride + w * LANES, sums[r][w]);
+}
+
+TARGET static int cholesky(double *matrix, idx stride, idx n, idx n_columns) {
+    idx end = round_up(n_columns);
+    for (idx top = 0; top < n; top += TILE_ROWS) {
+        idx start = round_down(top), eliminated = 0;
+        if (top + TILE_ROWS <= n) {
+            idx j = start;
+            for (; j + TILE_VECTORS * LANES <= end; j += TILE_VECTORS * LANES)
+                eliminate_tile(TILE_VECTORS, matrix, stride, top, j);
+            if (end - j == 2 * LANES) eliminate_tile(2, matrix, stride, top, j);
+            if (end - j == LANES) eliminate_tile(1, matrix, stride, top, j);
+            eliminated = top;
+        }
+        for (idx i = top; i < top + TILE_ROWS && i < n; i++) {
+            double *row = matrix + i * stride, *above = matrix + eliminated * stride;
+            double remainder = row[i];
+            for (idx k = 0; k < i - eliminated; k++)
+                remainder -= above[k * stride + i] * above[k * stride + i];
+            if (!(remainder > 0)) return 0;
+            start = round_down(i);
+            subtract(row + start, end - start, above + start, stride, i - eliminated, above + i,
+                     stride, 1 / sqrt(remainder));
+        }
+    }
+    return 1;
+}
+
+TARGET static void pivot(double *factor, idx depth, idx step, const double *coef, double scale,
+                         idx n, double *row) {
+    idx n_panels = (n + PANEL - 1) / PANEL;
+    for (idx i = 0; i < n_panels; i++) {
+        /* Sweeping back and forth starts each step on the panels that are still in cache. */
+        idx p = step % 2 ? n_panels - 1 - i : i;
+        double *panel = factor + p * depth * PANEL, *part = row + p * PANEL;
+        subtract(part, PANEL, panel, PANEL, step, coef, 1, scale);
+        for (int j = 0; j < PANEL; j += LANES) store(panel + step * PANEL + j, load(part + j));
+    }
+}
+
+TARGET static double update_gains(const double *row, double site_entry, const double *least,
+                                  idx n, double *variance, double *covariance, double *gain) {
+    vec best = splat(-1);
+    for (idx j = 0; j < n; j += LANES) {
+        vec entry = load(row + j);
+        vec v = load(variance + j) - entry * entry, c = load(covariance + j) - site_entry * entry;
+        vec g = WHERE(v > load(least + j), c * c / v, splat(-1));
+        store(variance + j, v);
+        store(covariance + j, c);
+        store(gain + j, g);
+        best = WHERE(g > best, g, best);
+    }
+    return lane_max(best);
+}

@@ -1,0 +1,146 @@
+/* Distances, correlation functions, and the sums that their gradients need. See loops.h. */
+
+INLINE void distances_from(const double *coords, idx stride, idx n_dims, idx start, idx n,
+                           const double *point, idx point_stride, double *out) {
+    for (idx j = start; j < n; j += LANES) {
+        vec total = splat(0);
+        for (idx k = 0; k < n_dims; k++) {
+            vec step = load(coords + k * stride + j) - point[k * point_stride];
+            total += step * step;
+        }
+        store(out + (j - start), total);
+    }
+}
+
+/* The usual dimensions get a loop of their own, which the compiler unrolls. */
+INLINE void distances(const double *coords, idx stride, idx n_dims, idx start, idx n,
+                      const double *point, idx point_stride, double *restrict out) {
+    if (n_dims == 2) distances_from(coords, stride, 2, start, n, point, point_stride, out);
+    else if (n_dims == 3) distances_from(coords, stride, 3, start, n, point, point_stride, out);
+    else distances_from(coords, stride, n_dims, start, n, point, point_stride, out);
+}
+
+TARGET static void point_distances(const double *coords, idx stride, idx n_dims, idx n,
+                                   const double *point, idx point_stride, double *out) {
+    distances(coords, stride, n_dims, 0, n, point, point_stride, out);
+}
+
+TARGET static idx pair_distances(const double *coords, idx stride, idx n_dims, idx n,
+                                 double *packed) {
+    idx length = 0;
+    for (idx i = 0; i < n; i++) {
+        distances(coords, stride, n_dims, round_down(i), n, coords + i, stride, packed + length);
+        length += round_up(n) - round_down(i);
+    }
+    return length;
+}
+
+INLINE void matern(int family, idx n, double *values, double *slope) {
+    double twice_nu = 2 * (family - MATERN_12) + 1;
+    /* Two passes keep each chain of dependent instructions short enough to overlap. */
+    for (idx i = 0; i < n; i += LANES) {
+        vec s = VECTOR_SQRT(twice_nu * load(values + i));
+        store(values + i, WHERE(s < splat(DECAY_LIMIT), s, splat(DECAY_LIMIT)));
+    }
+    for (idx i = 0; i < n; i += LANES) {
+        vec s = load(values + i), e = decay(s);
+        if (family == MATERN_12) {
+            store(values + i, e);
+            if (slope) store(slope + i, WHERE(s > splat(0), -0.5 * e / s, splat(0)));
+        } else if (family == MATERN_32) {
+            store(values + i, (1.0 + s) * e);
+            if (slope) store(slope + i, -1.5 * e);
+        } else if (family == MATERN_52) {
+            store(values + i, (1.0 + s * (1.0 + s * (1.0 / 3))) * e);
+            if (slope) store(slope + i, (-5.0 / 6) * (1.0 + s) * e);
+        } else {
+            store(values + i, (1.0 + s * (1.0 + s * (0.4 + s * (1.0 / 15)))) * e);
+            if (slope) store(slope + i, (-7.0 / 30) * (3.0 + s * (3.0 + s)) * e);
+        }
+    }
+}
+
+INLINE void gaussian(idx n, double *values, double *slope) {
+    for (idx i = 0; i < n; i += LANES) {
+        vec e = decay(0.5 * load(values + i));
+        store(values + i, e);
+        if (slope) store(slope + i, -0.5 * e);
+    }
+}
+
+INLINE void rational_quadratic(double alpha, idx n, double *values, double *slope,
+                               double *shape_slope) {
+    for (idx i = 0; i < n; i += LANES) {
+        vec x = load(values + i) * (0.5 / alpha);
+        x = WHERE(x < splat(1e300), x, splat(1e300));
+        vec exponent = alpha * log_one_plus(x), e = decay(exponent);
+        store(values + i, e);
+        if (slope) store(slope + i, -0.5 * e / (1.0 + x));
+        if (shape_slope) store(shape_slope + i, e * (alpha * (x / (1.0 + x)) - exponent));
+    }
+}
+
+TARGET static void correlate(int family, double shape, idx n, double *values, double *slope,
+                             double *shape_slope) {
+    switch (family) {
+    case MATERN_12: matern(MATERN_12, n, values, slope); break;
+    case MATERN_32: matern(MATERN_32, n, values, slope); break;
+    case MATERN_52: matern(MATERN_52, n, values, slope); break;
+    case MATERN_72: matern(MATERN_72, n, values, slope); break;
+    case GAUSSIAN: gaussian(n, values, slope); break;
+    default: rational_quadratic(shape, n, values, slope, shape_slope);
+    }
+}
+
+INLINE void scale_run(const double *source, idx n, double scale, int add, double *out) {
+    for (idx i = 0; i < n; i += LANES) {
+        vec scaled = scale * load(source + i);
+        store(out + i, add ? load(out + i) + scaled : scaled);
+    }
+}
+
+TARGET static void scale_into(const double *source, idx n, double scale, int add, double *out) {
+    scale_run(source, n, scale, add, out);
+}
+
+TARGET static void unpack_into(const double *packed, idx n, double scale, int add, double *out,
+                               idx stride) {
+    for (idx i = 0; i < n; i++) {
+        idx width = round_up(n) - round_down(i);
+        scale_run(packed, width, scale, add, out + i * stride + round_down(i));
+        packed += width;
+    }
+}
+
+TARGET static idx pack_weights(const double *weights, idx stride, idx n, double *packed) {
+    static const double lane_numbers[MAX_LANES] = {0, 1, 2, 3, 4, 5, 6, 7};
+    idx length = 0;
+    for (idx i = 0; i < n; i++) {
+        vec row = splat((double)i);
+        for (idx j = round_down(i); j < n; j += LANES, length += LANES) {
+            vec column = load(lane_numbers) + (double)j, weight = load(weights + i * stride + j);
+            weight = WHERE(column >= row, weight, splat(0)) + WHERE(column > row, weight, splat(0));
+            store(packed + length, WHERE(column < splat((double)n), weight, splat(0)));
+        }
+    }
+    return length;
+}
+
+TARGET static double dot(const double *a, const double *b, idx n) {
+    vec total = splat(0);
+    for (idx i = 0; i < n; i += LANES) total += load(a + i) * load(b + i);
+    return lane_sum(total);
+}
+
+TARGET static double pair_moment(const double *weights, const double *slope, const double *a,
+                                 const double *b, idx n) {
+    vec total = splat(0);
+    for (idx i = 0, at = 0; i < n; i++) {
+        vec row_total = splat(0);
+        for (idx j = round_down(i); j < n; j += LANES, at += LANES)
+            row_total += load(weights + at) * load(slope + at)
+                         * ((load(a + j) - a[i]) * (load(b + j) - b[i]));
+        total += row_total;
+    }
+    return lane_sum(total);
+}

@@ -1,0 +1,67 @@
+/* The table of vector loops. loops_body.h fills one table per instruction set.
+ *
+ * Loops work on whole vectors, so they read and write past the length that they are given,
+ * up to the next multiple of MAX_LANES. Every buffer is padded for that.
+ *
+ * A "packed" triangle of n points holds, for each row i in turn, the columns from i rounded
+ * down to n rounded up, both to a multiple of the table's lanes.
+ */
+#ifndef SKLGP_LOOPS_H
+#define SKLGP_LOOPS_H
+
+#include <stddef.h>
+
+#if defined(__GNUC__) && defined(__x86_64__)
+#define SKLGP_X86 1
+#endif
+
+enum { MAX_LANES = 8, PANEL = 32 };
+enum { MATERN_12, MATERN_32, MATERN_52, MATERN_72, GAUSSIAN, RATIONAL_QUADRATIC };
+
+typedef ptrdiff_t idx;
+
+typedef struct {
+    const char *name;
+    idx lanes;
+
+    /* Coordinates are stored by dimension: dimension k starts at coords + k * stride. */
+    void (*point_distances)(const double *coords, idx stride, idx n_dims, idx n,
+                            const double *point, idx point_stride, double *out);
+    /* Returns the length of the packed triangle. */
+    idx (*pair_distances)(const double *coords, idx stride, idx n_dims, idx n, double *packed);
+    /* Squared distances in, correlations out, in place. Unless they are NULL, slope gets the
+     * derivative in the squared distance and shape_slope that in the log of the shape. */
+    void (*correlate)(int family, double shape, idx n, double *values, double *slope,
+                      double *shape_slope);
+    /* out = scale * source, or out += scale * source. */
+    void (*scale_into)(const double *source, idx n, double scale, int add, double *out);
+    void (*unpack_into)(const double *packed, idx n, double scale, int add, double *out,
+                        idx stride);
+    /* Packs an upper triangle so that a plain sum over it covers the symmetric matrix. */
+    idx (*pack_weights)(const double *weights, idx stride, idx n, double *packed);
+    double (*dot)(const double *a, const double *b, idx n);
+    /* Sum over pairs of weights * slope * (a_i - a_j) * (b_i - b_j). */
+    double (*pair_moment)(const double *weights, const double *slope, const double *a,
+                          const double *b, idx n);
+
+    /* out = scale * (out - sum over i of coef[i * coef_stride] * row i). */
+    void (*subtract_rows)(double *out, idx n, const double *rows, idx stride, idx n_rows,
+                          const double *coef, idx coef_stride, double scale);
+    /* Turns [K B] into [R R^-T B], where K = R'R has order n and R is upper triangular.
+     * Returns 0 if K is not positive definite. */
+    int (*cholesky)(double *matrix, idx stride, idx n, idx n_columns);
+
+    /* Adds row `step` to a pivoted Cholesky factor that is stored in panels of PANEL columns
+     * and `depth` rows. `row` holds the pivot's covariances before, and the new row after. */
+    void (*pivot)(double *factor, idx depth, idx step, const double *coef, double scale, idx n,
+                  double *row);
+    /* variance -= row^2 and covariance -= site_entry * row. gain = covariance^2 / variance
+     * where variance > least, and -1 elsewhere. Returns the largest gain. */
+    double (*update_gains)(const double *row, double site_entry, const double *least, idx n,
+                           double *variance, double *covariance, double *gain);
+} Loops;
+
+/* The table for level 0 (baseline), 1 (AVX2) or 2 (AVX-512); NULL if this CPU cannot run it. */
+const Loops *sklgp_loops_for(int level);
+
+#endif

@@ -1,0 +1,84 @@
+/* A vector of LANES doubles, with exp and log1p. The includer defines LANES and TARGET.
+ * LANES == 1 is plain C, for compilers without GCC's vector extensions. */
+#include <math.h>
+#include <stdint.h>
+#include <string.h>
+
+#if LANES > 1
+#define INLINE static inline __attribute__((always_inline)) TARGET
+typedef double vec __attribute__((vector_size(8 * LANES)));
+typedef uint64_t bits __attribute__((vector_size(8 * LANES)));
+#define WHERE(test, yes, no) \
+    from_bits(((bits)(test) & to_bits(yes)) | (~(bits)(test) & to_bits(no)))
+#else
+#define INLINE static inline
+typedef double vec;
+typedef uint64_t bits;
+#define WHERE(test, yes, no) ((test) ? (yes) : (no))
+#endif
+
+INLINE vec load(const double *p) { vec v; memcpy(&v, p, sizeof v); return v; }
+INLINE void store(double *p, vec v) { memcpy(p, &v, sizeof v); }
+INLINE bits to_bits(vec v) { bits b; memcpy(&b, &v, sizeof b); return b; }
+INLINE vec from_bits(bits b) { vec v; memcpy(&v, &b, sizeof v); return v; }
+INLINE vec splat(double x) { vec zero = {0}; return x - zero; }
+INLINE idx round_down(idx n) { return n & ~(idx)(LANES - 1); }
+INLINE idx round_up(idx n) { return round_down(n + LANES - 1); }
+
+INLINE double lane_sum(vec v) {
+    double lanes[LANES], total = 0;
+    store(lanes, v);
+    for (int i = 0; i < LANES; i++) total += lanes[i];
+    return total;
+}
+
+INLINE double lane_max(vec v) {
+    double lanes[LANES];
+    store(lanes, v);
+    for (int i = 1; i < LANES; i++) lanes[0] = lanes[i] > lanes[0] ? lanes[i] : lanes[0];
+    return lanes[0];
+}
+
+#ifndef VECTOR_SQRT
+#define VECTOR_SQRT sqrt_by_lane
+INLINE vec sqrt_by_lane(vec v) {
+    double lanes[LANES];
+    store(lanes, v);
+    for (int i = 0; i < LANES; i++) lanes[i] = sqrt(lanes[i]);
+    return load(lanes);
+}
+#endif
+
+/* ln 2 in two parts: the first times a small integer is exact. */
+#define LN2_HIGH 0.693145751953125
+#define LN2_LOW 1.42860682030941723212e-6
+#define TWO_TO_52 4503599627370496.0
+
+/* Beyond this exp(-x) counts as zero, which keeps slow subnormal numbers out of the algebra. */
+#define DECAY_LIMIT 150.0
+
+/* exp(-x) for x >= 0: a power of two times a Taylor series on |r| <= ln(2) / 2. */
+INLINE vec decay(vec x) {
+    vec shifted = 1.5 * TWO_TO_52 - x * 1.4426950408889634;
+    vec power = shifted - 1.5 * TWO_TO_52;
+    vec r = (-x - power * LN2_HIGH) - power * LN2_LOW;
+    vec r2 = r * r, r4 = r2 * r2;
+    vec low = (1.0 / 2 + r * (1.0 / 6)) + r2 * (1.0 / 24 + r * (1.0 / 120));
+    vec middle = (1.0 / 720 + r * (1.0 / 5040)) + r2 * (1.0 / 40320 + r * (1.0 / 362880));
+    vec high = (1.0 / 3628800 + r * (1.0 / 39916800)) + r2 * (1.0 / 479001600);
+    vec series = 1.0 + (r + r2 * (low + r4 * (middle + r4 * high)));
+    vec result = from_bits(to_bits(series) + (to_bits(shifted) << 52));
+    return WHERE(x < splat(DECAY_LIMIT), result, splat(0));
+}
+
+/* log(1 + x) for finite x >= 0: the exponent, plus the atanh series of the mantissa. */
+INLINE vec log_one_plus(vec x) {
+    vec sum = 1.0 + x;
+    bits exponent = (to_bits(sum) - to_bits(splat(0.7071067811865476))) >> 52;
+    vec mantissa = from_bits(to_bits(sum) - (exponent << 52));
+    vec power = from_bits(exponent | to_bits(splat(TWO_TO_52))) - TWO_TO_52;
+    vec s = (mantissa - 1.0) / (mantissa + 1.0), s2 = s * s, series = splat(1.0 / 21);
+    for (int k = 19; k > 0; k -= 2) series = series * s2 + 1.0 / k;
+    vec lost_in_sum = (x - (sum - 1.0)) / sum;
+    return power * LN2_HIGH + (2.0 * s * series + (power * LN2_LOW + lost_in_sum));
+}

@@ -1,0 +1,16 @@
+from .._typing import Floats, Indices
+from .patch import Patch
+
+def negative_log_likelihood(
+    patch: Patch,
+    blocks: Indices,
+    n_scored: Indices,
+    block_weights: Floats,
+    values: Floats,
+    noise: Floats,
+    noise_slopes: Floats,
+    gradient: Floats | None,
+) -> float: ...
+def whiten(
+    patch: Patch, blocks: Indices, n_scored: Indices, values: Floats, noise: Floats, out: Floats
+) -> bool: ...

@@ -1,0 +1,1 @@
+"""Local approximate Gaussian processes."""

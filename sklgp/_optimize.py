@@ -1,0 +1,120 @@
+"""Minimise a loss over a kernel's theta, as `optimizer` and `n_restarts_optimizer` ask."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import optimize
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.gaussian_process.kernels import Kernel
+
+from ._parallel import Runner
+from ._typing import Floats
+
+# Takes theta and eval_gradient=True. Returns the loss and its gradient, or the loss alone.
+Objective = Callable[..., Any]
+
+_MAX_ITERATIONS = 500
+
+
+class Optimum(NamedTuple):
+    """Where a search ended."""
+
+    theta: Floats
+    loss: float
+    converged: bool = True
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    """An estimator's choice of optimiser. `method` is "fmin_l_bfgs_b", a callable or None."""
+
+    method: str | Callable[..., tuple[Floats, float]] | None
+    n_restarts: int = 0
+
+    def run(
+        self, objective: Objective, start: Floats, bounds: Floats, n_rows: float, tolerance: float
+    ) -> Optimum:
+        """Search from one start. `tolerance` is the least useful gain in the loss per row."""
+        if self.method is None:
+            return Optimum(start, objective(start, eval_gradient=False))
+        start = np.clip(start, *bounds.T)
+        if callable(self.method):
+            theta, loss = self.method(objective, start, bounds=bounds)
+            return Optimum(np.asarray(theta, dtype=np.float64), float(loss))
+
+        # L-BFGS-B's first step is the whole gradient. Unless that is of order one it lands on
+        # the bounds, where a kernel is flat and the search ends.
+        first_loss, first_gradient = objective(start)
+        if not np.isfinite(first_loss):
+            return Optimum(start, np.inf, False)
+        unit = max(float(np.linalg.norm(first_gradient)), 1e-3)
+        stretch = np.sqrt(unit / n_rows)
+
+        def scaled(step: Floats) -> tuple[float, Floats]:
+            loss, gradient = (
+                objective(start + step / stretch) if step.any() else (first_loss, first_gradient)
+            )
+            # A finite penalty makes the line search step back, where infinity would end it.
+            loss = min(loss, first_loss + 10 * unit)
+            return loss / n_rows, gradient / (n_rows * stretch)
+
+        result = optimize.minimize(
+            scaled,
+            np.zeros(len(start)),
+            jac=True,
+            bounds=(bounds - start[:, None]) * stretch,
+            method="L-BFGS-B",
+            options={"ftol": tolerance, "gtol": 0, "maxcor": 30, "maxiter": _MAX_ITERATIONS},
+        )
+        theta = np.clip(start + result.x / stretch, *bounds.T)
+        return Optimum(theta, result.fun * n_rows, result.nit < _MAX_ITERATIONS)
+
+    def restarts(self, bounds: Floats, rng: np.random.Generator) -> list[Floats]:
+        """Draw the extra starts, uniformly within the bounds."""
+        if self.method is None or self.n_restarts == 0:
+            return []
+        if not np.isfinite(bounds).all():
+            raise ValueError(
+                "Multiple optimizer restarts (n_restarts_optimizer>0) requires that all bounds "
+                "are finite."
+            )
+        return list(rng.uniform(bounds[:, 0], bounds[:, 1], (self.n_restarts, len(bounds))))
+
+    def best_of(
+        self,
+        objective: Objective,
+        starts: Sequence[Floats],
+        bounds: Floats,
+        n_rows: float,
+        tolerance: float,
+        runner: Runner,
+    ) -> Optimum:
+        """Search from each start in parallel, and return the best end."""
+        tasks = [(objective, start, bounds, n_rows, tolerance) for start in starts]
+        return min(runner.map(self.run, tasks, "Fitting the kernel"), key=lambda end: end.loss)
+
+
+def warn_unless_settled(kernels: Sequence[Kernel], converged: bool) -> None:
+    """Give one warning for all searches that stopped early or ended on a bound."""
+    pinned: dict[str, None] = {}
+    for kernel in kernels:
+        free = [spec for spec in kernel.hyperparameters if not spec.fixed]
+        names = [spec.name for spec in free for _ in range(spec.n_elements)]
+        on_bound = np.isclose(kernel.bounds.reshape(-1, 2), kernel.theta[:, None])
+        for index, side in zip(*np.nonzero(on_bound), strict=True):
+            pinned[f"kernel__{names[index]}_bounds ({('lower', 'upper')[side]})"] = None
+    problems = []
+    if pinned:
+        problems.append(
+            f"The fitted kernel lies on {', '.join(pinned)}. Wider bounds may fit better."
+        )
+    if not converged:
+        problems.append(
+            "The optimiser stopped early. Start kernel nearer the data's scales, or raise "
+            "n_restarts_optimizer."
+        )
+    if problems:
+        warnings.warn(" ".join(problems), ConvergenceWarning, stacklevel=5)

@@ -1,0 +1,133 @@
+"""The one way to run tasks in parallel, with progress, BLAS limits and prompt interruption."""
+
+import functools
+import multiprocessing
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from joblib import Parallel, cpu_count, delayed, effective_n_jobs
+from joblib.parallel import get_active_backend
+from threadpoolctl import ThreadpoolController
+from tqdm import tqdm
+
+Result = TypeVar("Result")
+
+_current_task = threading.local()
+
+
+@functools.cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+class _BlasLimit:
+    """One limit for the process, shared by overlapping calls so that the last one restores it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._limiter: Any = None
+        self.allowance = 1
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self._lock:
+            if self._users == 0:
+                self.allowance = max((lib["num_threads"] for lib in _blas().info()), default=1)
+                self._limiter = _blas().limit(limits=1)
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if self._users == 0:
+                    self._limiter.restore_original_limits()
+
+
+single_threaded_blas = _BlasLimit()
+
+
+class _Cancellation:
+    """Tells running threads that their results are no longer wanted."""
+
+    requested = False
+
+
+def stop_if_cancelled() -> None:
+    """End a long task whose caller was interrupted. Ctrl-C reaches only the main thread."""
+    if getattr(_current_task, "cancellation", _Cancellation).requested:
+        raise InterruptedError
+
+
+def _run_task(
+    cancellation: _Cancellation, function: Callable[..., Result], *arguments: object
+) -> Result:
+    _current_task.cancellation = cancellation
+    try:
+        return function(*arguments)
+    finally:
+        del _current_task.cancellation
+
+
+def _worker_count(n_jobs: int | None) -> int:
+    backend, configured = get_active_backend(prefer="threads")
+    if not getattr(backend, "uses_threads", False):
+        return effective_n_jobs(n_jobs)
+    if n_jobs is None and configured is not None and not backend.nesting_level:
+        n_jobs = configured
+    cores = cpu_count()
+    if backend.nesting_level:
+        # joblib tells a worker process its share of the cores through its BLAS limit.
+        cores = single_threaded_blas.allowance if multiprocessing.parent_process() else 1
+    n_jobs = n_jobs or 1
+    return max(1, min(cores, n_jobs if n_jobs > 0 else cpu_count() + 1 + n_jobs))
+
+
+@dataclass(frozen=True)
+class Runner:
+    """Runs tasks as an estimator's `n_jobs` and `verbose` ask."""
+
+    n_jobs: int | None = 1
+    verbose: int = 0
+
+    def stream(
+        self, function: Callable[..., Result], tasks: Sequence[tuple], label: str
+    ) -> Iterator[Result]:
+        """Yield ``function(*task)`` for each task, in order."""
+        cancellation = _Cancellation()
+        progress = tqdm(total=len(tasks), desc=label, unit="task") if self.verbose else None
+        try:
+            with single_threaded_blas():
+                n_workers = min(_worker_count(self.n_jobs), len(tasks))
+                if n_workers > 1:
+                    pool = Parallel(n_workers, prefer="threads", return_as="generator")
+                    results = pool(delayed(_run_task)(cancellation, function, *t) for t in tasks)
+                else:
+                    results = (function(*task) for task in tasks)
+                for result in results:
+                    if progress is not None:
+                        progress.update()
+                    yield result
+        finally:
+            cancellation.requested = True
+            if progress is not None:
+                progress.close()
+
+    def map(
+        self, function: Callable[..., Result], tasks: Sequence[tuple], label: str
+    ) -> list[Result]:
+        """Return ``function(*task)`` for each task, in order."""
+        return list(self.stream(function, tasks, label))
+
+
+def batches(n_rows: int, cost_per_row: float, max_rows: int = 65536) -> list[slice]:
+    """Split rows into slices of a twentieth of a second, given a rough cost in multiply-adds.
+
+    The split never depends on the number of workers, so neither does any result.
+    """
+    size = int(max(1, min(max_rows, 5e8 // max(cost_per_row, 1))))
+    return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]

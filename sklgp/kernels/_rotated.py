@@ -1,0 +1,189 @@
+"""The Matern kernel under a full linear map."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.spatial.distance import cdist
+from sklearn.gaussian_process.kernels import (
+    Hyperparameter,
+    Kernel,
+    NormalizedKernelMixin,
+    StationaryKernelMixin,
+)
+
+from .._core.patch import MATERN_FAMILIES, correlate
+from .._typing import Floats
+
+
+def sheared_map(length_scale: Floats, shear: Floats) -> Floats:
+    """Return the unit upper triangular matrix of `shear`, with each column over its length."""
+    upper = np.eye(len(length_scale))
+    upper[np.triu_indices(len(length_scale), 1)] = shear
+    return upper / length_scale
+
+
+class RotatedMatern(StationaryKernelMixin, NormalizedKernelMixin, Kernel):
+    r"""Matern kernel whose axes of anisotropy can point in any direction.
+
+    The distance is :math:`|U (x - x') / \ell|`, where :math:`U` is upper triangular with ones
+    on its diagonal and `shear` above it. That covers every ellipsoid and, unlike angles, does
+    not depend on the columns' units. With no shear it equals scikit-learn's ``Matern``.
+
+    Parameters
+    ----------
+    length_scale : array-like of shape (n_features,), default=(1.0, 1.0)
+        One length scale per column, for two or more columns.
+    shear : float or array-like of shape (n_features * (n_features - 1) / 2,), default=0.0
+        The entries above the diagonal of U, row by row. A float is used for all of them.
+        They may be negative, so `theta` holds them as they are and not as logs.
+    nu : {0.5, 1.5, 2.5, 3.5, inf}, default=1.5
+        The smoothness. Infinity gives the RBF kernel.
+    length_scale_bounds : pair of floats or "fixed", default=(1e-5, 1e5)
+        Limits on `length_scale` during fitting.
+    shear_bounds : pair of floats or "fixed", default=(-100.0, 100.0)
+        Limits on `shear` during fitting.
+
+    Examples
+    --------
+    >>> from sklgp.kernels import RotatedMatern
+    >>> lengths, directions = RotatedMatern([1.0, 1.0], shear=-1.0).principal_axes()
+    >>> lengths.round(2)
+    array([1.62, 0.62])
+    """
+
+    def __init__(
+        self,
+        length_scale: ArrayLike = (1.0, 1.0),
+        shear: ArrayLike = 0.0,
+        nu: float = 1.5,
+        length_scale_bounds: ArrayLike = (1e-5, 1e5),
+        shear_bounds: ArrayLike = (-100.0, 100.0),
+    ) -> None:
+        self.length_scale = length_scale
+        self.shear = shear
+        self.nu = nu
+        self.length_scale_bounds = length_scale_bounds
+        self.shear_bounds = shear_bounds
+
+    def _values(self) -> tuple[Floats, Floats]:
+        lengths = np.ravel(self.length_scale).astype(np.float64)
+        n_pairs = len(lengths) * (len(lengths) - 1) // 2
+        if n_pairs == 0 or np.size(self.shear) not in (1, n_pairs):
+            raise ValueError(
+                "RotatedMatern needs a length_scale for each of two or more columns and a shear "
+                f"for each pair, got length_scale={self.length_scale!r}, shear={self.shear!r}."
+            )
+        if self.nu not in MATERN_FAMILIES:
+            raise ValueError(f"nu must be one of {list(MATERN_FAMILIES)}, got {self.nu!r}.")
+        return lengths, np.full(n_pairs, np.ravel(self.shear), dtype=np.float64)
+
+    @property
+    def hyperparameter_length_scale(self) -> Hyperparameter:
+        """The specification of `length_scale`."""
+        size = len(self._values()[0])
+        return Hyperparameter("length_scale", "numeric", self.length_scale_bounds, size)
+
+    @property
+    def hyperparameter_shear(self) -> Hyperparameter:
+        """The specification of `shear`."""
+        return Hyperparameter("shear", "numeric", self.shear_bounds, len(self._values()[1]))
+
+    @property
+    def theta(self) -> Floats:
+        """The logs of the length scales, then the shears, leaving out what is fixed."""
+        lengths, shear = self._values()
+        return np.concatenate(
+            [
+                [] if self.hyperparameter_length_scale.fixed else np.log(lengths),
+                [] if self.hyperparameter_shear.fixed else shear,
+            ]
+        )
+
+    @theta.setter
+    def theta(self, theta: Floats) -> None:
+        if len(theta) != self.n_dims:
+            raise ValueError(f"theta must have {self.n_dims} entries, got {len(theta)}.")
+        if not self.hyperparameter_length_scale.fixed:
+            logs, theta = np.split(theta, [self.hyperparameter_length_scale.n_elements])
+            self.length_scale = np.exp(logs)
+        if not self.hyperparameter_shear.fixed:
+            self.shear = np.array(theta)
+
+    @property
+    def bounds(self) -> Floats:
+        """The limits on `theta`."""
+        lengths, shear = self.hyperparameter_length_scale, self.hyperparameter_shear
+        nothing = np.empty((0, 2))
+        return np.vstack(
+            [
+                nothing if lengths.fixed else np.log(lengths.bounds),
+                nothing if shear.fixed else shear.bounds,
+            ]
+        )
+
+    def principal_axes(self) -> tuple[Floats, Floats]:
+        """Return the length scales along the ellipsoid's own axes, and their directions.
+
+        Returns
+        -------
+        lengths : ndarray of shape (n_features,)
+            Longest first. They have a meaning only if all columns share a unit.
+        directions : ndarray of shape (n_features, n_features)
+            One unit vector per row.
+        """
+        _, inverse_lengths, directions = np.linalg.svd(sheared_map(*self._values()))
+        with np.errstate(divide="ignore"):
+            return 1 / inverse_lengths[::-1], directions[::-1]
+
+    def __call__(
+        self, X: ArrayLike, Y: ArrayLike | None = None, eval_gradient: bool = False
+    ) -> Floats | tuple[Floats, Floats]:
+        """Return the kernel matrix, and optionally its gradient.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples_X, n_features)
+            Left argument.
+        Y : array-like of shape (n_samples_Y, n_features), default=None
+            Right argument. None means `X`.
+        eval_gradient : bool, default=False
+            Whether to return the gradient in `theta`. It needs ``Y=None``.
+
+        Returns
+        -------
+        K : ndarray of shape (n_samples_X, n_samples_Y)
+            The correlations.
+        K_gradient : ndarray of shape (n_samples_X, n_samples_X, n_dims)
+            Only with `eval_gradient`.
+        """
+        if eval_gradient and Y is not None:
+            raise ValueError("Gradient can only be evaluated when Y is None.")
+        lengths, shear = self._values()
+        left = np.atleast_2d(X).astype(np.float64)
+        right = left if Y is None else np.atleast_2d(Y)
+        if left.shape[1] != len(lengths):
+            raise ValueError(
+                f"The kernel has {len(lengths)} length scales for {left.shape[1]} columns."
+            )
+        linear_map = sheared_map(lengths, shear)
+        left, right = left - right[:1], right - right[:1]
+        squared = cdist(left @ linear_map.T, right @ linear_map.T, "sqeuclidean")
+        values, slopes = correlate(MATERN_FAMILIES[self.nu], 0.0, squared)
+        if not eval_gradient:
+            return values
+
+        offsets = left[:, None] - left
+        pull = 2 * slopes[..., None] * (offsets @ linear_map.T)
+        parts = [np.empty((*values.shape, 0))]
+        if not self.hyperparameter_length_scale.fixed:
+            parts.append(-(pull @ linear_map) * offsets)
+        if not self.hyperparameter_shear.fixed:
+            rows, columns = np.triu_indices(len(lengths), 1)
+            parts.append(pull[..., rows] * (offsets / lengths)[..., columns])
+        return values, np.concatenate(parts, axis=2)
+
+    def __repr__(self) -> str:
+        lengths, shear = (
+            ", ".join(f"{v:.3g}" for v in np.ravel(part))
+            for part in (self.length_scale, self.shear)
+        )
+        return f"{type(self).__name__}(length_scale=[{lengths}], shear=[{shear}], nu={self.nu:.3g})"

@@ -1,0 +1,259 @@
+"""Scores for predictions that come with error bars.
+
+The functions take normal predictions as a mean and a standard deviation. The scorers go in
+``scoring=``. They use an estimator's own predictive distribution if it has one, and otherwise
+``predict(X, return_std=True)``; they look inside pipelines and fitted searches.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import ndtr, ndtri
+from sklearn.pipeline import Pipeline
+
+from ._typing import Floats
+from ._validation import as_floats, interval_quantiles
+
+__all__ = [
+    "crps",
+    "interval_coverage",
+    "interval_score",
+    "log_density_scorer",
+    "neg_crps_scorer",
+    "neg_interval_score_scorer",
+    "negative_log_predictive_density",
+]
+
+# The normal scores at which a predictive distribution is read for its CRPS.
+_SCORE_GRID = np.linspace(-4, 4, 33)
+
+
+def _table(name: str, values: ArrayLike, like: Floats | None = None) -> Floats:
+    """Return shape (rows, targets), so that a column vector cannot broadcast against a row."""
+    array = as_floats(name, values)
+    if like is not None and array.ndim == 0:
+        return np.broadcast_to(array, like.shape)
+    if array.ndim not in (1, 2) or array.size == 0:
+        raise ValueError(f"{name} must have one or two dimensions and not be empty.")
+    array = array.reshape(len(array), -1)
+    if like is not None and array.shape != like.shape:
+        raise ValueError(f"{name} has shape {array.shape}, but y_true has {like.shape}.")
+    return array
+
+
+def _errors_and_std(y_true: ArrayLike, mean: ArrayLike, std: ArrayLike) -> tuple[Floats, Floats]:
+    truth = _table("y_true", y_true)
+    spread = _table("std", std, truth)
+    if (spread < 0).any():
+        raise ValueError("std cannot be negative.")
+    return truth - _table("mean", mean, truth), spread
+
+
+def _density(z: Floats) -> Floats:
+    return np.exp(-0.5 * np.clip(z, -40, 40) ** 2) / np.sqrt(2 * np.pi)
+
+
+def crps(y_true: ArrayLike, mean: ArrayLike, std: ArrayLike) -> float:
+    """Return the continuous ranked probability score. Lower is better.
+
+    It has the units of y, and becomes the mean absolute error as `std` goes to zero.
+
+    Parameters
+    ----------
+    y_true, mean, std : array-like of shape (n_samples,) or (n_samples, n_targets)
+        The observed values, and the normal predictions.
+
+    Returns
+    -------
+    score : float
+        The average over rows and targets.
+
+    Examples
+    --------
+    >>> from sklgp.metrics import crps
+    >>> round(crps([0.0], [0.0], [1.0]), 4)
+    0.2337
+    """
+    errors, spread = _errors_and_std(y_true, mean, std)
+    z = errors / np.maximum(spread, 1e-100 * np.abs(errors) + 1e-300)
+    return float(np.mean(errors * (2 * ndtr(z) - 1) + spread * (2 * _density(z) - np.pi**-0.5)))
+
+
+def negative_log_predictive_density(y_true: ArrayLike, mean: ArrayLike, std: ArrayLike) -> float:
+    """Return minus the log density of the observed values. Lower is better.
+
+    Parameters
+    ----------
+    y_true, mean, std : array-like of shape (n_samples,) or (n_samples, n_targets)
+        The observed values, and the normal predictions. `std` must be positive.
+
+    Returns
+    -------
+    score : float
+        The average over rows and targets.
+    """
+    errors, spread = _errors_and_std(y_true, mean, std)
+    if not spread.all():
+        raise ValueError("std must be positive for a density to exist.")
+    return float(np.mean(0.5 * (errors / spread) ** 2 + np.log(spread * np.sqrt(2 * np.pi))))
+
+
+def _interval_score(truth: Floats, lower: Floats, upper: Floats, confidence: float) -> float:
+    outside = np.maximum(lower - truth, 0) + np.maximum(truth - upper, 0)
+    return float(np.mean(upper - lower + 2 / (1 - confidence) * outside))
+
+
+def interval_score(
+    y_true: ArrayLike, mean: ArrayLike, std: ArrayLike, confidence: float = 0.95
+) -> float:
+    """Return the central interval's width plus a penalty for misses. Lower is better.
+
+    Parameters
+    ----------
+    y_true, mean, std : array-like of shape (n_samples,) or (n_samples, n_targets)
+        The observed values, and the normal predictions.
+    confidence : float, default=0.95
+        The interval's probability. A miss costs ``2 / (1 - confidence)`` times its distance.
+
+    Returns
+    -------
+    score : float
+        The average over rows and targets.
+    """
+    errors, spread = _errors_and_std(y_true, mean, std)
+    reach = spread * ndtri(interval_quantiles(confidence)[1])
+    return _interval_score(errors, -reach, reach, confidence)
+
+
+def interval_coverage(
+    y_true: ArrayLike, mean: ArrayLike, std: ArrayLike, confidence: float = 0.95
+) -> float:
+    """Return the share of values inside their central interval. It should be near `confidence`.
+
+    Parameters
+    ----------
+    y_true, mean, std : array-like of shape (n_samples,) or (n_samples, n_targets)
+        The observed values, and the normal predictions.
+    confidence : float, default=0.95
+        The interval's probability.
+
+    Returns
+    -------
+    coverage : float
+        The share over rows and targets.
+    """
+    errors, spread = _errors_and_std(y_true, mean, std)
+    return float(np.mean(np.abs(errors) <= spread * ndtri(interval_quantiles(confidence)[1])))
+
+
+def _final_model(estimator: Any, X: Any) -> tuple[Any, Any]:
+    """Return the model at the end of pipelines and searches, and the X that it would see."""
+    if hasattr(estimator, "best_estimator_"):
+        return _final_model(estimator.best_estimator_, X)
+    if isinstance(estimator, Pipeline):
+        for _, step in estimator.steps[:-1]:
+            X = X if step in (None, "passthrough") else step.transform(X)
+        return _final_model(estimator[-1], X)
+    return estimator, X
+
+
+def _crps_from_quantiles(errors: Floats) -> Floats:
+    """Integrate the pinball loss, given quantiles minus the truth on the last axis.
+
+    Between grid points the quantile is taken as linear in the normal score, which makes the
+    result exact for a normal distribution.
+    """
+    slopes = np.diff(errors) / np.diff(_SCORE_GRID)
+    intercepts = errors[..., :-1] - slopes * _SCORE_GRID[:-1]
+    edges = np.r_[-40, _SCORE_GRID[1:-1], 40]
+    low, high = edges[:-1], edges[1:]
+    with np.errstate(over="ignore"):
+        crossing = np.clip(-intercepts / np.maximum(slopes, 1e-300), low, high)
+    above = intercepts * (ndtr(high) - ndtr(crossing)) + slopes * (
+        _density(crossing) - _density(high)
+    )
+    first_moment = ndtr(np.sqrt(2) * edges) / (2 * np.sqrt(np.pi)) - _density(edges) * ndtr(edges)
+    weighted = intercepts * np.diff(ndtr(edges) ** 2) / 2 + slopes * np.diff(first_moment)
+    return 2 * (above - weighted).sum(axis=-1)
+
+
+def neg_crps_scorer(estimator: Any, X: ArrayLike, y: ArrayLike) -> float:
+    """Score an estimator by minus its :func:`crps`. Higher is better.
+
+    Parameters
+    ----------
+    estimator : fitted estimator
+        One with `predict_quantiles` or ``predict(return_std=True)``, or a pipeline ending in one.
+    X : array-like of shape (n_samples, n_features)
+        Test rows.
+    y : array-like of shape (n_samples,) or (n_samples, n_targets)
+        Their observed values.
+
+    Returns
+    -------
+    score : float
+        The average over rows and targets.
+    """
+    model, X = _final_model(estimator, X)
+    if not hasattr(model, "predict_quantiles"):
+        return -crps(y, *model.predict(X, return_std=True))
+    truth, quantiles = _table("y", y), model.predict_quantiles(X, ndtr(_SCORE_GRID))
+    shape = _table("The prediction", quantiles[..., 0], truth).shape
+    return -float(_crps_from_quantiles(quantiles.reshape(*shape, -1) - truth[..., None]).mean())
+
+
+def log_density_scorer(estimator: Any, X: ArrayLike, y: ArrayLike) -> float:
+    """Score an estimator by its log predictive density. Higher is better.
+
+    Parameters
+    ----------
+    estimator : fitted estimator
+        One with `log_predictive_density` or ``predict(return_std=True)``, or a pipeline ending
+        in one.
+    X : array-like of shape (n_samples, n_features)
+        Test rows.
+    y : array-like of shape (n_samples,) or (n_samples, n_targets)
+        Their observed values.
+
+    Returns
+    -------
+    score : float
+        The average over rows and targets.
+    """
+    model, X = _final_model(estimator, X)
+    if not hasattr(model, "log_predictive_density"):
+        return -negative_log_predictive_density(y, *model.predict(X, return_std=True))
+    return float(model.log_predictive_density(X, y).sum() / _table("y", y).size)
+
+
+def neg_interval_score_scorer(
+    estimator: Any, X: ArrayLike, y: ArrayLike, confidence: float = 0.95
+) -> float:
+    """Score an estimator by minus its :func:`interval_score`. Higher is better.
+
+    Parameters
+    ----------
+    estimator : fitted estimator
+        One with `predict_interval` or ``predict(return_std=True)``, or a pipeline ending in one.
+    X : array-like of shape (n_samples, n_features)
+        Test rows.
+    y : array-like of shape (n_samples,) or (n_samples, n_targets)
+        Their observed values.
+    confidence : float, default=0.95
+        The interval's probability. Set it with :func:`functools.partial`.
+
+    Returns
+    -------
+    score : float
+        The average over rows and targets.
+    """
+    model, X = _final_model(estimator, X)
+    if not hasattr(model, "predict_interval"):
+        mean, std = model.predict(X, return_std=True)
+        return -interval_score(y, mean, std, confidence)
+    truth = _table("y", y)
+    lower, upper = (
+        _table("The prediction", end, truth) for end in model.predict_interval(X, confidence)
+    )
+    return -_interval_score(truth, lower, upper, confidence)
