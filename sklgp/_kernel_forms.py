@@ -16,9 +16,11 @@ from sklearn.gaussian_process.kernels import (
 )
 
 from ._core.covariance import NativeCovariance, ObjectCovariance
-from ._core.patch import MATERN_FAMILIES, RATIONAL_QUADRATIC_FAMILY
+from ._core.matern import MAX_NU
+from ._core.patch import RATIONAL_QUADRATIC_FAMILY, TABULATED_MATERN_FAMILY, matern_family
 from ._typing import Floats
-from .kernels._rotated import RotatedMatern, sheared_map
+from .kernels import FreeMatern, RotatedMatern
+from .kernels._rotated import sheared_map
 
 # A product of sums multiplies out to many terms. Past this, the object is no slower.
 _MAX_TERMS = 16
@@ -74,15 +76,19 @@ class NativeForm:
             return [_Term(self._register(kernel)["constant_value"])]
         if kind is WhiteKernel:
             return [_Term(self._register(kernel)["noise_level"], is_white=True)]
-        if kind is RationalQuadratic and np.ndim(kernel.length_scale) == 0:
-            family = RATIONAL_QUADRATIC_FAMILY
-        elif kind is RBF:
-            family = MATERN_FAMILIES[np.inf]
-        elif kind in (Matern, RotatedMatern) and kernel.nu in MATERN_FAMILIES:
-            family = MATERN_FAMILIES[kernel.nu]
+        if kind not in (RBF, Matern, FreeMatern, RotatedMatern, RationalQuadratic):
+            raise _NotNativeError
+        places, nu = self._register(kernel), getattr(kernel, "nu", np.inf)
+        if kind is RationalQuadratic and len(places["length_scale"]) == 1:
+            family, places["shape"] = RATIONAL_QUADRATIC_FAMILY, places["alpha"]
+        elif kind is FreeMatern:
+            family, places["shape"] = TABULATED_MATERN_FAMILY, places["nu"]
+        elif kind is not RationalQuadratic and (nu <= MAX_NU or nu == np.inf):
+            family, places["shape"] = matern_family(nu), [len(self._values)]
+            self._values.append(nu)
         else:
             raise _NotNativeError
-        return [_Term([], family=family, places=self._register(kernel))]
+        return [_Term([], family=family, places=places)]
 
     def _register(self, kernel: Kernel) -> dict[str, list[int]]:
         """Append a leaf's hyperparameters, in theta's order, and return their places."""
@@ -116,11 +122,11 @@ class NativeForm:
     def covariance(self, theta: Floats | None = None) -> NativeCovariance:
         """Return the covariance at `theta`, or at the kernel's own values."""
         values, terms = self._values_at(theta), self._signals
-        families = [MATERN_FAMILIES[np.inf] if t.family is None else t.family for t in terms]
+        families = [matern_family(np.inf) if t.family is None else t.family for t in terms]
         return NativeCovariance(
             families=np.array(families, dtype=np.intp),
             variances=np.array([values[term.constants].prod() for term in terms]),
-            shapes=np.array([values[term.places.get("alpha", [])].prod() for term in terms]),
+            shapes=np.array([values[term.places.get("shape", [])].prod() for term in terms]),
             maps=np.array([self._map(term, values) for term in terms]),
             white=float(sum(values[term.constants].prod() for term in self._noises)),
         )
@@ -136,7 +142,7 @@ class NativeForm:
             out[term.constants] += part[0]
             if term.family is None:
                 continue
-            out[term.places.get("alpha", [])] += part[1]
+            out[term.places.get("shape", [])] += part[1]
             in_map = part[2:].reshape(-1, self.n_dims)
             in_lengths = -(in_map * self._map(term, values)).sum(axis=0)
             places = term.places["length_scale"]

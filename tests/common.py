@@ -10,7 +10,7 @@ from sklearn.gaussian_process.kernels import (
 )
 from sklearn.gaussian_process.kernels import ConstantKernel as C
 
-from sklgp.kernels import RotatedMatern
+from sklgp.kernels import FreeMatern, RotatedMatern
 
 # All take three columns.
 NATIVE_KERNELS = {
@@ -19,6 +19,8 @@ NATIVE_KERNELS = {
     "matern32": C(2.0, "fixed") * Matern([0.5, 0.9, 0.7], nu=1.5) + WhiteKernel(0.02),
     "matern52": Matern(0.6, nu=2.5) + C(0.5) * WhiteKernel(0.1),
     "matern72": Matern(0.6, nu=3.5) + WhiteKernel(0.03),
+    "any_nu": Matern([0.5, 0.9, 0.7], nu=0.8, length_scale_bounds="fixed") + WhiteKernel(0.03),
+    "free_nu": C(1.2) * FreeMatern([0.5, 0.9, 0.7], 2.2) + WhiteKernel(0.03),
     "rational": C(1.1) * RationalQuadratic(0.5, 0.7) + WhiteKernel(0.05),
     "two_terms": C(0.7) * Matern(1.5, nu=0.5) + C(0.4) * RBF([0.2, 0.3, 0.5]) + WhiteKernel(0.01),
     "nested": C(1.5) * (RBF(0.5, "fixed") + C(0.3) + WhiteKernel(0.04)),

@@ -1,4 +1,10 @@
-from .simd cimport Workspace, idx
+from .simd cimport Correlation, Workspace, idx
+
+
+# Fills `form`, and leaves any tables that it points to in the keeping of `owner`.
+cdef int describe(
+    Correlation* form, Workspace owner, int family, double shape, bint with_shape_slope
+) except -1
 
 
 cdef class Patch(Workspace):

@@ -3,7 +3,7 @@ from sklearn.gaussian_process.kernels import Kernel
 from .._typing import Floats, Indices
 from .simd import Workspace
 
-MATERN_FAMILIES: dict[float, int]
+TABULATED_MATERN_FAMILY: int
 RATIONAL_QUADRATIC_FAMILY: int
 RELATIVE_NOISE_FLOOR: float
 
@@ -31,4 +31,7 @@ class ObjectPatch(Patch):
     ) -> None: ...
 
 def signal_variance(kernel: Kernel, points: Floats) -> Floats: ...
-def correlate(family: int, shape: float, squared_distances: Floats) -> tuple[Floats, Floats]: ...
+def correlate(
+    family: int, shape: float, squared_distances: Floats, with_slopes: bool
+) -> tuple[Floats, Floats, Floats]: ...
+def matern_family(nu: float) -> int: ...

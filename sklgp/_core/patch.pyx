@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from .matern import matern_slope_table, matern_table
+
 from libc.string cimport memcpy
 
 from .simd cimport (
@@ -12,16 +14,37 @@ from .simd cimport (
     MATERN_72,
     MAX_LANES,
     RATIONAL_QUADRATIC,
+    TABULATED,
+    Correlation,
     idx,
     padded,
     row_stride,
 )
 
-MATERN_FAMILIES = {
-    0.5: MATERN_12, 1.5: MATERN_32, 2.5: MATERN_52, 3.5: MATERN_72, np.inf: GAUSSIAN
-}
 RATIONAL_QUADRATIC_FAMILY = RATIONAL_QUADRATIC
+TABULATED_MATERN_FAMILY = TABULATED
 RELATIVE_NOISE_FLOOR = noise_floor(1)
+
+
+def matern_family(nu):
+    """Return the fastest family for a Matern kernel whose shape is this fixed `nu`."""
+    closed = {0.5: MATERN_12, 1.5: MATERN_32, 2.5: MATERN_52, 3.5: MATERN_72, np.inf: GAUSSIAN}
+    return closed.get(nu, TABULATED)
+
+
+cdef const double* kept(Workspace owner, const double[:, ::1] table) except NULL:
+    owner.buffers.append(table)
+    return &table[0, 0]
+
+
+cdef int describe(
+    Correlation* form, Workspace owner, int family, double shape, bint with_shape_slope
+) except -1:
+    form.family, form.shape = family, shape
+    if family == TABULATED:
+        form.table = kept(owner, matern_table(shape))
+        if with_shape_slope:
+            form.shape_slope_table = kept(owner, matern_slope_table(shape))
 
 
 cdef class Patch(Workspace):
@@ -64,6 +87,7 @@ cdef class NativePatch(Patch):
     cdef const double[:, ::1] points, queries, maps
     cdef const double[::1] variances, shapes
     cdef const idx[::1] families
+    cdef Correlation* forms
     cdef idx n_terms, stride, triangle
     cdef bint full
     cdef double* offsets
@@ -90,6 +114,13 @@ cdef class NativePatch(Patch):
         self.mapped = self.doubles(self.n_terms * self.n_dims * self.stride)
         self.gradient = self.doubles(self.n_parameters)
         self.run = self.doubles(self.stride)
+        self.forms = <Correlation*> self.doubles(self.n_terms * sizeof(Correlation))
+        self.describe_terms(False)
+
+    cdef int describe_terms(self, bint for_gradient) except -1:
+        cdef idx term
+        for term in range(self.n_terms):
+            describe(self.forms + term, self, self.families[term], self.shapes[term], for_gradient)
 
     cdef int load(self, const idx* rows, idx size) except -1 nogil:
         cdef idx i, k
@@ -146,9 +177,7 @@ cdef class NativePatch(Patch):
             self.loops.point_distances(
                 coords, self.stride, self.n_dims, self.size, coords + point, self.stride, self.run
             )
-            self.loops.correlate(
-                <int> self.families[term], self.shapes[term], self.size, self.run, NULL, NULL
-            )
+            self.loops.correlate(self.forms + term, self.size, self.run, NULL, NULL)
             self.loops.scale_into(self.run, self.size, self.variances[term], term > 0, out)
 
     cdef int matrix(self, double* out, idx stride, bint for_gradient) except -1 nogil:
@@ -162,14 +191,14 @@ cdef class NativePatch(Patch):
                 self.slopes = self.doubles(self.n_terms * self.triangle)
                 self.shape_slopes = self.doubles(self.n_terms * self.triangle)
                 self.packed_weights = self.doubles(self.triangle)
+                self.describe_terms(True)
         for term in range(self.n_terms):
             at = term * self.triangle
             length = self.loops.pair_distances(
                 self.coordinates(term, 0), self.stride, self.n_dims, self.size, self.values + at
             )
             self.loops.correlate(
-                <int> self.families[term],
-                self.shapes[term],
+                self.forms + term,
                 length,
                 self.values + at,
                 self.slopes + at if for_gradient else NULL,
@@ -190,7 +219,7 @@ cdef class NativePatch(Patch):
             at, variance = term * self.triangle, self.variances[term]
             out[0] = variance * self.loops.dot(packed, self.values + at, length)
             out[1] = 0
-            if self.families[term] == RATIONAL_QUADRATIC:
+            if self.families[term] in (RATIONAL_QUADRATIC, TABULATED):
                 out[1] = variance * self.loops.dot(packed, self.shape_slopes + at, length)
             for entry in range(self.maps.shape[1]):
                 k = entry % self.n_dims
@@ -324,11 +353,20 @@ def signal_variance(kernel, points):
     return out
 
 
-def correlate(family, double shape, squared_distances):
-    """Return a family's correlations, and their derivatives in the squared distance."""
+def correlate(int family, double shape, squared_distances, bint with_slopes):
+    """Return correlations, then their derivatives in the squared distance and the log shape.
+
+    Without slopes the last two are empty.
+    """
     cdef Workspace work = Workspace()
+    cdef Correlation form
     cdef idx n = squared_distances.size
-    cdef double[:, ::1] out = np.zeros((2, padded(n + 1)))
+    cdef double[:, ::1] out = np.zeros((3 if with_slopes else 1, padded(n + 1)))
+    cdef double* slope = &out[1, 0] if with_slopes else NULL
+    cdef double* shape_slope = &out[2, 0] if with_slopes else NULL
+    describe(&form, work, family, shape, with_slopes)
     np.asarray(out)[0, :n] = squared_distances.ravel()
-    work.loops.correlate(family, shape, n, &out[0, 0], &out[1, 0], NULL)
-    return tuple(row[:n].reshape(squared_distances.shape) for row in np.asarray(out))
+    with nogil:
+        work.loops.correlate(&form, n, &out[0, 0], slope, shape_slope)
+    parts = [row[:n].reshape(squared_distances.shape) for row in np.asarray(out)]
+    return tuple(parts + [np.empty(0)] * (3 - len(parts)))

@@ -10,6 +10,17 @@ cdef extern from "loops.h" nogil:
         MATERN_72
         GAUSSIAN
         RATIONAL_QUADRATIC
+        TABULATED
+        TABLE_LOWEST
+        TABLE_OCTAVES
+        TABLE_ROW_BITS
+        TABLE_TERMS
+
+    ctypedef struct Correlation:
+        int family
+        double shape
+        const double* table
+        const double* shape_slope_table
 
     ctypedef struct Loops:
         const char* name
@@ -18,7 +29,7 @@ cdef extern from "loops.h" nogil:
             const double*, idx, idx, idx, const double*, idx, double*
         ) noexcept nogil
         idx (*pair_distances)(const double*, idx, idx, idx, double*) noexcept nogil
-        void (*correlate)(int, double, idx, double*, double*, double*) noexcept nogil
+        void (*correlate)(const Correlation*, idx, double*, double*, double*) noexcept nogil
         void (*scale_into)(const double*, idx, double, int, double*) noexcept nogil
         void (*unpack_into)(const double*, idx, double, int, double*, idx) noexcept nogil
         idx (*pack_weights)(const double*, idx, idx, double*) noexcept nogil

@@ -8,6 +8,7 @@ cdef extern from "loops.h":
     const Loops* sklgp_loops_for(int level)
 
 INSTRUCTION_SETS = ("baseline", "avx2", "avx512")
+TABLE_LAYOUT = (TABLE_LOWEST, TABLE_OCTAVES, 1 << TABLE_ROW_BITS, TABLE_TERMS)
 
 cdef const Loops* active = NULL
 

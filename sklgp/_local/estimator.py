@@ -56,9 +56,9 @@ class LocalApproxGPRegressor(BaseGPRegressor):
     kernel : scikit-learn kernel, default=None
         None fits Matern kernels with a length scale per column, rotated in up to three columns,
         and the noise. It blends them and corrects their variance on held-out rows and gaps.
-        A given kernel is used as it is. Sums and constant multiples of ``RBF``, ``Matern``
-        (nu of 0.5 to 3.5 in steps of one), ``RationalQuadratic``, ``WhiteKernel`` and
-        :class:`~sklgp.kernels.RotatedMatern` run natively; any other is called, which is slower.
+        A given kernel is used as it is. Sums and constant multiples of ``RBF``, ``Matern``,
+        ``RationalQuadratic``, ``WhiteKernel`` and those in :mod:`sklgp.kernels` run natively;
+        any other is called, which is slower.
     method : {"auto", "nn", "alc", "mspe"}, default="auto"
         How a design is chosen. "nn" takes the nearest rows. "alc" starts from the six nearest
         and adds the candidate that most reduces the query's variance. "mspe" also values what a

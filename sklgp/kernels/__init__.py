@@ -1,8 +1,9 @@
 """Kernels that scikit-learn lacks. They combine with its own, and work in its estimators."""
 
+from ._free_matern import FreeMatern
 from ._rotated import RotatedMatern
 
 # Pickles name the public path, so the private modules are free to move.
-RotatedMatern.__module__ = __name__
+FreeMatern.__module__ = RotatedMatern.__module__ = __name__
 
-__all__ = ["RotatedMatern"]
+__all__ = ["FreeMatern", "RotatedMatern"]

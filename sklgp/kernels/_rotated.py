@@ -10,8 +10,10 @@ from sklearn.gaussian_process.kernels import (
     StationaryKernelMixin,
 )
 
-from .._core.patch import MATERN_FAMILIES, correlate
+from .._core.matern import MAX_NU
+from .._core.patch import correlate, matern_family
 from .._typing import Floats
+from ._arguments import brief, centered_arguments
 
 
 def sheared_map(length_scale: Floats, shear: Floats) -> Floats:
@@ -35,8 +37,8 @@ class RotatedMatern(StationaryKernelMixin, NormalizedKernelMixin, Kernel):
     shear : float or array-like of shape (n_features * (n_features - 1) / 2,), default=0.0
         The entries above the diagonal of U, row by row. A float is used for all of them.
         They may be negative, so `theta` holds them as they are and not as logs.
-    nu : {0.5, 1.5, 2.5, 3.5, inf}, default=1.5
-        The smoothness. Infinity gives the RBF kernel.
+    nu : float, default=1.5
+        The smoothness: up to 50, or infinity for the RBF kernel. It is not fitted.
     length_scale_bounds : pair of floats or "fixed", default=(1e-5, 1e5)
         Limits on `length_scale` during fitting.
     shear_bounds : pair of floats or "fixed", default=(-100.0, 100.0)
@@ -72,8 +74,8 @@ class RotatedMatern(StationaryKernelMixin, NormalizedKernelMixin, Kernel):
                 "RotatedMatern needs a length_scale for each of two or more columns and a shear "
                 f"for each pair, got length_scale={self.length_scale!r}, shear={self.shear!r}."
             )
-        if self.nu not in MATERN_FAMILIES:
-            raise ValueError(f"nu must be one of {list(MATERN_FAMILIES)}, got {self.nu!r}.")
+        if not (0 < self.nu <= MAX_NU or self.nu == np.inf):
+            raise ValueError(f"nu must be in (0, {MAX_NU:g}] or infinite, got {self.nu!r}.")
         return lengths, np.full(n_pairs, np.ravel(self.shear), dtype=np.float64)
 
     @property
@@ -155,19 +157,11 @@ class RotatedMatern(StationaryKernelMixin, NormalizedKernelMixin, Kernel):
         K_gradient : ndarray of shape (n_samples_X, n_samples_X, n_dims)
             Only with `eval_gradient`.
         """
-        if eval_gradient and Y is not None:
-            raise ValueError("Gradient can only be evaluated when Y is None.")
         lengths, shear = self._values()
-        left = np.atleast_2d(X).astype(np.float64)
-        right = left if Y is None else np.atleast_2d(Y)
-        if left.shape[1] != len(lengths):
-            raise ValueError(
-                f"The kernel has {len(lengths)} length scales for {left.shape[1]} columns."
-            )
+        left, right = centered_arguments(X, Y, eval_gradient, len(lengths))
         linear_map = sheared_map(lengths, shear)
-        left, right = left - right[:1], right - right[:1]
         squared = cdist(left @ linear_map.T, right @ linear_map.T, "sqeuclidean")
-        values, slopes = correlate(MATERN_FAMILIES[self.nu], 0.0, squared)
+        values, slopes, _ = correlate(matern_family(self.nu), self.nu, squared, eval_gradient)
         if not eval_gradient:
             return values
 
@@ -182,8 +176,5 @@ class RotatedMatern(StationaryKernelMixin, NormalizedKernelMixin, Kernel):
         return values, np.concatenate(parts, axis=2)
 
     def __repr__(self) -> str:
-        lengths, shear = (
-            ", ".join(f"{v:.3g}" for v in np.ravel(part))
-            for part in (self.length_scale, self.shear)
-        )
-        return f"{type(self).__name__}(length_scale=[{lengths}], shear=[{shear}], nu={self.nu:.3g})"
+        lengths, shear = brief(self.length_scale), brief(self.shear)
+        return f"{type(self).__name__}(length_scale={lengths}, shear={shear}, nu={self.nu:.3g})"

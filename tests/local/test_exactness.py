@@ -78,16 +78,15 @@ def test_known_noise_is_in_the_units_of_each_target():
         assert_allclose([mean[:, t], std[:, t]], reference.fit(X, column).predict(Z, True), **TIGHT)
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("name", ["rbf", "product"])
 def test_small_fits_reach_the_maximum_likelihood(name):
     X, y = make_data(80, 3)
     theirs = GaussianProcessRegressor(KERNELS[name], normalize_y=True)
     theirs.set_params(kernel__k1__k2__length_scale_bounds=(0.01, 50))
     ours = LocalApproxGPRegressor(theirs.kernel)
-    with np.testing.suppress_warnings() as quiet:
-        quiet.filter(UserWarning)
-        theta = ours.fit(X, y).kernel_.theta
-        best = theirs.fit(X, y).log_marginal_likelihood_value_
+    theta = ours.fit(X, y).kernel_.theta
+    best = theirs.fit(X, y).log_marginal_likelihood_value_
     assert theirs.log_marginal_likelihood(theta) > best - 1e-4
 
 

@@ -80,15 +80,45 @@ INLINE void rational_quadratic(double alpha, idx n, double *values, double *slop
     }
 }
 
-TARGET static void correlate(int family, double shape, idx n, double *values, double *slope,
+INLINE void tabulated(const Correlation *form, idx n, double *values, double *slope,
+                      double *shape_slope) {
+    const int spare_bits = 52 - TABLE_ROW_BITS;
+    const double smallest = ldexp(1, TABLE_LOWEST), limit = ldexp(smallest, TABLE_OCTAVES);
+    for (idx i = 0; i < round_up(n); i++) {
+        double squared = values[i], value = squared < smallest, change = 0, shape_change = 0;
+        if (squared >= smallest && squared < limit) {
+            uint64_t pattern;
+            double start, end;
+            memcpy(&pattern, &squared, sizeof pattern);
+            pattern >>= spare_bits;
+            idx at = TABLE_TERMS * ((idx)pattern - ((1023 + TABLE_LOWEST) << TABLE_ROW_BITS));
+            uint64_t edges[2] = {pattern << spare_bits, (pattern + 1) << spare_bits};
+            memcpy(&start, edges, sizeof start);
+            memcpy(&end, edges + 1, sizeof end);
+            double stretch = 2 / (end - start), x = (squared - start) * stretch - 1;
+            for (int k = TABLE_TERMS - 1; k >= 0; k--) {
+                if (slope) change = change * x + value;
+                if (shape_slope) shape_change = shape_change * x + form->shape_slope_table[at + k];
+                value = value * x + form->table[at + k];
+            }
+            change *= stretch;
+        }
+        values[i] = value;
+        if (slope) slope[i] = change;
+        if (shape_slope) shape_slope[i] = shape_change;
+    }
+}
+
+TARGET static void correlate(const Correlation *form, idx n, double *values, double *slope,
                              double *shape_slope) {
-    switch (family) {
+    switch (form->family) {
     case MATERN_12: matern(MATERN_12, n, values, slope); break;
     case MATERN_32: matern(MATERN_32, n, values, slope); break;
     case MATERN_52: matern(MATERN_52, n, values, slope); break;
     case MATERN_72: matern(MATERN_72, n, values, slope); break;
     case GAUSSIAN: gaussian(n, values, slope); break;
-    default: rational_quadratic(shape, n, values, slope, shape_slope);
+    case TABULATED: tabulated(form, n, values, slope, shape_slope); break;
+    default: rational_quadratic(form->shape, n, values, slope, shape_slope);
     }
 }
 

@@ -16,9 +16,17 @@
 #endif
 
 enum { MAX_LANES = 8, PANEL = 32 };
-enum { MATERN_12, MATERN_32, MATERN_52, MATERN_72, GAUSSIAN, RATIONAL_QUADRATIC };
+enum { MATERN_12, MATERN_32, MATERN_52, MATERN_72, GAUSSIAN, RATIONAL_QUADRATIC, TABULATED };
+/* The tables that matern.py builds. */
+enum { TABLE_LOWEST = -100, TABLE_OCTAVES = 120, TABLE_ROW_BITS = 3, TABLE_TERMS = 10 };
 
 typedef ptrdiff_t idx;
+
+typedef struct {
+    int family;
+    double shape;
+    const double *table, *shape_slope_table; /* for TABULATED alone */
+} Correlation;
 
 typedef struct {
     const char *name;
@@ -31,7 +39,7 @@ typedef struct {
     idx (*pair_distances)(const double *coords, idx stride, idx n_dims, idx n, double *packed);
     /* Squared distances in, correlations out, in place. Unless they are NULL, slope gets the
      * derivative in the squared distance and shape_slope that in the log of the shape. */
-    void (*correlate)(int family, double shape, idx n, double *values, double *slope,
+    void (*correlate)(const Correlation *form, idx n, double *values, double *slope,
                       double *shape_slope);
     /* out = scale * source, or out += scale * source. */
     void (*scale_into)(const double *source, idx n, double scale, int add, double *out);
