@@ -16,7 +16,7 @@ demo: install
 	$(BIN)/python examples/fill_terrain_holes.py
 
 test: install lint
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

@@ -77,7 +77,7 @@ def beside_lagp(folder: Path) -> pd.DataFrame:
     """
     rows, nugget = {}, 1e-4
     for name, data, theta in [
-        ("satellite", read_map(folder, "satellite_temps"), 0.01),
+        ("satellite", read_map(folder, "satellite_temps"), 0.0003),
         ("borehole", borehole(), 1.0),
     ]:
         chosen = np.random.default_rng(0).choice(len(data.X_test), 500, replace=False)

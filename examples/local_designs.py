@@ -30,7 +30,7 @@ for method, marker in [("nn", "o"), ("alc", "x")]:
     left.plot(*X[rows].T, marker, fillstyle="none", label=method)
 left.plot(*site[0], "k*", markersize=12, label="site")
 left.set(title="Designs of 40 rows", xlim=(0.15, 0.75), ylim=(0.2, 0.8))
-left.legend()
+left.legend(loc="upper right")
 
 # %%
 # With ``local_fit`` each site estimates its own length scale.
