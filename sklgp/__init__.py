@@ -1,11 +1,20 @@
 """Gaussian process regression for large data, as scikit-learn estimators."""
 
-from . import kernels, metrics
+from . import design, kernels, metrics
 from ._core.simd import instruction_set
+from ._kriging.estimator import KrigingRegressor
 from ._local.estimator import LocalApproxGPRegressor
 
 __version__ = "0.1.0"
-__all__ = ["LocalApproxGPRegressor", "instruction_set", "kernels", "metrics"]
+__all__ = [
+    "KrigingRegressor",
+    "LocalApproxGPRegressor",
+    "design",
+    "instruction_set",
+    "kernels",
+    "metrics",
+]
 
 # Pickles name the public path, so the private modules are free to move.
+KrigingRegressor.__module__ = __name__
 LocalApproxGPRegressor.__module__ = __name__

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,9 +16,10 @@ from ._inputs import read_features, read_targets
 from ._joint import Joint
 from ._kernel_checks import check_kernel
 from ._marginals import Marginals
+from ._optimize import Optimizer
 from ._parallel import Runner, single_threaded_blas
 from ._saved_state import FORMAT_KEY, FORMAT_VERSION, upgrade
-from ._sites import rows_without_copies
+from ._sites import originals
 from ._training import TargetScaling, TrainingData
 from ._typing import Floats, Seed
 from ._validation import (
@@ -89,6 +91,8 @@ class BaseGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):
         if not callable(self.optimizer):
             check_option("optimizer", self.optimizer, ("fmin_l_bfgs_b", None))
         check_count("n_restarts_optimizer", self.n_restarts_optimizer, 0)
+        if self.kernel is not None:
+            Optimizer(self.optimizer, self.n_restarts_optimizer).check_bounds(self.kernel)
         check_option("copy_X_train", self.copy_X_train, (True, False))
         check_option("coordinates", self.coordinates, ("cartesian", "lonlat"))
         check_n_jobs(self.n_jobs)
@@ -102,6 +106,12 @@ class BaseGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):
     @property
     def _runner(self) -> Runner:
         return Runner(self.n_jobs, self.verbose)
+
+    def _blas_limit(self) -> AbstractContextManager:
+        return single_threaded_blas()
+
+    def _target_scaling(self) -> TargetScaling:
+        return self._scaling
 
     def fit(self, X: ArrayLike, y: ArrayLike, noise_variance: ArrayLike | None = None) -> Self:
         """Fit the model. If this fails, the estimator stays as it was.
@@ -126,7 +136,7 @@ class BaseGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):
             self._check_parameters()
             # The randomness only picks subsets and starts, and users expect a refit to agree.
             rng = make_generator(0 if self.random_state is None else self.random_state)
-            with single_threaded_blas():
+            with self._blas_limit():
                 self._fit(self._prepare(X, y, noise_variance), rng)
         except BaseException:
             self.__dict__ = before
@@ -149,9 +159,11 @@ class BaseGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):
         given = 0.0 if noise_variance is None else noise_variance
         noise = check_variances("noise_variance", given, *targets.shape)
 
-        rows, kept = self._roles.split(features), np.arange(len(features))
+        rows = self._roles.split(features)
+        kept = positions = np.arange(len(features))
         if self.kernel is None:
-            kept = rows_without_copies(features, targets, np.hstack([alpha, noise]))
+            sources = originals(features, targets, np.hstack([alpha, noise]))
+            kept, positions = np.unique(sources, return_inverse=True)
         else:
             check_kernel(self.kernel, rows.points, self._roles.on_sphere)
         self._scaling = TargetScaling.from_targets(targets[kept], self._normalizes_y())
@@ -166,6 +178,7 @@ class BaseGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):
             kept,
             self._roles.on_sphere,
             bool(noise.any()),
+            positions,
         )
 
     def _column_roles(self, features: Floats) -> ColumnRoles:
@@ -196,11 +209,11 @@ class BaseGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):
     ) -> Floats:
         """Reduce the marginals batch by batch, to shape (n_summaries, rows[, targets])."""
         check_option("include_noise", include_noise, (True, False))
-        out = np.empty((n_summaries, len(rows.points), len(self._scaling.scale)))
+        out = np.empty((n_summaries, len(rows.points), len(self._target_scaling().scale)))
         part = slice(0, 0)
         for marginals in self._marginals(rows, include_noise, with_spread):
             part = slice(part.stop, part.stop + marginals.location.shape[1])
-            out[:, part] = summaries(marginals.rescaled(*self._scaling), part)
+            out[:, part] = summaries(marginals.rescaled(*self._target_scaling()), part)
         return out[..., 0] if out.shape[2] == 1 else out
 
     def predict(
@@ -241,7 +254,7 @@ class BaseGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):
                 rows, lambda batch, _: [batch.mean(), batch.total_std()], 2, include_noise
             )
             return mean, std
-        n_rows, scale = len(rows.points), self._scaling.scale
+        n_rows, scale = len(rows.points), self._target_scaling().scale
         if return_cov:
             check_output_size(
                 f"The covariance of {n_rows:,} rows",
@@ -251,7 +264,7 @@ class BaseGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):
         (mean,) = self._summarize(rows, lambda batch, _: [batch.mean()], 1, include_noise, False)
         if not return_cov:
             return mean
-        with single_threaded_blas():
+        with self._blas_limit():
             covariance = self._joint(rows, include_noise, as_matrix=True).covariance()
         covariance *= scale**2
         return mean, covariance[..., 0] if len(scale) == 1 else covariance
@@ -281,13 +294,13 @@ class BaseGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):
         check_count("n_samples", n_samples, 1)
         check_option("include_noise", include_noise, (True, False))
         rows, rng = self._rows(X), make_generator(random_state)
-        offset, scale = self._scaling
+        offset, scale = self._target_scaling()
         check_output_size(
             f"n_samples={n_samples:,} draws of {len(rows.points):,} rows",
             int(n_samples) * len(rows.points) * len(scale),
             "Draw fewer at a time, with another random_state for each call.",
         )
-        with single_threaded_blas():
+        with self._blas_limit():
             draws = self._joint(rows, include_noise, as_matrix=False).sample(n_samples, rng)
         draws *= scale[:, None]
         draws += offset[:, None]
@@ -360,7 +373,7 @@ class BaseGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):
             One value per row, for all its targets together.
         """
         rows = self._rows(X)
-        targets, n_fitted = read_targets(y, len(rows.points)), len(self._scaling.scale)
+        targets, n_fitted = read_targets(y, len(rows.points)), len(self._target_scaling().scale)
         if targets.shape[1] != n_fitted:
             raise ValueError(f"y has {targets.shape[1]} targets, but the model has {n_fitted}.")
         out = self._summarize(rows, lambda batch, part: [batch.log_density(targets[part])], 1, True)
@@ -379,5 +392,5 @@ class BaseGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):
         if "_model" in state:
             self._roles = ColumnRoles(**state["_roles"])
             self._scaling = TargetScaling(**state["_scaling"])
-            with single_threaded_blas():
+            with self._blas_limit():
                 self._model = self._load_model(state["_model"])

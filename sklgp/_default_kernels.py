@@ -68,6 +68,15 @@ class Candidate:
         )
         return Candidate(terms, parameters[-1], loss)
 
+    def optimism(self, n_rows: int) -> float:
+        """Return the factor by which fitting shrinks squared errors, after Akaike."""
+        return 1 + 2 * len(self.flatten()) / n_rows
+
+    def amplified(self, factor: float) -> "Candidate":
+        """Return the candidate with all its variances multiplied."""
+        terms = tuple(term._replace(variance=term.variance + np.log(factor)) for term in self.terms)
+        return Candidate(terms, self.noise + np.log(factor))
+
     def with_term(self, **changes: Any) -> "Candidate":
         """Return an unfitted copy with changes to its first term."""
         return Candidate((self.terms[0]._replace(**changes), *self.terms[1:]), self.noise)
@@ -103,6 +112,13 @@ class DefaultKernels:
         """Return a candidate whose length is the same share of every column's spread."""
         lengths = np.full(self._groups.max() + 1, np.log(length))
         return Candidate((Term(nu, 0.0, lengths, np.zeros(self._n_shears)),), np.log(noise))
+
+    def rough_kernel(self) -> Kernel:
+        """Return a kernel under which slopes come from differences between neighbours.
+
+        Plain least squares would credit a covariate with any part of the field that it resembles.
+        """
+        return self.kernel(self.isotropic(0.5, 3.0, 0.01), all_columns=True)
 
     def kernel(self, candidate: Candidate, all_columns: bool = False) -> Kernel:
         """Return a candidate in the data's units. Constant columns get an infinite length."""

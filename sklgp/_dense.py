@@ -4,8 +4,9 @@ import numpy as np
 from scipy import linalg
 
 from ._core.covariance import Covariance, IndefiniteKernelError
+from ._core.dense import cholesky, invert_from_cholesky
 from ._core.patch import RELATIVE_NOISE_FLOOR
-from ._parallel import batches
+from ._parallel import batches, stop_if_cancelled
 from ._typing import Floats
 
 
@@ -13,26 +14,43 @@ def _floor(variance: Floats) -> Floats:
     return np.maximum(RELATIVE_NOISE_FLOOR * variance, 1e-300)
 
 
+def mirror_lower(matrix: Floats) -> Floats:
+    """Copy the lower triangle onto the upper one, in place."""
+    for part in batches(len(matrix), 1, max_rows=256):
+        corner = np.tril(matrix[part, part])
+        matrix[part, part] = corner + np.tril(corner, -1).T
+        matrix[part, part.stop :] = matrix[part.stop :, part].T
+    return matrix
+
+
 class DenseKriging:
     """The exact posterior of each column of `values`."""
 
     def __init__(
-        self, covariance: Covariance, points: Floats, values: Floats, noise: Floats
+        self,
+        covariance: Covariance,
+        points: Floats,
+        values: Floats,
+        noise: Floats,
+        floor: bool = True,
     ) -> None:
         self.covariance, self.points = covariance, points
-        matrix = np.empty((len(points), len(points)))
-        for part in batches(len(points), 100 * len(points)):
-            matrix[part] = covariance.cross(points[part], points)
-        matrix[np.diag_indices(len(points))] += np.maximum(noise, _floor(np.diag(matrix)))
-        self.factor, failed = linalg.lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
-        if failed:
+        self.factor = np.zeros((len(points), len(points)), order="F")
+        for part in batches(len(points), 100 * len(points), max_rows=256):
+            rest = slice(part.start, None)
+            self.factor[rest, part] = np.triu(covariance.cross(points[part], points[rest])).T
+        diagonal = np.einsum("ii->i", self.factor)
+        self.noise = np.maximum(noise, _floor(diagonal)) if floor else noise
+        diagonal += self.noise
+        if not cholesky(self.factor, stop_if_cancelled):
             raise IndefiniteKernelError
         self.dual = linalg.cho_solve((self.factor, True), values, check_finite=False)
 
     def precision(self) -> Floats:
         """Return the inverse of the training covariance."""
-        lower = linalg.lapack.dpotri(self.factor, lower=True)[0]
-        return lower + np.tril(lower, -1).T
+        matrix = self.factor.copy(order="F")
+        invert_from_cholesky(matrix, stop_if_cancelled)
+        return mirror_lower(matrix)
 
     def _whiten(self, cross: Floats) -> Floats:
         return linalg.solve_triangular(
@@ -51,7 +69,7 @@ class DenseKriging:
 
     def joint_covariance(self, queries: Floats) -> Floats:
         """Return the noise-free covariance, with the floor that keeps it positive definite."""
-        parts = batches(len(queries), len(self.points) * max(len(self.points), len(queries)) / 20)
+        parts = batches(len(queries), len(self.points) * max(len(self.points), len(queries)) / 40)
         whitened = np.empty((len(queries), len(self.points)))
         out = np.empty((len(queries), len(queries)))
         for part in parts:
@@ -59,8 +77,6 @@ class DenseKriging:
             known = slice(part.stop)
             out[part, known] = self.covariance.cross(queries[part], queries[known])
             out[part, known] -= whitened[part] @ whitened[known].T
-            out[part, part] = (out[part, part] + out[part, part].T) / 2
-            out[: part.start, part] = out[part, : part.start].T
         diagonal = np.maximum(np.diag(out), 0) + _floor(self.covariance.variance(queries))
         np.fill_diagonal(out, diagonal)
-        return out
+        return mirror_lower(out)

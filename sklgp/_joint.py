@@ -7,6 +7,9 @@ from typing import Protocol
 import numpy as np
 from scipy import linalg
 
+from ._core.covariance import IndefiniteKernelError
+from ._core.dense import cholesky
+from ._parallel import stop_if_cancelled
 from ._typing import Floats, Indices
 
 
@@ -50,8 +53,14 @@ class DenseCorrelation:
 
     def sample(self, n_samples: int, rng: np.random.Generator) -> Floats:
         """Return normal draws with this correlation."""
-        root = linalg.cholesky(self.matrix(), lower=True, overwrite_a=True)
-        return root @ rng.standard_normal((len(root), n_samples))
+        # Where variances are mere rounding error, so are the correlations between them.
+        for jitter in (0, 1e-8, 1e-4, 1e-2, 1):
+            root = self.matrix().T
+            np.fill_diagonal(root, 1 + jitter)
+            if cholesky(root, stop_if_cancelled):
+                normals = rng.standard_normal((n_samples, len(root))).T
+                return linalg.blas.dtrmm((1 + jitter) ** -0.5, root, normals, lower=True)
+        raise IndefiniteKernelError
 
 
 @dataclass(frozen=True)

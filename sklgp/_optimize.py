@@ -72,15 +72,21 @@ class Optimizer:
         theta = np.clip(start + result.x / stretch, *bounds.T)
         return Optimum(theta, result.fun * n_rows, result.nit < _MAX_ITERATIONS)
 
+    def check_bounds(self, kernel: Kernel) -> None:
+        """Require bounds that random starts can be drawn from, if any are wanted."""
+        if self.method is None or self.n_restarts == 0:
+            return
+        with np.errstate(all="ignore"):
+            is_bounded = np.isfinite(kernel.bounds).all()
+        if not is_bounded:
+            raise ValueError(
+                "Drawing starts for n_restarts_optimizer > 0 requires that all bounds are finite."
+            )
+
     def restarts(self, bounds: Floats, rng: np.random.Generator) -> list[Floats]:
         """Draw the extra starts, uniformly within the bounds."""
         if self.method is None or self.n_restarts == 0:
             return []
-        if not np.isfinite(bounds).all():
-            raise ValueError(
-                "Multiple optimizer restarts (n_restarts_optimizer>0) requires that all bounds "
-                "are finite."
-            )
         return list(rng.uniform(bounds[:, 0], bounds[:, 1], (self.n_restarts, len(bounds))))
 
     def best_of(

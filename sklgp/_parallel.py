@@ -4,7 +4,7 @@ import functools
 import multiprocessing
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -23,6 +23,10 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
+def _blas_threads() -> int:
+    return max((library["num_threads"] for library in _blas().info()), default=1)
+
+
 class _BlasLimit:
     """One limit for the process, shared by overlapping calls so that the last one restores it."""
 
@@ -30,13 +34,18 @@ class _BlasLimit:
         self._lock = threading.Lock()
         self._users = 0
         self._limiter: Any = None
-        self.allowance = 1
+        self._allowance = 1
+
+    @property
+    def allowance(self) -> int:
+        """The number of BLAS threads that this process has when it is not limited here."""
+        return self._allowance if self._users else _blas_threads()
 
     @contextmanager
     def __call__(self) -> Iterator[None]:
         with self._lock:
             if self._users == 0:
-                self.allowance = max((lib["num_threads"] for lib in _blas().info()), default=1)
+                self._allowance = _blas_threads()
                 self._limiter = _blas().limit(limits=1)
             self._users += 1
         try:
@@ -89,10 +98,14 @@ def _worker_count(n_jobs: int | None) -> int:
 
 @dataclass(frozen=True)
 class Runner:
-    """Runs tasks as an estimator's `n_jobs` and `verbose` ask."""
+    """Runs tasks as an estimator's `n_jobs` and `verbose` ask.
+
+    Without `serial_blas`, tasks that run one at a time may use BLAS's own threads.
+    """
 
     n_jobs: int | None = 1
     verbose: int = 0
+    serial_blas: bool = True
 
     def stream(
         self, function: Callable[..., Result], tasks: Sequence[tuple], label: str
@@ -101,8 +114,9 @@ class Runner:
         cancellation = _Cancellation()
         progress = tqdm(total=len(tasks), desc=label, unit="task") if self.verbose else None
         try:
-            with single_threaded_blas():
-                n_workers = min(_worker_count(self.n_jobs), len(tasks))
+            n_workers = _worker_count(self.n_jobs) if len(tasks) > 1 else 1
+            n_workers = min(n_workers, len(tasks))
+            with single_threaded_blas() if self.serial_blas or n_workers > 1 else nullcontext():
                 if n_workers > 1:
                     pool = Parallel(n_workers, prefer="threads", return_as="generator")
                     results = pool(delayed(_run_task)(cancellation, function, *t) for t in tasks)

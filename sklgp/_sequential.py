@@ -5,13 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from ._core.covariance import Covariance, IndefiniteKernelError
-from ._core.kriging import propagate, regress_on_earlier
-from ._joint import to_correlation
+from ._core.kriging import krige, propagate, regress_on_earlier
+from ._dense import DenseKriging
+from ._joint import Correlation, DenseCorrelation, to_correlation
 from ._parallel import Runner, batches
 from ._search import Search, search_for
+from ._sites import first_rows, shuffled_sites
 from ._typing import Floats, Indices
 
 N_PARENTS = 30
+_N_NEARBY = 60
+_MAX_DENSE_DRAWS = 5000
 _N_PROBES = 2048
 _N_ROUNDS = 8
 _COLUMNS_AT_ONCE = 32
@@ -116,3 +120,47 @@ class SequentialCorrelation:
         self._propagate(draws)
         draws /= self._std()[:, None]
         return draws
+
+
+def _nearby(
+    covariance: Covariance, points: Floats, noise: Floats, search: Search, queries: Floats
+) -> tuple[Indices, Floats]:
+    """Return each query's nearest training points, and the variance that they leave."""
+    neighbors = search.query(queries, min(_N_NEARBY, len(points)))
+    patch, variance = (
+        covariance.patch(points, queries, neighbors.shape[1] + 1),
+        np.empty(len(queries)),
+    )
+    no_values, no_means = np.empty((len(points), 0)), np.empty((len(queries), 0))
+    if not krige(patch, neighbors, no_values, noise, no_means, variance, None):
+        raise IndefiniteKernelError
+    return neighbors, variance
+
+
+def error_correlation(
+    covariance: Covariance,
+    points: Floats,
+    noise: Floats,
+    queries: Floats,
+    dense: DenseKriging | None,
+    as_matrix: bool,
+    runner: Runner,
+    search: Search | None = None,
+) -> tuple[Indices, Correlation]:
+    """Return each query's site, and the correlation of the kriging errors at those sites.
+
+    It is exact if there is a `dense` posterior, unless that would make draws too slow.
+    """
+    labels = shuffled_sites(queries, np.random.default_rng(0))
+    sites = queries[first_rows(labels)]
+    if dense and (as_matrix or len(sites) <= _MAX_DENSE_DRAWS):
+        return labels, DenseCorrelation(dense.joint_covariance(sites))
+    search = search or search_for(points, covariance)
+    parts = batches(len(sites), search.cost + covariance.cost(_N_NEARBY))
+    tasks = [(covariance, points, noise, search, sites[part]) for part in parts]
+    neighbors, variance = map(
+        np.concatenate, zip(*runner.map(_nearby, tasks, "Searching"), strict=True)
+    )
+    return labels, SequentialCorrelation.from_designs(
+        covariance, points, noise, sites, neighbors, variance, runner
+    )

@@ -37,6 +37,12 @@ def label_sites(points: Floats) -> Indices:
     return label_rows(points, merge_near=True)
 
 
+def shuffled_sites(points: Floats, rng: np.random.Generator) -> Indices:
+    """Label the distinct points in random order."""
+    labels = label_sites(points)
+    return rng.permutation(labels.max() + 1)[labels]
+
+
 def first_rows(labels: Indices) -> Indices:
     """Return the first row that has each label."""
     rows = np.empty(labels.max() + 1, dtype=np.intp)
@@ -44,8 +50,8 @@ def first_rows(labels: Indices) -> Indices:
     return rows
 
 
-def rows_without_copies(X: Floats, y: Floats, noise: Floats) -> Indices:
-    """Return the rows to keep when copies of a row are not independent measurements.
+def originals(X: Floats, y: Floats, noise: Floats) -> Indices:
+    """Return, for each row, the first row of which it is a mere copy, or else itself.
 
     Taken as replicates, copies would prove that there is no noise. They are kept only where
     chance explains them: some repeated inputs differ in y, and y takes the same few values
@@ -54,10 +60,11 @@ def rows_without_copies(X: Floats, y: Floats, noise: Floats) -> Indices:
     inputs = label_rows(X)
     if inputs.max() == len(X) - 1:
         return np.arange(len(X))
-    kept = np.sort(first_rows(label_rows(np.column_stack([inputs, y, noise]))))
+    labels = label_rows(np.column_stack([inputs, y, noise]))
+    kept = first_rows(labels)
     has_replicates = len(kept) > inputs.max() + 1
     is_discrete = label_rows(y[kept]).max() + 1 < 0.9 * len(kept)
-    return np.arange(len(X)) if has_replicates and is_discrete else kept
+    return np.arange(len(X)) if has_replicates and is_discrete else kept[labels]
 
 
 def pooling_weights(labels: Indices, noise: Floats) -> Floats:

@@ -32,7 +32,8 @@ class TargetScaling(NamedTuple):
 class TrainingData:
     """Validated rows, with targets and known noise in normalised units.
 
-    `known_noise` has one column, or one per target. `row_numbers` refer to the caller's X.
+    `known_noise` has one column, or one per target. `row_numbers` refer to the caller's X, and
+    `positions` gives, for each of the caller's rows, the row here that stands for it.
     """
 
     rows: Rows
@@ -41,3 +42,4 @@ class TrainingData:
     row_numbers: Indices
     on_sphere: bool
     has_noise_variance: bool
+    positions: Indices

@@ -8,6 +8,7 @@ import sklgp
 
 # Each name has the settings that send small data down its other code paths.
 VARIANTS = {
+    "KrigingRegressor": [{"criterion": "loo"}],
     "LocalApproxGPRegressor": [{"n_neighbors": 30}, {"local_fit": "both", "n_neighbors": 30}],
 }
 

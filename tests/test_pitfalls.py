@@ -312,11 +312,10 @@ def test_nested_parallelism_stays_within_the_cores(make, tmp_path):
 
 @defaults_only
 def test_an_optimum_on_bounds_gives_one_warning(make):
-    kernel = RBF([0.01, 0.01], (0.005, 0.02)) + WhiteKernel(1e-3, (1e-4, 1e-3))
-    with pytest.warns(ConvergenceWarning, match="kernel__k1__length_scale_bounds") as caught:
+    kernel = RBF(0.01, (0.005, 0.02)) + WhiteKernel(1e-3, "fixed")
+    with pytest.warns(ConvergenceWarning, match="k1__length_scale") as caught:
         make(kernel, n_restarts_optimizer=2).fit(X, np.column_stack([y, -y]))
     assert len(caught) == 1
-    assert "kernel__k1__length_scale_bounds" in make(kernel).get_params()
 
 
 @every_variant

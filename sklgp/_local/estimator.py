@@ -11,11 +11,11 @@ from sklearn.utils import Bunch
 
 from .._base import BaseGPRegressor
 from .._columns import Rows
-from .._core.patch import RELATIVE_NOISE_FLOOR
 from .._joint import SideBySide
 from .._marginals import Marginals
 from .._optimize import Optimizer, warn_unless_settled
 from .._parallel import batches
+from .._reporting import TargetFit, noise_and_trend
 from .._training import TrainingData
 from .._trend import TREND_DEGREES
 from .._typing import Floats, Indices, Seed
@@ -235,25 +235,22 @@ class LocalApproxGPRegressor(BaseGPRegressor):
 
     def _describe(self, n_covariates: int) -> None:
         """Set the public fitted attributes, in the user's units."""
-        targets, (offset, scale) = self._fields_by_target(), self._scaling
+        targets = self._fields_by_target()
         self.kernels_ = [list(field.kernels) for field, _ in targets]
         self.kernel_ = self.kernels_[0][0]
         self.method_, self.n_neighbors_, _ = self._model[0].design
 
-        levels, raw, raw_std = [], [], []
-        for field, column in targets:
-            covariance, sample = field.leader.covariance, field.sites.points[:1000]
-            floor = RELATIVE_NOISE_FLOOR * covariance.variance(sample).mean()
-            levels.append([covariance.noise(sample).mean(), floor])
-            to_raw = field.basis.to_raw_covariates(n_covariates)
-            raw.append(to_raw @ field.coefficients[:, column])
-            raw_std.append(np.linalg.norm(to_raw @ field.coefficient_root, axis=1))
-        which = 0 if len(targets) == 1 else slice(None)
-        with np.errstate(over="ignore"):
-            self.noise_level_, self.noise_floor_ = (np.transpose(levels) * scale * scale)[:, which]
-        self.intercept_ = (offset + scale * np.array(raw)[:, 0])[which]
-        self.coef_ = (scale[:, None] * raw)[which, 1:]
-        self.coef_std_ = (scale[:, None] * raw_std)[which, 1:]
+        fits = [
+            TargetFit(
+                field.leader.covariance,
+                field.sites.points,
+                field.basis,
+                field.coefficients[:, column],
+                field.coefficient_root,
+            )
+            for field, column in targets
+        ]
+        self.__dict__.update(noise_and_trend(fits, self._scaling, n_covariates))
 
     def _marginals(self, rows: Rows, include_noise: bool, with_spread: bool) -> Iterator[Marginals]:
         parts = batches(len(rows.points), sum(field.cost for field in self._model))

@@ -7,11 +7,12 @@ from sklearn.base import clone
 from sklearn.gaussian_process.kernels import Kernel
 
 from .._default_kernels import DefaultKernels
+from .._default_search import DefaultSearch
 from .._kernel_forms import NativeForm, kernel_form
 from .._likelihood import Observations
 from .._optimize import Optimizer
 from .._parallel import Runner
-from .._sites import first_rows, label_sites
+from .._sites import first_rows, shuffled_sites
 from .._training import TrainingData
 from .._trend import TrendBasis, least_squares
 from .._typing import Floats
@@ -19,7 +20,7 @@ from .calibration import Calibration
 from .designs import eligible_designs
 from .field import Field
 from .holdout import Holdout
-from .kernel_search import DefaultSearch, fit_kernel
+from .kernel_search import fit_kernel
 from .local_fit import LocalFit
 from .member import Design, Member
 from .sites import Sites
@@ -63,8 +64,7 @@ class FieldFitter:
     ) -> None:
         self.settings, self.data, self.rng = settings, data, rng
         self.known_noise, self.n_targets = known_noise, targets.shape[1]
-        labels = label_sites(data.rows.points)
-        self.labels = rng.permutation(labels.max() + 1)[labels]
+        self.labels = shuffled_sites(data.rows.points, rng)
         self.site_rows = first_rows(self.labels)
         self.points = data.rows.points[self.site_rows]
         self.designs = eligible_designs(
@@ -148,10 +148,7 @@ class FieldFitter:
         return DefaultKernels(self.points, variance, self.data.on_sphere, rotate=True)
 
     def _fit_defaults(self) -> list[Kernel]:
-        # A rough kernel takes slopes from differences between neighbours. Plain least squares
-        # would credit a covariate with whatever part of the field it resembles.
-        defaults = self._default_kernels()
-        self._refit_trend(defaults.kernel(defaults.isotropic(0.5, 3.0, 0.01), all_columns=True))
+        self._refit_trend(self._default_kernels().rough_kernel())
         defaults = self._default_kernels()
         search = DefaultSearch(defaults, self.settings.optimizer, self.settings.runner)
         for _ in range(_MAX_TREND_ROUNDS // 2):
@@ -161,7 +158,7 @@ class FieldFitter:
         candidates = search.candidates(self._observations(), pilot, self.rng)
         kernels = [defaults.kernel(candidate, all_columns=True) for candidate in candidates]
         self._refit_trend(kernels[0])
-        self._n_parameters = len(candidates[0].flatten())
+        self._optimism = candidates[0].optimism(len(self.labels))
         return kernels
 
     def _plan_local_fit(self, leader: Member, design: Design) -> LocalFit | None:
@@ -216,12 +213,10 @@ class FieldFitter:
                 roughness,
                 *holdout.errors(members, design, local_fit, runner),
             )
-        # The held-out rows also tuned the hyperparameters, so their errors are too small, by
-        # about as much as Akaike's criterion says.
-        inflation = 1 + 2 * self._n_parameters / len(self.labels)
+        # The held-out rows also tuned the hyperparameters, so their errors are too small.
         return (
             [kernels[index] for index in chosen],
             design,
             local_fit,
-            replace(calibration, inflation=inflation),
+            replace(calibration, inflation=self._optimism),
         )

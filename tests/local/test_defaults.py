@@ -120,3 +120,10 @@ def test_bad_settings_are_named(options, cause):
     X, y = make_data(4000)
     with pytest.raises(ValueError, match=cause):
         LocalApproxGPRegressor(**options).fit(X, y).predict(X[:3])
+
+
+def test_many_bounds_share_one_warning():
+    kernel = Matern([0.01, 0.01], (0.005, 0.02)) + WhiteKernel(1e-3, (1e-3, 1e-2))
+    with pytest.warns(UserWarning, match="length_scale_bounds.*noise_level_bounds") as caught:
+        LocalApproxGPRegressor(kernel).fit(*make_data())
+    assert len(caught) == 1

@@ -1,0 +1,148 @@
+"""Algebra on the lower triangle of one large matrix, in place.
+
+The work goes panel by panel, with a call to `checkpoint` in between. A single LAPACK call could
+hold off Ctrl-C for many seconds.
+"""
+
+import numpy as np
+
+from libc.string cimport memcpy, memset
+
+from .lapack cimport dgemm, dlauum, dpotrf, dsyrk, dtrmm, dtrsm, dtrtri
+from .patch cimport Patch
+from .simd cimport Workspace, idx, row_stride
+
+cdef int WIDTH = 192
+cdef double ONE = 1, MINUS_ONE = -1
+
+
+def cholesky(double[::1, :] matrix, checkpoint):
+    """Replace K by L, where L L' = K. Returns False if K is not positive definite."""
+    cdef int n = matrix.shape[0], j = 0, width, rest, failed = 0
+    cdef double* corner
+    cdef double* left
+    while j < n and not failed:
+        checkpoint()
+        width = min(WIDTH, n - j)
+        rest, corner, left = n - j - width, &matrix[j, j], &matrix[j, 0]
+        with nogil:
+            dsyrk("L", "N", &width, &j, &MINUS_ONE, left, &n, &ONE, corner, &n)
+            dpotrf("L", &width, corner, &n, &failed)
+            dgemm(
+                "N", "T", &rest, &width, &j, &MINUS_ONE, left + width, &n, left, &n,
+                &ONE, corner + width, &n,
+            )
+            dtrsm("R", "L", "T", "N", &rest, &width, &ONE, corner, &n, corner + width, &n)
+        j += width
+    return not failed and np.isfinite(np.diagonal(matrix)).all()
+
+
+def invert_from_cholesky(double[::1, :] matrix, checkpoint):
+    """Replace L by the inverse of L L'."""
+    cdef int n = matrix.shape[0], j, width, rest, failed
+    cdef double* corner
+    cdef double* left
+    for j in reversed(range(0, n, WIDTH)):
+        checkpoint()
+        width = min(WIDTH, n - j)
+        rest, corner = n - j - width, &matrix[j, j]
+        with nogil:
+            dtrtri("L", "N", &width, corner, &n, &failed)
+            if rest:
+                dtrmm(
+                    "L", "L", "N", "N", &rest, &width, &ONE, &matrix[j + width, j + width], &n,
+                    corner + width, &n,
+                )
+                dtrmm("R", "L", "N", "N", &rest, &width, &MINUS_ONE, corner, &n, corner + width, &n)
+    for j in range(0, n, WIDTH):
+        checkpoint()
+        width = min(WIDTH, n - j)
+        rest, corner, left = n - j - width, &matrix[j, j], &matrix[j, 0]
+        with nogil:
+            dtrmm("L", "L", "T", "N", &width, &j, &ONE, corner, &n, left, &n)
+            dlauum("L", &width, corner, &n, &failed)
+            dgemm(
+                "T", "N", &width, &j, &rest, &ONE, corner + width, &n, left + width, &n,
+                &ONE, left, &n,
+            )
+            dsyrk("L", "T", &width, &rest, &ONE, corner + width, &n, &ONE, corner, &n)
+
+
+cdef class Tiles(Workspace):
+    """The covariance of all of a patch's points, and its gradient, two runs of rows at a time.
+
+    No derivative of the whole matrix is ever stored.
+    """
+
+    cdef Patch patch
+    cdef idx n, run, n_runs, stride
+    cdef bint holds_derivatives
+    cdef idx* rows
+    cdef double* tile
+    cdef double* part
+
+    def __init__(self, Patch patch):
+        self.patch, self.n = patch, patch.n_points
+        self.run = self.n if patch.capacity >= self.n else patch.capacity // 2
+        self.n_runs = (self.n + self.run - 1) // self.run
+        self.stride = row_stride(patch.capacity)
+        self.rows = self.indices(patch.capacity)
+        self.tile = self.doubles(patch.capacity * self.stride)
+        self.part = self.doubles(patch.n_parameters)
+
+    cdef int load(self, idx first, idx second, bint for_gradient) except -1 nogil:
+        cdef idx row, size = 0
+        for row in range(first * self.run, (first + 1) * self.run):
+            self.rows[size] = row
+            size += 1
+        for row in range(second * self.run, min((second + 1) * self.run, self.n)):
+            self.rows[size] = row
+            size += 1
+        self.patch.load(self.rows, size)
+        self.patch.matrix(self.tile, self.stride, for_gradient)
+
+    cdef void copy(self, double[::1, :] matrix, idx first, idx second, bint outward) noexcept nogil:
+        """Copy the entries that belong to this pair of runs, to the matrix or from it."""
+        cdef idx i, size = self.patch.size, run = self.run
+        for i in range(size):
+            if i < run and size > run:
+                self.copy_row(matrix, i, run, size, outward)
+            # A run's own triangle belongs to the first pair that holds the run.
+            if first == 0 and (i >= run or second == 1):
+                self.copy_row(matrix, i, i, run if i < run else size, outward)
+
+    cdef inline void copy_row(
+        self, double[::1, :] matrix, idx i, idx start, idx stop, bint outward
+    ) noexcept nogil:
+        cdef double* inside = self.tile + i * self.stride + start
+        cdef double* outside = &matrix[self.rows[start], self.rows[i]]
+        if outward:
+            memcpy(outside, inside, (stop - start) * sizeof(double))
+        else:
+            memcpy(inside, outside, (stop - start) * sizeof(double))
+
+    def fill(self, double[::1, :] matrix, bint for_gradient, checkpoint):
+        """Write the lower triangle."""
+        cdef idx first, second
+        self.holds_derivatives = for_gradient and self.n_runs == 1
+        for second in range(1, max(self.n_runs, 2)):
+            for first in range(second):
+                checkpoint()
+                with nogil:
+                    self.load(first, second, self.holds_derivatives)
+                    self.copy(matrix, first, second, True)
+
+    def add_gradient(self, double[::1, :] weights, double[::1] out, checkpoint):
+        """Add the gradient of sum(weights * K), given the weights' lower triangle."""
+        cdef idx first, second, i
+        for second in range(1, max(self.n_runs, 2)):
+            for first in range(second):
+                checkpoint()
+                with nogil:
+                    if not self.holds_derivatives:
+                        self.load(first, second, True)
+                    memset(self.tile, 0, self.patch.size * self.stride * sizeof(double))
+                    self.copy(weights, first, second, False)
+                    self.patch.parameter_gradient(self.tile, self.stride, self.part)
+                    for i in range(self.patch.n_parameters):
+                        out[i] += self.part[i]

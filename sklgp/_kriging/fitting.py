@@ -1,0 +1,153 @@
+"""The search for the kernel: scikit-learn's own for a given one, a wider one for the default."""
+
+import warnings
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import optimize
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.gaussian_process.kernels import Kernel
+
+from .._amplitude import amplitude_direction
+from .._default_kernels import DefaultKernels
+from .._default_search import DefaultSearch
+from .._kernel_forms import kernel_form
+from .._likelihood import Observations
+from .._optimize import Objective, Optimizer, Optimum, warn_unless_settled
+from .._parallel import Runner
+from .._sites import shuffled_sites
+from .._typing import Floats
+from .criteria import ExactLoss
+from .posterior import Posterior
+from .problem import Problem
+
+_TOLERANCE = 1e-7
+_FINE_TOLERANCE = 1e-11
+
+
+def _plain_search(objective: Objective, start: Floats, bounds: Floats) -> Optimum:
+    """Run L-BFGS-B as scikit-learn does, so that both end on the same one of several peaks."""
+    result = optimize.minimize(objective, start, jac=True, bounds=bounds, method="L-BFGS-B")
+    return Optimum(result.x, result.fun, result.status != 1)
+
+
+def _warn_of_bounds(kernel: Kernel) -> None:
+    """Give scikit-learn's warnings, whose text callers filter on."""
+    free = [spec for spec in kernel.hyperparameters if not spec.fixed]
+    entries = [(spec, dim) for spec in free for dim in range(spec.n_elements)]
+    for index, side in zip(
+        *np.nonzero(np.isclose(kernel.bounds, kernel.theta[:, None])), strict=True
+    ):
+        spec, dim = entries[index]
+        name, change = [("lower", "Decreasing"), ("upper", "Increasing")][side]
+        warnings.warn(
+            f"The optimal value found for dimension {dim} of parameter {spec.name} is close to "
+            f"the specified {name} bound {spec.bounds[dim][side]}. {change} the bound and calling "
+            "fit again may find a better value.",
+            ConvergenceWarning,
+            stacklevel=5,
+        )
+
+
+@dataclass(frozen=True)
+class KernelFitter:
+    """Fits one kernel to all of a problem's targets."""
+
+    problem: Problem
+    criterion: str
+    optimizer: Optimizer
+    runner: Runner
+
+    def _loss(self, kernel: Kernel, always_floor: bool = True) -> ExactLoss:
+        form = kernel_form(kernel, self.problem.points)
+        pins = self.criterion == "loo" and amplitude_direction(kernel) is not None
+        return ExactLoss(form, self.problem, self.criterion, always_floor, pins)
+
+    def _posteriors(self, kernel: Kernel, always_floor: bool = True) -> list[Posterior]:
+        points, terms = self.problem.points, self.problem.terms
+        covariance = kernel_form(kernel, points).covariance()
+        return [
+            Posterior(covariance, points, targets, terms, noise, always_floor)
+            for targets, noise in self.problem.groups()
+        ]
+
+    def fit_given(
+        self, kernel: Kernel, random_state: np.random.RandomState | np.random.Generator
+    ) -> Kernel:
+        """Fit a user's kernel, from its own values and from any random starts."""
+        kernel, method = clone(kernel), self.optimizer.method
+        if method is None or kernel.n_dims == 0:
+            return kernel
+        is_loo = self.criterion == "loo"
+        loss, bounds = self._loss(kernel, always_floor=is_loo), kernel.bounds
+        starts = [kernel.theta]
+        starts += [
+            random_state.uniform(bounds[:, 0], bounds[:, 1])
+            for _ in range(self.optimizer.n_restarts)
+        ]
+        if callable(method) or self.criterion != "ml":
+            best = self.optimizer.best_of(
+                loss, starts, bounds, loss.n_rows, _FINE_TOLERANCE, self.runner
+            )
+        else:
+            tasks = [(loss, start, bounds) for start in starts]
+            ends = self.runner.map(_plain_search, tasks, "Fitting the kernel")
+            best = min(ends, key=lambda end: end.loss)
+        kernel.theta = best.theta
+        if best.converged:
+            _warn_of_bounds(kernel)
+        else:
+            warn_unless_settled([kernel], converged=False)
+        return self._settle_amplitude(kernel) if is_loo else kernel
+
+    def _settle_amplitude(self, kernel: Kernel) -> Kernel:
+        """Take the last small step to standardised leave-one-out errors of unit variance."""
+        direction = amplitude_direction(kernel)
+        parts = [posterior.leave_one_out() for posterior in self._posteriors(kernel)]
+        misfit = np.log(
+            np.mean([errors**2 / variances[:, None] for errors, variances in parts]) + 1e-300
+        )
+        # A larger one means that a bound, or known noise, holds the amplitude.
+        if direction is not None and abs(misfit) < 0.01:
+            kernel.theta = kernel.theta + misfit * direction
+        return kernel
+
+    def fit_default(self, on_sphere: bool, rng: np.random.Generator) -> Kernel:
+        """Choose a family by the fast likelihood, then fit it under the exact criterion."""
+        problem = self.problem
+        residuals = problem.targets
+        defaults = DefaultKernels(problem.points, float(np.mean(residuals**2)), on_sphere, True)
+        if problem.terms.size:
+            rough = self._posteriors(defaults.rough_kernel())
+            residuals = residuals - problem.terms @ np.hstack([one.coefficients for one in rough])
+            defaults = DefaultKernels(problem.points, float(np.mean(residuals**2)), on_sphere, True)
+
+        sites = shuffled_sites(problem.points, rng)
+        data = Observations.from_rows(
+            problem.points, sites, residuals, problem.known_noise.mean(axis=1)
+        )
+        search = DefaultSearch(defaults, self.optimizer, self.runner, tilt=0.0)
+        best = search.candidates(data, search.pilot(data), rng)[0]
+        if self.optimizer.method is None:
+            return _frozen(defaults.kernel(best, all_columns=True))
+
+        is_final = (
+            self.criterion == "ml" and not problem.terms.size and problem.known_noise.shape[1] == 1
+        )
+        if not (is_final and search.is_exact(data)):
+            narrow = replace(
+                problem, points=np.ascontiguousarray(problem.points[:, defaults.columns])
+            )
+            task = (best, replace(self, problem=narrow)._loss, self.optimizer, _TOLERANCE)
+            (best,) = self.runner.map(defaults.fit, [task], "Fitting the kernel")
+        if self.criterion == "loo":
+            return self._settle_amplitude(defaults.kernel(best, all_columns=True))
+        return defaults.kernel(
+            best.amplified(best.optimism(problem.targets.size)), all_columns=True
+        )
+
+
+def _frozen(kernel: Kernel) -> Kernel:
+    """Mark every hyperparameter as fixed."""
+    return kernel.set_params(**{f"{spec.name}_bounds": "fixed" for spec in kernel.hyperparameters})

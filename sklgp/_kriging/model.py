@@ -1,0 +1,108 @@
+"""A fitted exact GP: one kernel, and a posterior for each group of targets."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.gaussian_process.kernels import Kernel
+
+from .._columns import Rows
+from .._joint import ScaledJoint, SideBySide
+from .._kernel_forms import kernel_form
+from .._marginals import Marginals
+from .._parallel import Runner, batches
+from .._sequential import error_correlation
+from .._trend import TrendBasis
+from .._typing import Floats, Indices
+from .posterior import Posterior
+from .problem import Problem
+
+
+@dataclass
+class Model:
+    """`positions` gives, for each of the caller's rows, the problem's row that stands for it."""
+
+    kernel: Kernel
+    problem: Problem
+    basis: TrendBasis
+    positions: Indices
+    criterion: str
+    always_floor: bool
+
+    def __post_init__(self) -> None:
+        points, terms = self.problem.points, self.problem.terms
+        covariance = kernel_form(self.kernel, points).covariance()
+        self.posteriors = [
+            Posterior(covariance, points, targets, terms, noise, self.always_floor)
+            for targets, noise in self.problem.groups()
+        ]
+
+    @classmethod
+    def prior(cls, kernel: Kernel, rows: Rows, n_targets: int) -> "Model":
+        """Return the prior, as the posterior given one row of overwhelming noise."""
+        no_terms = np.empty((1, 0))
+        problem = Problem(
+            rows.points[:1], np.zeros((1, n_targets)), no_terms, np.full((1, 1), 1e200)
+        )
+        basis = TrendBasis.from_rows(Rows(problem.points, no_terms), None)
+        return cls(kernel, problem, basis, np.arange(1), "ml", always_floor=True)
+
+    def save(self) -> dict[str, Any]:
+        """Return the model as plain data."""
+        saved = {name: value for name, value in vars(self).items() if name != "posteriors"}
+        return saved | {"problem": dict(vars(self.problem)), "basis": dict(vars(self.basis))}
+
+    @classmethod
+    def load(cls, saved: dict[str, Any]) -> "Model":
+        """Rebuild a model, with its factors, from plain data."""
+        problem, basis = Problem(**saved["problem"]), TrendBasis(**saved["basis"])
+        return cls(**dict(saved, problem=problem, basis=basis))
+
+    def batches(self, n_rows: int) -> list[slice]:
+        """Split queries so that a batch keeps BLAS busy and takes little memory."""
+        n_points = len(self.problem.points)
+        return batches(n_rows, len(self.posteriors) * 400 * n_points)
+
+    def marginals(self, rows: Rows, include_noise: bool, with_spread: bool) -> Marginals:
+        """Return the distributions of one batch."""
+        means, stds = [], []
+        for posterior in self.posteriors:
+            mean, signal, noise, loadings = posterior.predict(rows, self.basis, with_spread)
+            std = np.sqrt(signal + noise * include_noise + (loadings**2).sum(axis=1))
+            means.append(mean)
+            stds.append(np.broadcast_to(std[:, None], mean.shape))
+        return Marginals(np.hstack(means)[None], np.hstack(stds)[None])
+
+    def joint(self, rows: Rows, include_noise: bool, as_matrix: bool, runner: Runner) -> SideBySide:
+        """Return the joint distribution of the rows."""
+        tasks = [(rows.take(part), self.basis, True) for part in self.batches(len(rows.points))]
+        groups = []
+        for posterior in self.posteriors:
+            parts = runner.map(posterior.predict, tasks, "Predicting")
+            mean, signal, noise, loadings = map(np.concatenate, zip(*parts, strict=True))
+            sites, correlation = error_correlation(
+                posterior.covariance,
+                self.problem.points,
+                posterior.noise,
+                rows.points,
+                posterior.dense,
+                as_matrix,
+                runner,
+            )
+            field_std, noise_std = (
+                np.broadcast_to(np.sqrt(variance)[:, None], mean.shape)
+                for variance in (signal, noise * include_noise)
+            )
+            groups.append(ScaledJoint(mean, field_std, noise_std, loadings, sites, correlation))
+        return SideBySide(groups)
+
+    def leave_one_out(self, include_noise: bool) -> tuple[Floats, Floats]:
+        """Return the means and standard deviations at the caller's rows, as (rows, targets)."""
+        means, stds = [], []
+        for posterior, (targets, known) in zip(self.posteriors, self.problem.groups(), strict=True):
+            errors, variances = posterior.leave_one_out()
+            learned = (posterior.noise - known) * include_noise
+            std = np.sqrt(np.maximum(variances - posterior.dense.noise, 0) + learned)
+            means.append(targets - errors)
+            stds.append(np.broadcast_to(std[:, None], targets.shape))
+        return np.hstack(means)[self.positions], np.hstack(stds)[self.positions]

@@ -1,0 +1,79 @@
+"""The exact posterior of targets that share a factorisation."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from .._columns import Rows
+from .._core.covariance import Covariance, IndefiniteKernelError
+from .._dense import DenseKriging
+from .._trend import TrendBasis, least_squares
+from .._typing import Floats
+
+
+class Moments(NamedTuple):
+    """Means per target; the variances of the field and the noise; the trend's error loadings."""
+
+    mean: Floats
+    signal: Floats
+    noise: Floats
+    loadings: Floats
+
+
+class Posterior:
+    """Universal kriging: the trend has a flat prior."""
+
+    def __init__(
+        self,
+        covariance: Covariance,
+        points: Floats,
+        targets: Floats,
+        terms: Floats,
+        known_noise: Floats,
+        always_floor: bool,
+    ) -> None:
+        self.covariance, self.n_targets = covariance, targets.shape[1]
+        self.noise = known_noise + covariance.noise(points)
+        values, self.is_floored = np.hstack([targets, terms]), always_floor
+        try:
+            self.dense = DenseKriging(covariance, points, values, self.noise, always_floor)
+        except IndefiniteKernelError:
+            if always_floor:
+                raise
+            self.dense, self.is_floored = DenseKriging(covariance, points, values, self.noise), True
+        self.coefficients, self.coefficient_root = np.empty((0, self.n_targets)), np.empty((0, 0))
+        if terms.size:
+            whitened = linalg.solve_triangular(
+                self.dense.factor, values, lower=True, check_finite=False
+            )
+            self.coefficients, self.coefficient_root = least_squares([whitened], self.n_targets)
+
+    @property
+    def dual(self) -> Floats:
+        """The inverse covariance times the targets less their trend."""
+        solved = self.dense.dual
+        return solved[:, : self.n_targets] - solved[:, self.n_targets :] @ self.coefficients
+
+    def predict(self, rows: Rows, basis: TrendBasis, with_spread: bool) -> Moments:
+        """Predict a batch of rows. Without spread, only the mean is meaningful."""
+        kriged, signal = self.dense.predict(rows.points, with_spread)
+        unexplained = basis(rows) - kriged[:, self.n_targets :]
+        return Moments(
+            kriged[:, : self.n_targets] + unexplained @ self.coefficients,
+            signal,
+            self.covariance.noise(rows.points) if with_spread else signal,
+            unexplained @ self.coefficient_root,
+        )
+
+    def leave_one_out(self) -> tuple[Floats, Floats]:
+        """Return each row's errors given the others, and their variance with all its noise."""
+        trend_part = self.dense.dual[:, self.n_targets :] @ self.coefficient_root
+        plain = np.diag(self.dense.precision())
+        precisions = plain - (trend_part**2).sum(axis=1)
+        if (precisions <= 1e-12 * plain).any():
+            raise ValueError(
+                "Leave-one-out is undefined, because one row alone determines a coefficient of "
+                "the trend or of a covariate."
+            )
+        return self.dual / precisions[:, None], 1 / precisions
