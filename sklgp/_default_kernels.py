@@ -18,7 +18,8 @@ SMOOTHNESSES = (0.5, 1.5, 2.5, 3.5, np.inf)
 # Limits on the logs of a variance, a length and the noise, relative to the data's own scales.
 _VARIANCE_BOUNDS = np.log([1e-8, 1e6])
 _LENGTH_BOUNDS = np.log([1e-8, 1e5])
-_NOISE_BOUNDS = np.log([1e-12, 1e1])
+# Less noise than the default alpha would hide behind it, and be missing from the error bars.
+_NOISE_BOUNDS = np.log([1e-10, 1e1])
 _SHEAR_BOUNDS = np.array([-100.0, 100.0])
 _MAX_ROTATED_DIMS = 3
 # The prior's slopes in a log parameter, where they are not 1.
@@ -93,6 +94,9 @@ class DefaultKernels:
         self._n_points, self.n_columns = points.shape
         self.variance = variance or 1.0
         varying, scales = varying_columns(points), points.std(axis=0)
+        # One wild entry must not set a column's scale.
+        bulk = np.subtract(*np.quantile(points, [0.95, 0.05], axis=0))
+        scales = np.where(bulk > 0, np.minimum(scales, bulk), scales)
         groups = np.arange(self.n_columns)
         if on_sphere:
             varying[:SPHERE_DIMS] = varying[:SPHERE_DIMS].any()

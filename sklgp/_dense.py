@@ -37,14 +37,17 @@ class DenseKriging:
         self.covariance, self.points = covariance, points
         self.factor = np.zeros((len(points), len(points)), order="F")
         for part in batches(len(points), 100 * len(points), max_rows=256):
-            rest = slice(part.start, None)
-            self.factor[rest, part] = np.triu(covariance.cross(points[part], points[rest])).T
+            self.factor[:, part] = np.triu(self._cross(points[part], points), part.start).T
         diagonal = np.einsum("ii->i", self.factor)
         self.noise = np.maximum(noise, _floor(diagonal)) if floor else noise
         diagonal += self.noise
         if not cholesky(self.factor, stop_if_cancelled):
             raise IndefiniteKernelError
         self.dual = linalg.cho_solve((self.factor, True), values, check_finite=False)
+
+    def _cross(self, left: Floats, right: Floats) -> Floats:
+        """Round every point about the same origin. Parts of a matrix must agree to be definite."""
+        return self.covariance.cross(left, np.concatenate([self.points[:1], right]))[:, 1:]
 
     def precision(self) -> Floats:
         """Return the inverse of the training covariance."""
@@ -75,7 +78,7 @@ class DenseKriging:
         for part in parts:
             whitened[part] = self._whiten(self.covariance.cross(queries[part], self.points)).T
             known = slice(part.stop)
-            out[part, known] = self.covariance.cross(queries[part], queries[known])
+            out[part, known] = self._cross(queries[part], queries[known])
             out[part, known] -= whitened[part] @ whitened[known].T
         diagonal = np.maximum(np.diag(out), 0) + _floor(self.covariance.variance(queries))
         np.fill_diagonal(out, diagonal)

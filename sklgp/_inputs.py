@@ -1,5 +1,6 @@
 """X and y as users hold them, turned into float64 arrays."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,13 @@ from sklearn.utils.validation import check_array, validate_data
 from ._typing import Floats
 
 
-def _numeric_table(name: str, data: ArrayLike, **options: Any) -> Floats:
+def _numeric_table(name: str, data: Any, **options: Any) -> Floats:
+    # These would be read as counts of whichever unit they happen to be stored in.
+    kinds = data.dtypes if hasattr(data, "columns") else [getattr(data, "dtype", "")]
+    if any(re.match("date|time|duration", str(kind), re.IGNORECASE) for kind in kinds):
+        raise ValueError(f"Input {name} holds dates or times. Convert them to numbers in one unit.")
+    if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
+        raise ValueError(f"Input {name} has masked entries. Drop those rows.")
     try:
         return check_array(data, dtype=np.float64, order="C", input_name=name, **options)
     except ValueError as error:

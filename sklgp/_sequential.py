@@ -6,7 +6,7 @@ import numpy as np
 
 from ._core.covariance import Covariance, IndefiniteKernelError
 from ._core.kriging import krige, propagate, regress_on_earlier
-from ._dense import DenseKriging
+from ._dense import DenseKriging, mirror_lower
 from ._joint import Correlation, DenseCorrelation, to_correlation
 from ._parallel import Runner, batches
 from ._search import Search, search_for
@@ -111,7 +111,7 @@ class SequentialCorrelation:
     def matrix(self) -> Floats:
         """Return the correlation matrix."""
         covariance = self._propagate(self._propagate(np.diag(self.innovation**2)).T)
-        return to_correlation(covariance + covariance.T)
+        return to_correlation(mirror_lower(covariance))
 
     def sample(self, n_samples: int, rng: np.random.Generator) -> Floats:
         """Return normal draws with this correlation."""

@@ -53,8 +53,8 @@ def first_rows(labels: Indices) -> Indices:
 def originals(X: Floats, y: Floats, noise: Floats) -> Indices:
     """Return, for each row, the first row of which it is a mere copy, or else itself.
 
-    Taken as replicates, copies would prove that there is no noise. They are kept only where
-    chance explains them: some repeated inputs differ in y, and y takes the same few values
+    Taken as replicates, copies would prove that there is no noise. They are kept where chance
+    explains them: most repeated inputs differ in y; or some do, and y takes the same few values
     elsewhere too, as counts do.
     """
     inputs = label_rows(X)
@@ -62,9 +62,10 @@ def originals(X: Floats, y: Floats, noise: Floats) -> Indices:
         return np.arange(len(X))
     labels = label_rows(np.column_stack([inputs, y, noise]))
     kept = first_rows(labels)
-    has_replicates = len(kept) > inputs.max() + 1
+    n_repeated, n_varied = ((np.bincount(rows) > 1).sum() for rows in (inputs, inputs[kept]))
     is_discrete = label_rows(y[kept]).max() + 1 < 0.9 * len(kept)
-    return np.arange(len(X)) if has_replicates and is_discrete else kept[labels]
+    is_chance = 2 * n_varied > n_repeated or (n_varied > 0 and is_discrete)
+    return np.arange(len(X)) if is_chance else kept[labels]
 
 
 def pooling_weights(labels: Indices, noise: Floats) -> Floats:

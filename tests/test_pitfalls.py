@@ -323,3 +323,43 @@ def test_defaults_give_no_warning(make):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         assert make().fit(X, y).score(Z, truth(Z)) > 0.99
+
+
+@every_variant
+def test_many_replicates_keep_their_noise_in_the_error_bars(make):
+    rng = np.random.default_rng(0)
+    rows = np.repeat(X[:40], 15, axis=0)
+    first, again = 3.0 * (rows[:, 0] > 0.5) + rows[:, 1] + rng.normal(0, 0.3, (2, 600))
+    mean, std = answer(make, rows, first, rows)
+    assert 0.92 < np.mean(np.abs(again - mean) < 1.96 * std) < 0.99
+
+
+@defaults_only
+def test_equal_counts_at_one_site_are_replicates(make):
+    assert_allclose(answer(make, np.ones((100, 2)), 1.0 * (np.arange(100) < 5))[0], 0.05, atol=0.01)
+
+
+@defaults_only
+def test_no_noise_in_distant_clusters(make):
+    rows, _ = make_data(300)
+    moved = rows + 1e4 * (np.arange(300) % 2)[:, None]
+    assert rmse(answer(make, moved, truth(rows), Z)[0], truth(Z)) < 0.1
+
+
+@defaults_only
+def test_one_wild_entry_in_X(make):
+    assert rmse(answer(make, spoiled(X, 1e9))[0], truth(Z)) < 0.06
+
+
+@defaults_only
+def test_dates_and_masked_values_are_refused(make):
+    days = np.datetime64("2020-01-01") + np.arange(200)
+    for rows in (
+        days[:, None],
+        pd.DataFrame({"day": days, "a": y}),
+        pl.DataFrame({"day": days, "a": y}),
+    ):
+        with pytest.raises(ValueError, match="X holds dates"):
+            make().fit(rows, y)
+    with pytest.raises(ValueError, match="y has masked"):
+        make().fit(X, np.ma.masked_greater(y, 1))

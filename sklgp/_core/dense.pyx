@@ -83,6 +83,7 @@ cdef class Tiles(Workspace):
 
     def __init__(self, Patch patch):
         self.patch, self.n = patch, patch.n_points
+        patch.shares_origin = True
         self.run = self.n if patch.capacity >= self.n else patch.capacity // 2
         self.n_runs = (self.n + self.run - 1) // self.run
         self.stride = row_stride(patch.capacity)

@@ -10,6 +10,8 @@ cdef int describe(
 cdef class Patch(Workspace):
     cdef readonly idx capacity, n_dims, n_parameters
     cdef idx n_points, size
+    # Set where several loads are parts of one matrix, and so must round each point alike.
+    cdef bint shares_origin
 
     cdef int load(self, const idx* rows, idx size) except -1 nogil
     cdef int stretch(self, const double* factors) except -1 nogil

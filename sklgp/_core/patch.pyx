@@ -124,7 +124,7 @@ cdef class NativePatch(Patch):
 
     cdef int load(self, const idx* rows, idx size) except -1 nogil:
         cdef idx i, k
-        cdef const double* origin = self.point(rows[0])
+        cdef const double* origin = self.point(0 if self.shares_origin else rows[0])
         cdef const double* point
         self.size = size
         for i in range(size):

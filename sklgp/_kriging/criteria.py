@@ -73,7 +73,8 @@ class ExactLoss:
 
         tiles, total, gradient = Tiles(patch), 0.0, np.zeros(patch.n_parameters + 1)
         matrix = np.zeros((len(points), len(points)), order="F")
-        for targets, known_noise in self.problem.groups():
+        for group in self.problem.groups():
+            targets, known_noise = group.targets, group.known_noise[:, 0]
             floored = self._factorize(tiles, matrix, white + known_noise, differentiate)
             if floored is None:
                 return np.inf, theta

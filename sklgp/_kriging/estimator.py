@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
+from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -48,7 +50,7 @@ class KrigingRegressor(BaseGPRegressor):
     ----------
     kernel : scikit-learn kernel, default=None
         None chooses among Matern kernels with a length scale per column, rotated in up to three
-        columns, and learns the noise. All targets share one kernel.
+        columns, and learns the noise, for each target alone. A given kernel is shared by all.
     criterion : {"ml", "reml", "loo"}, default="ml"
         What the hyperparameters optimise: the likelihood; the likelihood with the trend
         integrated out; or the mean squared leave-one-out error, which is safer when the kernel's
@@ -86,9 +88,11 @@ class KrigingRegressor(BaseGPRegressor):
     Attributes
     ----------
     kernel_ : kernel
-        The fitted kernel. Its variances are in normalised units if y is normalised.
+        The first target's fitted kernel. Its variances are in normalised units if y is.
+    kernels_ : list of kernel
+        That of each target.
     log_marginal_likelihood_value_ : float
-        The log likelihood of `kernel_`; the restricted one for ``criterion="reml"``.
+        The fitted log likelihood; the restricted one for ``criterion="reml"``.
     L_ : ndarray of shape (n_samples, n_samples)
         The lower Cholesky factor of the first target's training covariance. With
         ``kernel=None``, exact copies of a row are left out.
@@ -99,6 +103,8 @@ class KrigingRegressor(BaseGPRegressor):
     noise_floor_ : float or ndarray of shape (n_targets,)
         The least noise variance that a training row was given, in the units of y squared: 1e-12
         of the kernel's variance, or 0 for a given kernel that factorises without it.
+    outliers_ : ndarray of int
+        The training rows that ``kernel=None`` found to be lone wild values, and all but ignored.
     coef_, coef_std_ : ndarray of shape (n_covariates,) or (n_targets, n_covariates)
         The slopes of the covariates, and their standard errors.
     intercept_ : float or ndarray of shape (n_targets,)
@@ -191,29 +197,30 @@ class KrigingRegressor(BaseGPRegressor):
             raise ValueError(
                 f"The number of targets seen in `y` is {n_targets}, but n_targets={self.n_targets}."
             )
+        known_noise = data.known_noise
+        if self.kernel is None:
+            known_noise = np.broadcast_to(known_noise, data.targets.shape)
         check_output_size(
             f"An exact GP on {n_rows:,} rows",
-            n_rows**2 * data.known_noise.shape[1],
+            n_rows**2 * known_noise.shape[1],
             "Use LocalApproxGPRegressor, which takes the same kernels.",
         )
         basis = TrendBasis.from_rows(data.rows, self.trend)
         if self.criterion == "loo" and n_rows <= len(basis.terms):
             raise ValueError('criterion="loo" needs more rows than the trend has coefficients.')
-        problem = Problem(data.rows.points, data.targets, basis(data.rows), data.known_noise)
-        optimizer = Optimizer(self.optimizer, self.n_restarts_optimizer)
-        fitter = KernelFitter(problem, self.criterion, optimizer, self._runner_for(n_rows))
-        if self.kernel is None:
-            kernel = fitter.fit_default(data.on_sphere, rng)
-        else:
-            # An integer gives the very starts that scikit-learn draws from it.
-            seed = self.random_state
-            starts = np.random.RandomState(seed) if isinstance(seed, int | np.integer) else rng
-            kernel = fitter.fit_given(self.kernel, starts)
+        problem = Problem(data.rows.points, data.targets, basis(data.rows), known_noise)
+        kernels, extra_noise = self._fit_kernels(problem, data.on_sphere, rng)
+        problem = replace(problem, known_noise=known_noise + extra_noise)
 
         always_floor = self.kernel is None or self.criterion == "loo"
-        self._model = Model(kernel, problem, basis, data.positions, self.criterion, always_floor)
-        self.kernel_ = clone(kernel)
-        self.log_marginal_likelihood_value_ = self._log_likelihood(kernel, kernel.theta, False)
+        self._model = Model(kernels, problem, basis, data.positions, self.criterion, always_floor)
+        self.kernels_ = [clone(kernel) for kernel in kernels * (n_targets // len(kernels))]
+        self.kernel_ = self.kernels_[0]
+        self.outliers_ = np.flatnonzero(extra_noise.sum(axis=1)[data.positions])
+        self.log_marginal_likelihood_value_ = sum(
+            self._log_likelihood(kernel, group, kernel.theta, False)
+            for kernel, group in zip(kernels, problem.groups(), strict=True)
+        )
         fits = [
             TargetFit(
                 one.covariance, problem.points, basis, column, one.coefficient_root, one.is_floored
@@ -222,6 +229,26 @@ class KrigingRegressor(BaseGPRegressor):
             for column in one.coefficients.T
         ]
         self.__dict__.update(noise_and_trend(fits, self._scaling, data.rows.covariates.shape[1]))
+
+    def _fit_kernels(
+        self, problem: Problem, on_sphere: bool, rng: np.random.Generator
+    ) -> tuple[list[Kernel], Floats]:
+        """Return a kernel for each of the problem's groups, and the extra noise of outliers."""
+        optimizer = Optimizer(self.optimizer, self.n_restarts_optimizer)
+        fitter = KernelFitter(
+            problem, self.criterion, optimizer, self._runner_for(len(problem.points))
+        )
+        if self.kernel is None:
+            fits = [
+                replace(fitter, problem=group).fit_default(on_sphere, deepcopy(rng))
+                for group in problem.groups()
+            ]
+            return [kernel for kernel, _ in fits], np.column_stack([extra for _, extra in fits])
+        # An integer gives the very starts that scikit-learn draws from it.
+        seed = self.random_state
+        starts = np.random.RandomState(seed) if isinstance(seed, int | np.integer) else rng
+        kernel = fitter.fit_given(self.kernel, starts)
+        return [kernel] * problem.known_noise.shape[1], np.zeros(problem.known_noise.shape)
 
     def _fitted_model(self) -> Model:
         if not hasattr(self, "_model"):
@@ -283,11 +310,13 @@ class KrigingRegressor(BaseGPRegressor):
     def _load_model(self, saved: dict[str, Any]) -> Model:
         return Model.load(saved)
 
-    def _log_likelihood(self, kernel: Kernel, theta: Floats, eval_gradient: bool) -> Any:
+    def _log_likelihood(
+        self, kernel: Kernel, problem: Problem, theta: Floats, eval_gradient: bool
+    ) -> Any:
         model = self._model
         criterion = "reml" if model.criterion == "reml" else "ml"
-        form = kernel_form(kernel, model.problem.points)
-        loss = ExactLoss(form, model.problem, criterion, model.always_floor)(theta, eval_gradient)
+        form = kernel_form(kernel, problem.points)
+        loss = ExactLoss(form, problem, criterion, model.always_floor)(theta, eval_gradient)
         return (-loss[0], -loss[1]) if isinstance(loss, tuple) else -loss
 
     def log_marginal_likelihood(
@@ -323,7 +352,7 @@ class KrigingRegressor(BaseGPRegressor):
             raise ValueError(f"theta must be {self.kernel_.n_dims} numbers, got {theta!r}.")
         if not clone_kernel:
             self.kernel_.theta = values
-        return self._log_likelihood(self.kernel_, values, eval_gradient)
+        return self._log_likelihood(self.kernel_, self._model.problem, values, eval_gradient)
 
     def loo_predict(self, include_noise: bool = True) -> tuple[Floats, Floats]:
         """Predict each training row from all the others, with no refit.

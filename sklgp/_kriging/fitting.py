@@ -15,6 +15,7 @@ from .._default_search import DefaultSearch
 from .._kernel_forms import kernel_form
 from .._likelihood import Observations
 from .._optimize import Objective, Optimizer, Optimum, warn_unless_settled
+from .._outliers import outlier_noise
 from .._parallel import Runner
 from .._sites import shuffled_sites
 from .._typing import Floats
@@ -64,14 +65,6 @@ class KernelFitter:
         pins = self.criterion == "loo" and amplitude_direction(kernel) is not None
         return ExactLoss(form, self.problem, self.criterion, always_floor, pins)
 
-    def _posteriors(self, kernel: Kernel, always_floor: bool = True) -> list[Posterior]:
-        points, terms = self.problem.points, self.problem.terms
-        covariance = kernel_form(kernel, points).covariance()
-        return [
-            Posterior(covariance, points, targets, terms, noise, always_floor)
-            for targets, noise in self.problem.groups()
-        ]
-
     def fit_given(
         self, kernel: Kernel, random_state: np.random.RandomState | np.random.Generator
     ) -> Kernel:
@@ -104,7 +97,7 @@ class KernelFitter:
     def _settle_amplitude(self, kernel: Kernel) -> Kernel:
         """Take the last small step to standardised leave-one-out errors of unit variance."""
         direction = amplitude_direction(kernel)
-        parts = [posterior.leave_one_out() for posterior in self._posteriors(kernel)]
+        parts = [Posterior(kernel, group, True).leave_one_out() for group in self.problem.groups()]
         misfit = np.log(
             np.mean([errors**2 / variances[:, None] for errors, variances in parts]) + 1e-300
         )
@@ -113,39 +106,42 @@ class KernelFitter:
             kernel.theta = kernel.theta + misfit * direction
         return kernel
 
-    def fit_default(self, on_sphere: bool, rng: np.random.Generator) -> Kernel:
-        """Choose a family by the fast likelihood, then fit it under the exact criterion."""
-        problem = self.problem
-        residuals = problem.targets
-        defaults = DefaultKernels(problem.points, float(np.mean(residuals**2)), on_sphere, True)
-        if problem.terms.size:
-            rough = self._posteriors(defaults.rough_kernel())
-            residuals = residuals - problem.terms @ np.hstack([one.coefficients for one in rough])
-            defaults = DefaultKernels(problem.points, float(np.mean(residuals**2)), on_sphere, True)
+    def fit_default(self, on_sphere: bool, rng: np.random.Generator) -> tuple[Kernel, Floats]:
+        """Choose a family for one target by the fast likelihood, then fit it exactly.
 
-        sites = shuffled_sites(problem.points, rng)
-        data = Observations.from_rows(
-            problem.points, sites, residuals, problem.known_noise.mean(axis=1)
+        Also returns the extra noise that outliers get.
+        """
+        problem, points = self.problem, self.problem.points
+
+        def search_scaled_to(values: Floats) -> DefaultSearch:
+            defaults = DefaultKernels(points, float(np.mean(values**2)), on_sphere, rotate=True)
+            return DefaultSearch(defaults, self.optimizer, self.runner, tilt=0.0)
+
+        residuals, sites = problem.targets, shuffled_sites(points, rng)
+        if problem.terms.size:
+            rough = Posterior(search_scaled_to(residuals).kernels.rough_kernel(), problem, True)
+            residuals = residuals - problem.terms @ rough.coefficients
+        known = problem.known_noise[:, 0]
+        extra = outlier_noise(points, sites, residuals[:, 0], known, search_scaled_to(residuals))
+        exact = replace(self, problem=replace(problem, known_noise=(known + extra)[:, None]))
+
+        search = search_scaled_to(residuals[extra == 0])
+        defaults, data = (
+            search.kernels,
+            Observations.from_rows(points, sites, residuals, known + extra),
         )
-        search = DefaultSearch(defaults, self.optimizer, self.runner, tilt=0.0)
         best = search.candidates(data, search.pilot(data), rng)[0]
         if self.optimizer.method is None:
-            return _frozen(defaults.kernel(best, all_columns=True))
-
-        is_final = (
-            self.criterion == "ml" and not problem.terms.size and problem.known_noise.shape[1] == 1
-        )
-        if not (is_final and search.is_exact(data)):
+            return _frozen(defaults.kernel(best, all_columns=True)), extra
+        if self.criterion != "ml" or problem.terms.size or not search.is_exact(data):
             narrow = replace(
-                problem, points=np.ascontiguousarray(problem.points[:, defaults.columns])
+                exact.problem, points=np.ascontiguousarray(points[:, defaults.columns])
             )
             task = (best, replace(self, problem=narrow)._loss, self.optimizer, _TOLERANCE)
             (best,) = self.runner.map(defaults.fit, [task], "Fitting the kernel")
         if self.criterion == "loo":
-            return self._settle_amplitude(defaults.kernel(best, all_columns=True))
-        return defaults.kernel(
-            best.amplified(best.optimism(problem.targets.size)), all_columns=True
-        )
+            return exact._settle_amplitude(defaults.kernel(best, all_columns=True)), extra
+        return defaults.kernel(best.amplified(best.optimism(len(points))), all_columns=True), extra
 
 
 def _frozen(kernel: Kernel) -> Kernel:

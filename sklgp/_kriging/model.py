@@ -1,4 +1,4 @@
-"""A fitted exact GP: one kernel, and a posterior for each group of targets."""
+"""A fitted exact GP: a kernel and a posterior for each group of targets."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +8,6 @@ from sklearn.gaussian_process.kernels import Kernel
 
 from .._columns import Rows
 from .._joint import ScaledJoint, SideBySide
-from .._kernel_forms import kernel_form
 from .._marginals import Marginals
 from .._parallel import Runner, batches
 from .._sequential import error_correlation
@@ -22,7 +21,7 @@ from .problem import Problem
 class Model:
     """`positions` gives, for each of the caller's rows, the problem's row that stands for it."""
 
-    kernel: Kernel
+    kernels: list[Kernel]
     problem: Problem
     basis: TrendBasis
     positions: Indices
@@ -30,12 +29,8 @@ class Model:
     always_floor: bool
 
     def __post_init__(self) -> None:
-        points, terms = self.problem.points, self.problem.terms
-        covariance = kernel_form(self.kernel, points).covariance()
-        self.posteriors = [
-            Posterior(covariance, points, targets, terms, noise, self.always_floor)
-            for targets, noise in self.problem.groups()
-        ]
+        pairs = zip(self.kernels, self.problem.groups(), strict=True)
+        self.posteriors = [Posterior(kernel, group, self.always_floor) for kernel, group in pairs]
 
     @classmethod
     def prior(cls, kernel: Kernel, rows: Rows, n_targets: int) -> "Model":
@@ -45,7 +40,7 @@ class Model:
             rows.points[:1], np.zeros((1, n_targets)), no_terms, np.full((1, 1), 1e200)
         )
         basis = TrendBasis.from_rows(Rows(problem.points, no_terms), None)
-        return cls(kernel, problem, basis, np.arange(1), "ml", always_floor=True)
+        return cls([kernel], problem, basis, np.arange(1), "ml", always_floor=True)
 
     def save(self) -> dict[str, Any]:
         """Return the model as plain data."""
@@ -55,8 +50,11 @@ class Model:
     @classmethod
     def load(cls, saved: dict[str, Any]) -> "Model":
         """Rebuild a model, with its factors, from plain data."""
-        problem, basis = Problem(**saved["problem"]), TrendBasis(**saved["basis"])
-        return cls(**dict(saved, problem=problem, basis=basis))
+        parts: dict[str, Any] = {
+            "problem": Problem(**saved["problem"]),
+            "basis": TrendBasis(**saved["basis"]),
+        }
+        return cls(**saved | parts)
 
     def batches(self, n_rows: int) -> list[slice]:
         """Split queries so that a batch keeps BLAS busy and takes little memory."""
@@ -99,7 +97,8 @@ class Model:
     def leave_one_out(self, include_noise: bool) -> tuple[Floats, Floats]:
         """Return the means and standard deviations at the caller's rows, as (rows, targets)."""
         means, stds = [], []
-        for posterior, (targets, known) in zip(self.posteriors, self.problem.groups(), strict=True):
+        for posterior in self.posteriors:
+            targets, known = posterior.problem.targets, posterior.problem.known_noise[:, 0]
             errors, variances = posterior.leave_one_out()
             learned = (posterior.noise - known) * include_noise
             std = np.sqrt(np.maximum(variances - posterior.dense.noise, 0) + learned)

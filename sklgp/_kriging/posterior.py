@@ -4,12 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
+from sklearn.gaussian_process.kernels import Kernel
 
 from .._columns import Rows
-from .._core.covariance import Covariance, IndefiniteKernelError
+from .._core.covariance import IndefiniteKernelError
 from .._dense import DenseKriging
+from .._kernel_forms import kernel_form
 from .._trend import TrendBasis, least_squares
 from .._typing import Floats
+from .problem import Problem
 
 
 class Moments(NamedTuple):
@@ -24,17 +27,11 @@ class Moments(NamedTuple):
 class Posterior:
     """Universal kriging: the trend has a flat prior."""
 
-    def __init__(
-        self,
-        covariance: Covariance,
-        points: Floats,
-        targets: Floats,
-        terms: Floats,
-        known_noise: Floats,
-        always_floor: bool,
-    ) -> None:
-        self.covariance, self.n_targets = covariance, targets.shape[1]
-        self.noise = known_noise + covariance.noise(points)
+    def __init__(self, kernel: Kernel, problem: Problem, always_floor: bool) -> None:
+        points, targets, terms = problem.points, problem.targets, problem.terms
+        covariance = kernel_form(kernel, points).covariance()
+        self.covariance, self.problem, self.n_targets = covariance, problem, targets.shape[1]
+        self.noise = problem.known_noise[:, 0] + covariance.noise(points)
         values, self.is_floored = np.hstack([targets, terms]), always_floor
         try:
             self.dense = DenseKriging(covariance, points, values, self.noise, always_floor)

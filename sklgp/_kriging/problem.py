@@ -1,6 +1,6 @@
 """What an exact fit conditions on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,7 +16,8 @@ class Problem:
     terms: Floats
     known_noise: Floats
 
-    def groups(self) -> list[tuple[Floats, Floats]]:
-        """Return the targets that can share a factorisation, with their known noise."""
-        parts = np.split(self.targets, self.known_noise.shape[1], axis=1)
-        return list(zip(parts, self.known_noise.T, strict=True))
+    def groups(self) -> list["Problem"]:
+        """Split the targets into those that can share a factorisation."""
+        count = self.known_noise.shape[1]
+        pairs = zip(np.hsplit(self.targets, count), np.hsplit(self.known_noise, count), strict=True)
+        return [replace(self, targets=targets, known_noise=noise) for targets, noise in pairs]

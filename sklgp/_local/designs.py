@@ -4,6 +4,7 @@ from .._typing import Floats
 from .member import Design
 
 MAX_NEIGHBORS = 3000
+MAX_REFITTED_NEIGHBORS = 500
 MAX_SEARCH_SIZE = 10**7
 # Up to here the exact GP predicts as fast as a local one.
 _MAX_SITES_FOR_EXACT = 2000
@@ -12,17 +13,25 @@ _NEAREST_NEIGHBORS = 150
 
 
 def eligible_designs(
-    method: str, n_neighbors: int | None, n_candidates: int | None, points: Floats, refits: bool
+    method: str,
+    n_neighbors: int | None,
+    n_candidates: int | None,
+    points: Floats,
+    refits: bool,
+    n_fields: int,
 ) -> list[Design]:
     """Return one design, or for "auto" two to validate. The first is the safe choice."""
     n_sites = len(points)
-    if n_neighbors and min(n_neighbors, n_sites) > MAX_NEIGHBORS:
+    limit = MAX_REFITTED_NEIGHBORS if refits else MAX_NEIGHBORS
+    if n_neighbors and min(n_neighbors, n_sites) > limit:
         raise ValueError(
-            f"n_neighbors={n_neighbors:,} is above the limit of {MAX_NEIGHBORS:,}. The cost of "
+            f"n_neighbors={n_neighbors:,} is above the limit of {limit:,}. The cost of "
             "each prediction grows with its cube, and 50 to 200 are usually enough."
         )
+    # Every field keeps factors of its own.
+    exact_limit = _MAX_SITES_FOR_EXACT * min(1, (10 / n_fields) ** 0.5)
     is_left_open = method == "auto" and n_neighbors is None and n_candidates is None
-    if not refits and n_sites <= (_MAX_SITES_FOR_EXACT if is_left_open else n_neighbors or 0):
+    if not refits and n_sites <= (exact_limit if is_left_open else n_neighbors or 0):
         return [Design("all", n_sites, n_sites)]
 
     size = n_neighbors or min(

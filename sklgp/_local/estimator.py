@@ -65,7 +65,8 @@ class LocalApproxGPRegressor(BaseGPRegressor):
         candidate says about the local length scale. "auto" validates "alc" against "nn"; if
         nothing below is set and there are at most 2,000 distinct sites, it uses them all.
     n_neighbors : int, default=None
-        The size of a design, at most 3,000. None means 150 for "nn", and 50 for the greedy
+        The size of a design, at most 3,000, or 500 with `local_fit`.
+        None means 150 for "nn", and 50 for the greedy
         methods or with `local_fit`. With at least as many as there are sites, the GP is exact.
     n_candidates : int, default=None
         How many of the nearest rows the greedy methods choose from. None means five times
@@ -118,6 +119,8 @@ class LocalApproxGPRegressor(BaseGPRegressor):
     noise_floor_ : float or ndarray of shape (n_targets,)
         The least noise variance that a training row is given, in the units of y squared: 1e-12
         of the kernel's variance.
+    outliers_ : ndarray of int
+        The training rows that ``kernel=None`` found to be lone wild values, and all but ignored.
     coef_, coef_std_ : ndarray of shape (n_covariates,) or (n_targets, n_covariates)
         The slopes of the covariates, and their standard errors.
     intercept_ : float or ndarray of shape (n_targets,)
@@ -218,7 +221,7 @@ class LocalApproxGPRegressor(BaseGPRegressor):
         noise = np.broadcast_to(data.known_noise, data.targets.shape)
         is_shared = self.kernel is not None and data.known_noise.shape[1] == 1
         groups = [slice(None)] if is_shared else [slice(t, t + 1) for t in range(noise.shape[1])]
-        self._model, converged = [], True
+        self._model, converged, is_outlier = [], True, np.zeros(len(noise), dtype=bool)
         for group in groups:
             # The same sample for each target, so that none depends on the others.
             fitter = FieldFitter(
@@ -226,6 +229,8 @@ class LocalApproxGPRegressor(BaseGPRegressor):
             )
             self._model.append(fitter.fit())
             converged &= fitter.converged
+            is_outlier |= fitter.is_outlier
+        self.outliers_ = np.flatnonzero(is_outlier[data.positions])
         if self.kernel is not None and self.optimizer is not None:
             warn_unless_settled([field.kernels[0] for field in self._model], converged)
         self._describe(data.rows.covariates.shape[1])

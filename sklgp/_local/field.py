@@ -158,7 +158,11 @@ class Field:
                 if self.calibration.powers.any():
                     roughness = self.leader.roughness(queries, candidates)
                 factor = self.calibration.variance_factor(gaps, roughness)[:, None]
-                signal, noise = signal * factor, noise * factor
+                nearest = candidates[:, :N_ROUGHNESS_NEIGHBORS]
+                signal, noise = (
+                    signal * factor,
+                    self.sites.replicated_noise(nearest, noise * factor),
+                )
                 estimates = estimates._replace(scales=estimates.scales * factor)
 
         terms = self.basis(rows)

@@ -11,6 +11,7 @@ from .._default_search import DefaultSearch
 from .._kernel_forms import NativeForm, kernel_form
 from .._likelihood import Observations
 from .._optimize import Optimizer
+from .._outliers import outlier_noise
 from .._parallel import Runner
 from .._sites import first_rows, shuffled_sites
 from .._training import TrainingData
@@ -73,12 +74,13 @@ class FieldFitter:
             settings.n_candidates,
             self.points,
             bool(settings.local_fit),
+            data.targets.shape[1] // self.n_targets,
         )
         self.basis = TrendBasis.from_rows(data.rows, settings.trend)
         self.values = np.hstack([targets, self.basis(data.rows)])
         self.coefficients = np.zeros((len(self.basis.terms), self.n_targets))
         self.coefficient_root = np.empty((len(self.basis.terms), 0))
-        self.converged = True
+        self.converged, self.is_outlier = True, np.zeros(len(targets), dtype=bool)
 
     def fit(self) -> Field:
         """Fit the kernels and the trend, then validate designs and blends."""
@@ -144,13 +146,20 @@ class FieldFitter:
         return kernel
 
     def _default_kernels(self) -> DefaultKernels:
-        variance = float(np.mean(self.values[:, 0] ** 2))
+        variance = float(np.mean(self.values[~self.is_outlier, 0] ** 2))
         return DefaultKernels(self.points, variance, self.data.on_sphere, rotate=True)
 
     def _fit_defaults(self) -> list[Kernel]:
         self._refit_trend(self._default_kernels().rough_kernel())
+        search = DefaultSearch(
+            self._default_kernels(), self.settings.optimizer, self.settings.runner
+        )
+        extra = outlier_noise(
+            self.data.rows.points, self.labels, self.values[:, 0], self.known_noise, search
+        )
+        self.known_noise, self.is_outlier = self.known_noise + extra, extra > 0
         defaults = self._default_kernels()
-        search = DefaultSearch(defaults, self.settings.optimizer, self.settings.runner)
+        search = replace(search, kernels=defaults)
         for _ in range(_MAX_TREND_ROUNDS // 2):
             pilot = search.pilot(self._observations())
             if not self._refit_trend(defaults.kernel(pilot, all_columns=True)):

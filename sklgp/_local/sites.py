@@ -8,6 +8,8 @@ from .._core.covariance import Covariance
 from .._sites import pool, pooling_weights
 from .._typing import Floats, Indices
 
+_PRIOR_DEGREES = 15
+
 
 @dataclass(frozen=True)
 class Sites:
@@ -15,12 +17,16 @@ class Sites:
 
     `values` holds the targets less their trend, then the trend's terms. A site's noise variance
     is its `known_noise`, plus its share of the noise that the kernel gives a single row.
+    `scatter` is the first target's sum of squares within the site, less what known noise explains,
+    on `degrees` degrees of freedom.
     """
 
     points: Floats
     values: Floats
     known_noise: Floats
     shares: Floats
+    scatter: Floats
+    degrees: Floats
 
     @classmethod
     def from_rows(
@@ -28,12 +34,23 @@ class Sites:
     ) -> "Sites":
         """Pool rows into the given sites, whose learned noise is `white`."""
         weights = pooling_weights(labels, known_noise + white[labels])
+        means, counts = pool(labels, values, weights), np.bincount(labels)
+        unexplained = (values[:, 0] - means[labels, 0]) ** 2 - known_noise * (1 - weights)
         return cls(
             points,
-            pool(labels, values, weights),
+            means,
             np.bincount(labels, weights**2 * known_noise),
             np.bincount(labels, weights**2),
+            np.bincount(labels, unexplained),
+            counts - 1.0,
         )
+
+    def replicated_noise(self, nearest: Indices, expected: Floats) -> Floats:
+        """Update each query's noise variance by the replicates at its nearest sites."""
+        weights = np.linspace(1, 0, nearest.shape[1], endpoint=False) ** 2
+        scatter = np.maximum(self.scatter[nearest] @ weights, 0)[:, None]
+        degrees = (self.degrees[nearest] @ weights)[:, None]
+        return (scatter + _PRIOR_DEGREES * expected) / (degrees + _PRIOR_DEGREES)
 
     def noise(self, covariance: Covariance) -> Floats:
         """Return each site's whole noise variance under a kernel."""

@@ -121,7 +121,7 @@ def parameter_covariance(
     >>> from sklearn.gaussian_process.kernels import Matern
     >>> from sklgp.design import parameter_covariance, perturbed_grid
     >>> (parameter_covariance(Matern(2.0), perturbed_grid(100)) ** 0.5).round(2)
-    array([[0.05]])
+    array([[0.07]])
     """
     check_option("criterion", criterion, ("ml", "loo"))
     if not isinstance(kernel, Kernel) or kernel.n_dims == 0:
