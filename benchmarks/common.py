@@ -17,6 +17,7 @@ import pandas as pd
 
 import sklgp
 from sklgp import metrics
+from sklgp.datasets import make_borehole
 
 
 class Split(NamedTuple):
@@ -37,12 +38,7 @@ def read_map(folder: Path, name: str) -> Split:
 
 def borehole() -> Split:
     """Return 100,000 and 1,000 noise-free runs of the borehole function on the unit cube."""
-    unit = np.random.default_rng(1).random((101000, 8))
-    low = np.array([0.05, 100, 63070, 990, 63.1, 700, 1120, 9855])
-    high = np.array([0.15, 50000, 115600, 1110, 116, 820, 1680, 12045])
-    rw, r, tu, hu, tl, hl, length, kw = (low + unit * (high - low)).T
-    log = np.log(r / rw)
-    y = 2 * np.pi * tu * (hu - hl) / (log * (1 + 2 * length * tu / (log * rw**2 * kw) + tu / tl))
+    unit, y = make_borehole(101000, random_state=1)
     return Split(unit[:100000], y[:100000], unit[100000:], y[100000:])
 
 

@@ -1,6 +1,6 @@
 """Gaussian process regression for large data, as scikit-learn estimators."""
 
-from . import design, kernels, metrics
+from . import datasets, design, inspection, kernels, metrics, plotting
 from ._core.simd import instruction_set
 from ._kriging.estimator import KrigingRegressor
 from ._local.estimator import LocalApproxGPRegressor
@@ -9,10 +9,13 @@ __version__ = "0.1.0"
 __all__ = [
     "KrigingRegressor",
     "LocalApproxGPRegressor",
+    "datasets",
     "design",
+    "inspection",
     "instruction_set",
     "kernels",
     "metrics",
+    "plotting",
 ]
 
 # Pickles name the public path, so the private modules are free to move.

@@ -31,6 +31,7 @@ from ._validation import (
     check_variances,
     interval_quantiles,
     make_generator,
+    per_row,
 )
 
 _MAX_FEATURE_SIZE = 1e100
@@ -171,6 +172,8 @@ class BaseGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):
         normalized = (targets - offset) / scale
         self.y_train_ = normalized[:, 0] if np.asarray(y).ndim == 1 else normalized
         known = alpha + noise / scale / scale if noise.any() else alpha
+        with np.errstate(over="ignore"):
+            self.known_noise_ = (np.median(known, axis=0) * scale * scale).squeeze()[()]
         return TrainingData(
             rows.take(kept),
             normalized[kept],
@@ -356,6 +359,61 @@ class BaseGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):
         """
         ends = self.predict_quantiles(X, interval_quantiles(confidence), include_noise)
         return ends[..., 0], ends[..., 1]
+
+    def predict_cdf(self, X: ArrayLike, threshold: ArrayLike, include_noise: bool = True) -> Floats:
+        """Return the probability that each row's value is at most a threshold.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features) or list of object
+            Query rows.
+        threshold : float or array-like of shape (n_samples,) or (n_samples, n_targets)
+            One threshold, or one for each row.
+        include_noise : bool, default=True
+            Whether to describe a new measurement or the noise-free function.
+
+        Returns
+        -------
+        probability : ndarray of shape (n_samples,) or (n_samples, n_targets)
+            The predictive distribution function.
+        """
+        return self._below(Marginals.cdf, X, threshold, include_noise)
+
+    def predict_shortfall(
+        self, X: ArrayLike, threshold: ArrayLike, include_noise: bool = True
+    ) -> Floats:
+        """Return how far each row's value is expected to fall below a threshold.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features) or list of object
+            Query rows.
+        threshold : float or array-like of shape (n_samples,) or (n_samples, n_targets)
+            One threshold, or one for each row.
+        include_noise : bool, default=True
+            Whether to describe a new measurement or the noise-free function.
+
+        Returns
+        -------
+        shortfall : ndarray of shape (n_samples,) or (n_samples, n_targets)
+            The mean of ``max(threshold - y, 0)``.
+        """
+        return self._below(Marginals.shortfall, X, threshold, include_noise)
+
+    def _below(
+        self,
+        summary: Callable[[Marginals, Floats], Floats],
+        X: ArrayLike,
+        threshold: ArrayLike,
+        include_noise: bool,
+    ) -> Floats:
+        rows = self._rows(X)
+        limits = per_row(
+            "threshold", threshold, len(rows.points), len(self._target_scaling().scale)
+        )
+        return self._summarize(
+            rows, lambda batch, part: [summary(batch, limits[part])], 1, include_noise
+        )[0]
 
     def log_predictive_density(self, X: ArrayLike, y: ArrayLike) -> Floats:
         """Return the log density of each row's targets, as new measurements.

@@ -43,32 +43,72 @@ class Marginals:
         degrees = np.minimum(self.degrees, _NORMAL_DEGREES)
         return degrees, np.maximum(self.std * np.sqrt(1 - 2 / degrees), 1e-300)
 
+    def _standardized(self, y: Floats) -> tuple[Floats, Floats, Floats]:
+        degrees, scale = self._degrees_and_scale()
+        with np.errstate(over="ignore"):
+            return np.clip((y - self.location) / scale, -1e150, 1e150), degrees, scale
+
     def log_density(self, y: Floats) -> Floats:
         """Return the log densities at y, with shape (rows, targets)."""
-        degrees, scale = self._degrees_and_scale()
-        constant = np.log(special.poch(degrees / 2, 0.5) / np.sqrt(np.pi * degrees))
-        with np.errstate(over="ignore"):
-            tail = (degrees + 1) / 2 * np.log1p(((y - self.location) / scale) ** 2 / degrees)
-        logs = constant - np.log(scale) - tail
+        z, degrees, scale = self._standardized(y)
+        logs = _log_density(z, degrees) - np.log(scale)
         return logs[0] if len(logs) == 1 else special.logsumexp(logs, b=self.weights, axis=0)
+
+    def cdf(self, y: Floats) -> Floats:
+        """Return the probabilities of at most y, with shape (rows, targets)."""
+        z, degrees, _ = self._standardized(y)
+        return np.minimum((self.weights * _cdf(z, degrees)).sum(axis=0), 1)
+
+    def shortfall(self, y: Floats) -> Floats:
+        """Return the expected distances below y, with shape (rows, targets)."""
+        z, degrees, scale = self._standardized(y)
+        tail = scale * np.exp(_log_density(z, degrees)) * ((degrees + z**2) / (degrees - 1))
+        parts = np.maximum((y - self.location) * _cdf(z, degrees) + tail, 0)
+        return (self.weights * parts).sum(axis=0)
 
     def quantile(self, probability: float) -> Floats:
         """Return one quantile, with shape (rows, targets)."""
         degrees, scale = self._degrees_and_scale()
+        distinct, places = np.unique(degrees, return_inverse=True)
         standard = np.where(
-            degrees < _NORMAL_DEGREES,
-            special.stdtrit(degrees, probability),
+            distinct < _NORMAL_DEGREES,
+            special.stdtrit(distinct, probability),
             special.ndtri(probability),
         )
-        own = self.location + scale * standard
+        own = self.location + scale * standard[places].reshape(np.shape(degrees))
         if len(own) == 1:
             return own[0]
-        # The components' own quantiles bracket the mixture's.
-        low, high = own.min(axis=0), own.max(axis=0)
-        for _ in range(50):
-            middle = (low + high) / 2
-            with np.errstate(over="ignore"):
-                below = special.stdtr(degrees, (middle - self.location) / scale)
-            too_low = (self.weights * below).sum(axis=0) < probability
-            low, high = np.where(too_low, middle, low), np.where(too_low, high, middle)
-        return (low + high) / 2
+        parts = (self.location, self.std, degrees, self.weights)
+        flat = [np.broadcast_to(part, own.shape).reshape(len(own), -1) for part in parts]
+        return _mixture_quantile(flat, own.reshape(len(own), -1), probability).reshape(
+            own.shape[1:]
+        )
+
+
+def _log_density(z: Floats, degrees: Floats) -> Floats:
+    constant = np.log(special.poch(degrees / 2, 0.5) / np.sqrt(np.pi * degrees))
+    return constant - (degrees + 1) / 2 * np.log1p(z**2 / degrees)
+
+
+def _cdf(z: Floats, degrees: Floats) -> Floats:
+    return special.ndtr(z) if np.all(degrees == _NORMAL_DEGREES) else special.stdtr(degrees, z)
+
+
+def _mixture_quantile(parts: list[Floats], own: Floats, probability: float) -> Floats:
+    """Run Newton's method within the bracket that the components' own quantiles give."""
+    low, high, point = own.min(axis=0), own.max(axis=0), (parts[3] * own).sum(axis=0)
+    open_ = np.arange(len(point))
+    for step in range(100):
+        mixture, at = Marginals(*(part[:, open_] for part in parts)), point[open_]
+        excess = mixture.cdf(at) - probability
+        low[open_[excess < 0]], high[open_[excess >= 0]] = at[excess < 0], at[excess >= 0]
+        with np.errstate(all="ignore"):
+            newton = at - excess * np.exp(-mixture.log_density(at))
+        # Between far modes Newton's method can crawl, so later steps take turns with bisection.
+        is_safe = (newton >= low[open_]) & (newton <= high[open_]) & (step < 8 or step % 2 == 0)
+        point[open_] = np.where(is_safe, newton, (low[open_] + high[open_]) / 2)
+        is_close = is_safe & (np.abs(excess) < 1e-6 * min(probability, 1 - probability))
+        open_ = open_[~is_close & (point[open_] != at)]
+        if not len(open_):
+            break
+    return point

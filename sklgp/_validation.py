@@ -42,17 +42,23 @@ def as_floats(name: str, value: ArrayLike) -> Floats:
     return array
 
 
-def check_variances(name: str, value: ArrayLike, n_rows: int, n_targets: int) -> Floats:
-    """Return variances as (n_rows, 1), or as (n_rows, n_targets) if given per target."""
+def per_row(name: str, value: ArrayLike, n_rows: int, n_targets: int) -> Floats:
+    """Return numbers as (n_rows, 1), or as (n_rows, n_targets) if given per target."""
     array = as_floats(name, value)
     if array.shape not in {(), (1,), (n_rows,), (n_rows, 1), (n_rows, n_targets)}:
         raise ValueError(
             f"{name} must be a scalar or an array with same number of entries as y. "
             f"({'x'.join(map(str, array.shape))} != {n_rows})"
         )
+    return np.broadcast_to(array, n_rows)[:, None] if array.ndim < 2 else array
+
+
+def check_variances(name: str, value: ArrayLike, n_rows: int, n_targets: int) -> Floats:
+    """Return variances as `per_row` does."""
+    array = per_row(name, value, n_rows, n_targets)
     if (array < 0).any():
         raise ValueError(f"{name} is a variance and cannot be negative, got {array.min()}.")
-    return np.broadcast_to(array, n_rows)[:, None] if array.ndim < 2 else array
+    return array
 
 
 def check_probabilities(name: str, value: ArrayLike) -> Floats:

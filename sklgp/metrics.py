@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
-from sklearn.pipeline import Pipeline
 
 from ._typing import Floats
 from ._validation import as_floats, interval_quantiles
+from ._wrappers import final_model
 
 __all__ = [
     "crps",
@@ -147,17 +147,6 @@ def interval_coverage(
     return float(np.mean(np.abs(errors) <= spread * ndtri(interval_quantiles(confidence)[1])))
 
 
-def _final_model(estimator: Any, X: Any) -> tuple[Any, Any]:
-    """Return the model at the end of pipelines and searches, and the X that it would see."""
-    if hasattr(estimator, "best_estimator_"):
-        return _final_model(estimator.best_estimator_, X)
-    if isinstance(estimator, Pipeline):
-        for _, step in estimator.steps[:-1]:
-            X = X if step in (None, "passthrough") else step.transform(X)
-        return _final_model(estimator[-1], X)
-    return estimator, X
-
-
 def _crps_from_quantiles(errors: Floats) -> Floats:
     """Integrate the pinball loss, given quantiles minus the truth on the last axis.
 
@@ -195,7 +184,7 @@ def neg_crps_scorer(estimator: Any, X: ArrayLike, y: ArrayLike) -> float:
     score : float
         The average over rows and targets.
     """
-    model, X = _final_model(estimator, X)
+    model, X = final_model(estimator, X)
     if not hasattr(model, "predict_quantiles"):
         return -crps(y, *model.predict(X, return_std=True))
     truth, quantiles = _table("y", y), model.predict_quantiles(X, ndtr(_SCORE_GRID))
@@ -221,7 +210,7 @@ def log_density_scorer(estimator: Any, X: ArrayLike, y: ArrayLike) -> float:
     score : float
         The average over rows and targets.
     """
-    model, X = _final_model(estimator, X)
+    model, X = final_model(estimator, X)
     if not hasattr(model, "log_predictive_density"):
         return -negative_log_predictive_density(y, *model.predict(X, return_std=True))
     return float(model.log_predictive_density(X, y).sum() / _table("y", y).size)
@@ -248,7 +237,7 @@ def neg_interval_score_scorer(
     score : float
         The average over rows and targets.
     """
-    model, X = _final_model(estimator, X)
+    model, X = final_model(estimator, X)
     if not hasattr(model, "predict_interval"):
         mean, std = model.predict(X, return_std=True)
         return -interval_score(y, mean, std, confidence)

@@ -68,6 +68,9 @@ def test_density_quantiles_and_std_describe_one_distribution(make):
     density = np.exp(model.log_predictive_density(np.repeat(site, 1201, axis=0), values))
     assert_allclose(integrate.trapezoid(density * (values - mean) ** 2, values), std**2, rtol=1e-3)
     cdf = integrate.cumulative_trapezoid(density, values, initial=0)
+    assert_allclose(model.predict_cdf(site, values[640]), cdf[640], atol=1e-4)
+    shortfall = integrate.trapezoid(cdf[:641], values[:641])
+    assert_allclose(model.predict_shortfall(site, values[640]), shortfall, rtol=1e-3)
     assert_allclose(
         np.interp(np.ravel(model.predict_interval(site, 0.9)), values, cdf), [0.05, 0.95], atol=1e-4
     )

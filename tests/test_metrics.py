@@ -91,4 +91,17 @@ def test_a_mixture_of_student_t_and_normal():
     assert_allclose(mixture.mean(), mean)
     assert_allclose(mixture.total_std() ** 2, weights @ [p.moment(2) for p in parts] - mean**2)
     assert_allclose(np.exp(mixture.log_density(0.4)), weights @ [part.pdf(0.4) for part in parts])
-    assert_allclose(weights @ [part.cdf(mixture.quantile(0.2).item()) for part in parts], 0.2)
+    assert_allclose(mixture.cdf(0.4), weights @ [part.cdf(0.4) for part in parts])
+    assert_allclose(
+        mixture.shortfall(0.4), weights @ [p.expect(lambda y: 0.4 - y, ub=0.4) for p in parts]
+    )
+    for level in (1e-6, 0.2, 0.999):
+        assert_allclose(
+            weights @ [part.cdf(mixture.quantile(level).item()) for part in parts], level
+        )
+
+
+def test_quantiles_between_far_modes():
+    mixture = Marginals(np.reshape([-1e3, 0, 5e4], (3, 1, 1)), np.ones((3, 1, 1)), 5.0, 1 / 3)
+    for level in (0.1, 0.3333, 0.34, 0.9):
+        assert_allclose(mixture.cdf(mixture.quantile(level)), level)

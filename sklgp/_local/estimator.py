@@ -121,6 +121,8 @@ class LocalApproxGPRegressor(BaseGPRegressor):
         of the kernel's variance.
     outliers_ : ndarray of int
         The training rows that ``kernel=None`` found to be lone wild values, and all but ignored.
+    known_noise_ : float or ndarray of shape (n_targets,)
+        The median over the rows of `alpha` plus `noise_variance`, in the units of y squared.
     coef_, coef_std_ : ndarray of shape (n_covariates,) or (n_targets, n_covariates)
         The slopes of the covariates, and their standard errors.
     intercept_ : float or ndarray of shape (n_targets,)

@@ -1,0 +1,158 @@
+"""Space-filling subsets of candidates, which need no measurements."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import linalg
+from sklearn.gaussian_process.kernels import Kernel, Matern
+from sklearn.utils import check_array
+
+from .._kernel_checks import check_kernel
+from .._kernel_forms import kernel_form
+from .._typing import Floats, Indices
+from .._validation import check_output_size
+from .._wrappers import as_input, final_model, model_with
+from ._batch import check_batch_size
+
+_MAX_POINTS = 5000
+_NUGGET = 1e-6
+
+
+def _unit_scaled(candidates: Floats, existing: Floats) -> tuple[Floats, Floats]:
+    """Put the candidates' box on the unit cube. Columns that are constant there drop out."""
+    spread = np.ptp(candidates, axis=0)
+    factor = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
+    return (candidates - candidates[0]) * factor, (existing - candidates[0]) * factor
+
+
+def _greedy(candidates: Floats, existing: Floats, n: int, kernel: Kernel | None) -> Indices:
+    """Add the candidate of largest variance given all before it, which most raises log det K."""
+    size = len(existing) + n
+    if size > _MAX_POINTS:
+        raise ValueError(
+            f"n and the existing rows come to {size:,}, above the limit of {_MAX_POINTS:,}."
+        )
+    check_output_size("The search", size * len(candidates), "Offer fewer candidates.")
+    if kernel is None:
+        candidates, existing = _unit_scaled(candidates, existing)
+        n_dims = max(int(np.count_nonzero(np.ptp(candidates, axis=0))), 1)
+        # About half the final spacing: a longer range pushes the points to the boundary.
+        kernel = Matern(0.5 * size ** (-1 / n_dims))
+    covariance = kernel_form(kernel, candidates).covariance()
+    variance, factor = covariance.variance(candidates), np.empty((size, len(candidates)))
+    noise = covariance.noise(candidates) + _NUGGET * variance + 1e-300
+    if len(existing):
+        known = covariance.cross(existing, existing)
+        known += np.diag(covariance.noise(existing) + _NUGGET * np.diag(known) + 1e-300)
+        root, cross = linalg.cholesky(known, lower=True), covariance.cross(existing, candidates)
+        factor[: len(existing)] = linalg.solve_triangular(root, cross, lower=True)
+        variance = variance - np.einsum(
+            "ij,ij->j", factor[: len(existing)], factor[: len(existing)]
+        )
+    picks = []
+    for step in range(len(existing), size):
+        picks.append(pick := (variance + noise).argmax())
+        column = (
+            covariance.cross(candidates[[pick]], candidates)[0]
+            - factor[:step, pick] @ factor[:step]
+        )
+        factor[step] = column / np.sqrt(max(variance[pick], 0) + noise[pick])
+        variance = variance - factor[step] ** 2
+        variance[pick] = -np.inf
+    return np.array(picks, dtype=np.intp)
+
+
+def d_optimal(
+    candidates: ArrayLike,
+    n: int,
+    *,
+    existing: ArrayLike | None = None,
+    kernel: Kernel | None = None,
+) -> Indices:
+    """Choose candidates that greedily maximise the determinant of their covariance.
+
+    Parameters
+    ----------
+    candidates : array-like of shape (n_candidates, n_features)
+        Where measurements are possible.
+    n : int
+        How many to choose. With the existing rows, at most 5,000.
+    existing : array-like of shape (n_existing, n_features), default=None
+        Rows that are already in the design, and so are kept away from.
+    kernel : scikit-learn kernel, default=None
+        None is a Matern kernel on the candidates' bounding box, so units do not matter.
+
+    Returns
+    -------
+    indices : ndarray of shape (n,)
+        Distinct rows of `candidates`, in the order of choice.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklgp.design import d_optimal
+    >>> np.sort(d_optimal(np.arange(9)[:, None], 3))
+    array([0, 4, 8])
+    """
+    table = check_array(candidates, dtype=np.float64, order="C", input_name="candidates")
+    check_batch_size(n, len(table), _MAX_POINTS)
+    known = table[:0]
+    if existing is not None:
+        known = check_array(
+            existing, dtype=np.float64, order="C", input_name="existing", ensure_min_samples=0
+        )
+        if known.shape[1] != table.shape[1]:
+            raise ValueError(
+                f"existing has {known.shape[1]} columns, and candidates {table.shape[1]}."
+            )
+    if kernel is not None:
+        check_kernel(kernel, table, on_sphere=False)
+    return _greedy(table, known, n, kernel)
+
+
+def _as_numbers(table: np.ndarray) -> Floats:
+    """Replace each column of text by indicator columns."""
+    columns = [
+        column[:, None] == np.unique(column.astype(str)) if isinstance(column[0], str) else column
+        for column in table.T
+    ]
+    return np.ascontiguousarray(np.column_stack(columns), dtype=np.float64)
+
+
+def treed_d_optimal(model: Any, candidates: ArrayLike, n: int) -> Indices:
+    """Choose a :func:`d_optimal` design within each leaf of a treed model's most probable tree.
+
+    Leaves get new points in proportion to their candidates, away from their training rows.
+
+    Parameters
+    ----------
+    model : fitted TreedGPRegressor, or a pipeline that ends in one
+        Gives the partition.
+    candidates : array-like of shape (n_candidates, n_features)
+        Where measurements are possible.
+    n : int
+        How many to choose in all.
+
+    Returns
+    -------
+    indices : ndarray of shape (n,)
+        Distinct rows of `candidates`, leaf by leaf.
+    """
+    model_with(model, "tree_", "TreedGPRegressor")
+    treed, rows = final_model(model, candidates)
+    leaves, training_leaves = treed.apply(rows), treed.apply(as_input(treed, treed.X_train_))
+    check_batch_size(n, len(leaves), _MAX_POINTS)
+    table = _as_numbers(np.concatenate([np.asarray(rows), np.asarray(treed.X_train_)]))
+    offered, training = table[: len(leaves)], table[len(leaves) :]
+
+    labels, sizes = np.unique(leaves, return_counts=True)
+    quotas, remainders = np.divmod(n * sizes, len(leaves))
+    quotas[np.argsort(-remainders, kind="stable")[: n - quotas.sum()]] += 1
+    picks = []
+    for label, quota in zip(labels[quotas > 0], quotas[quotas > 0], strict=True):
+        inside = np.flatnonzero(leaves == label)
+        picks.append(
+            inside[_greedy(offered[inside], training[training_leaves == label], quota, None)]
+        )
+    return np.concatenate(picks)

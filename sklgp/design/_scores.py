@@ -1,0 +1,143 @@
+"""How much a measurement at each candidate is worth."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._typing import Floats
+from .._validation import as_floats
+from .._wrappers import Target
+
+# A covariance of two such blocks takes 72 MB.
+BLOCK = 1500
+_MAX_ROWS_FOR_BEST = 10000
+
+
+def thinned(rows: Floats, count: int) -> Floats:
+    """Return at most `count` rows, always the same ones."""
+    if len(rows) <= count:
+        return rows
+    return rows[np.sort(np.random.default_rng(0).choice(len(rows), count, replace=False))]
+
+
+def predictive_variance(
+    model: Any, X: ArrayLike, *, include_noise: bool = True, target: int | None = None
+) -> Floats:
+    """Score candidates by their predictive variance, which is MacKay's criterion (ALM).
+
+    Parameters
+    ----------
+    model : fitted sklgp estimator, or a pipeline that ends in one
+        The surrogate.
+    X : array-like of shape (n_candidates, n_features)
+        The candidates.
+    include_noise : bool, default=True
+        Whether to count the learned noise. If it varies, True draws samples to noisy places.
+    target : int, default=None
+        The column of y, if there are several.
+
+    Returns
+    -------
+    scores : ndarray of shape (n_candidates,)
+        Higher is more informative.
+    """
+    surrogate = Target(model, target)
+    rows = surrogate.prepare(X)
+    return surrogate.call("predict", rows, return_std=True, include_noise=include_noise)[1] ** 2
+
+
+def mean_reduction(cross: Floats, variance: Floats) -> Floats:
+    """Return the mean drop in the references' variance, from each row's covariances with them."""
+    return np.einsum("ij,ij->i", cross, cross) / cross.shape[1] / np.maximum(variance, 1e-300)
+
+
+def reduction_at(surrogate: Target, rows: Floats, reference: Floats) -> Floats:
+    """Return `variance_reduction` for prepared rows."""
+    noise, scores = surrogate.measurement_noise(rows), np.zeros(len(rows))
+    if reference is rows:
+        covariance = surrogate.covariance(rows)
+        return mean_reduction(covariance, np.diag(covariance) + noise)
+    for start in range(0, len(rows), BLOCK):
+        part = slice(start, start + BLOCK)
+        size = len(rows[part])
+        for first in range(0, len(reference), BLOCK):
+            block = reference[first : first + BLOCK]
+            covariance = surrogate.covariance(np.concatenate([rows[part], block]))[:size]
+            drop = mean_reduction(covariance[:, size:], np.diag(covariance) + noise[part])
+            scores[part] += drop * len(block) / len(reference)
+    return scores
+
+
+def variance_reduction(
+    model: Any, X: ArrayLike, reference: ArrayLike | None = None, *, target: int | None = None
+) -> Floats:
+    """Score candidates by how much they would lower the variance elsewhere (Cohn's ALC).
+
+    The score of x is the mean over the reference rows r of ``cov(x, r)**2 / var(x)``. The
+    covariance is that of the noise-free function, over the whole posterior. ``var(x)`` adds the
+    learned noise and the model's `known_noise_`. For a Gaussian process with fixed
+    hyperparameters, that is exactly the drop in variance from adding x.
+
+    Parameters
+    ----------
+    model : fitted sklgp estimator, or a pipeline that ends in one
+        The surrogate.
+    X : array-like of shape (n_candidates, n_features)
+        The candidates.
+    reference : array-like of shape (n_reference, n_features), default=None
+        Where the variance matters. None means the candidates, or a fixed sample of 1,500 of them.
+    target : int, default=None
+        The column of y, if there are several.
+
+    Returns
+    -------
+    scores : ndarray of shape (n_candidates,)
+        In the units of y squared. Higher is more informative.
+    """
+    surrogate = Target(model, target)
+    rows = surrogate.prepare(X)
+    matters = thinned(rows, BLOCK) if reference is None else surrogate.prepare(reference)
+    return reduction_at(surrogate, rows, matters)
+
+
+def best_so_far(surrogate: Target, best: float | None) -> float:
+    """Return `best`, or else the lowest fitted value, which noise cannot flatter."""
+    if best is not None:
+        if as_floats("best", best).ndim:
+            raise ValueError(f"best must be one number, got {best!r}.")
+        return float(best)
+    model = surrogate.model
+    observed = model.y_train_.reshape(len(model.y_train_), -1)[:, surrogate.index]
+    lowest = np.argsort(observed, kind="stable")[:_MAX_ROWS_FOR_BEST]
+    return float(surrogate.call("predict", np.asarray(model.X_train_)[lowest]).min())
+
+
+def expected_improvement(
+    model: Any, X: ArrayLike, best: float | None = None, *, target: int | None = None
+) -> Floats:
+    """Score candidates by how far the noise-free function is expected to fall below the best.
+
+    It uses the model's own predictive distribution, which may be a mixture. To maximise, fit -y.
+
+    Parameters
+    ----------
+    model : fitted sklgp estimator, or a pipeline that ends in one
+        The surrogate.
+    X : array-like of shape (n_candidates, n_features)
+        The candidates.
+    best : float, default=None
+        The value to beat. None means the lowest predicted mean at the training rows.
+    target : int, default=None
+        The column of y, if there are several.
+
+    Returns
+    -------
+    scores : ndarray of shape (n_candidates,)
+        The mean of ``max(best - f(x), 0)``.
+    """
+    surrogate = Target(model, target)
+    rows = surrogate.prepare(X)
+    return surrogate.call(
+        "predict_shortfall", rows, best_so_far(surrogate, best), include_noise=False
+    )

@@ -1,0 +1,208 @@
+"""Whether a fit can be trusted: chains, stacking weights and intervals."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._inputs import read_targets
+from .._typing import Floats
+from .._wrappers import Target, model_with
+from ._canvas import VERBATIM, Display, axes_for, label_axes
+
+
+@dataclass(eq=False)
+class TraceDisplay(Display):
+    """The chains of a treed model, one panel per quantity. They should overlap, with no drift.
+
+    Parameters
+    ----------
+    traces : dict of ndarray of shape (n_chains, n_draws)
+        The draws of each quantity.
+    """
+
+    traces: Mapping[str, Floats]
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        names: Sequence[str] = ("log_posterior", "n_leaves"),
+        *,
+        target: int | None = None,
+        ax: Any = None,
+        **style: Any,
+    ) -> Self:
+        """Draw entries of a treed model's `trace_`.
+
+        Parameters
+        ----------
+        estimator : fitted TreedGPRegressor, or a pipeline that ends in one
+            The model.
+        names : sequence of str, default=("log_posterior", "n_leaves")
+            The entries to draw.
+        target : int, default=None
+            The column of y, if there are several.
+        ax : array of matplotlib axes, default=None
+            Where to draw. None makes a new figure.
+        **style : dict
+            Passed to matplotlib's ``plot``.
+
+        Returns
+        -------
+        display : TraceDisplay
+            The drawn display.
+        """
+        trace = model_with(estimator, "trace_", "TreedGPRegressor").trace_
+        wanted, index = (
+            [names] if isinstance(names, str) else names,
+            Target(estimator, target).index,
+        )
+        if not wanted or set(wanted) - set(trace):
+            raise ValueError(f"names must be among {list(trace)}, got {names!r}.")
+        return cls({name: np.atleast_3d(trace[name])[..., index] for name in wanted}).plot(
+            ax, **style
+        )
+
+    def _axes(self, ax: Any) -> Any:
+        return axes_for(ax, len(self.traces))
+
+    def _draw(self, axes: Any, **style: Any) -> None:
+        for ax, (name, draws) in zip(axes, self.traces.items(), strict=True):
+            ax.plot(draws.T, **{"linewidth": 0.8, "alpha": 0.8, **style})
+            label_axes(ax, ["draw", name])
+
+
+@dataclass(eq=False)
+class StackingWeightsDisplay(Display):
+    """The two levels of a stacked model's weights, in two panels.
+
+    Parameters
+    ----------
+    weights : ndarray of shape (n_partitions, n_candidates)
+        The candidates' weights within each partition.
+    partition_weights : ndarray of shape (n_partitions,)
+        The partitions' own weights.
+    candidates : sequence of str
+        A description of each candidate.
+    """
+
+    weights: Floats
+    partition_weights: Floats
+    candidates: Sequence[str]
+
+    @classmethod
+    def from_estimator(cls, estimator: Any, *, ax: Any = None, **style: Any) -> Self:
+        """Draw a stacked model's `weights_` and `partition_weights_`.
+
+        Parameters
+        ----------
+        estimator : fitted StackedSpatialRegressor, or a pipeline that ends in one
+            The model.
+        ax : pair of matplotlib axes, default=None
+            Where to draw. None makes a new figure.
+        **style : dict
+            Passed to matplotlib's ``imshow``.
+
+        Returns
+        -------
+        display : StackingWeightsDisplay
+            The drawn display.
+        """
+        model = model_with(estimator, "partition_weights_", "StackedSpatialRegressor")
+        candidates = [
+            f"nu {one['nu']:g}, length {np.min(one['length_scale']):.2g}, "
+            f"noise {one['noise_ratio']:.2g}"
+            for one in model.grid_
+        ]
+        return cls(model.weights_, model.partition_weights_, candidates).plot(ax, **style)
+
+    def _axes(self, ax: Any) -> Any:
+        return axes_for(ax, 2, size=(11, max(3.5, 0.25 * len(self.candidates))))
+
+    def _draw(self, axes: Any, **style: Any) -> None:
+        within, across = axes
+        self.image_ = within.imshow(
+            self.weights.T, **{"aspect": "auto", "cmap": "Blues", "vmin": 0, "vmax": 1, **style}
+        )
+        within.figure.colorbar(self.image_, ax=within, label="weight within the partition")
+        within.set_yticks(range(len(self.candidates)), self.candidates, fontsize="small")
+        across.stairs(self.partition_weights, np.arange(len(self.weights) + 1) - 0.5, fill=True)
+        across.set_ylabel("weight of the partition")
+        for ax in axes:
+            ax.set_xlabel("partition")
+            ax.locator_params(axis="x", integer=True, min_n_ticks=1)
+
+
+@dataclass(eq=False)
+class IntervalCalibrationDisplay(Display):
+    """The share of held-out values inside central intervals, against what was promised.
+
+    A curve below the diagonal means intervals that are too narrow.
+
+    Parameters
+    ----------
+    confidence, coverage : ndarray of shape (n_levels,)
+        The promised and the observed shares.
+    name : str
+        The curve's name in the legend.
+    """
+
+    confidence: Floats
+    coverage: Floats
+    name: str
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X: ArrayLike,
+        y: ArrayLike,
+        *,
+        name: str | None = None,
+        target: int | None = None,
+        ax: Any = None,
+        **style: Any,
+    ) -> Self:
+        """Measure the coverage of the model's own intervals, and draw it.
+
+        Parameters
+        ----------
+        estimator : fitted sklgp estimator, or a pipeline that ends in one
+            The model.
+        X : array-like of shape (n_samples, n_features)
+            Held-out rows.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            Their observed values.
+        name : str, default=None
+            The curve's name. None means the model's class.
+        target : int, default=None
+            The column of y, if there are several.
+        ax : matplotlib axes, default=None
+            Where to draw. None makes a new figure.
+        **style : dict
+            Passed to matplotlib's ``plot``.
+
+        Returns
+        -------
+        display : IntervalCalibrationDisplay
+            The drawn display.
+        """
+        surrogate = Target(estimator, target)
+        rows = surrogate.prepare(X)
+        ranks = surrogate.call("predict_cdf", rows, read_targets(y, len(rows)))
+        confidence = np.linspace(0, 1, 101)
+        coverage = np.searchsorted(np.sort(np.abs(2 * ranks - 1)), confidence, side="right") / len(
+            ranks
+        )
+        return cls(confidence, coverage, name or type(surrogate.model).__name__).plot(ax, **style)
+
+    def _draw(self, axes: Any, **style: Any) -> None:
+        (ax,) = axes
+        ax.plot([0, 1], [0, 1], color="0.6", linestyle=":")
+        (self.line_,) = ax.plot(self.confidence, self.coverage, **{"label": self.name, **style})
+        label_axes(ax, ["probability of the interval", "share of values inside"])
+        for text in ax.legend().get_texts():
+            text.set(**VERBATIM)

@@ -1,0 +1,242 @@
+"""Predictions along one column, or over two."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .. import design
+from .._inputs import read_targets
+from .._typing import Floats
+from .._validation import check_option, interval_quantiles
+from .._wrappers import Target
+from ..design._scores import thinned
+from ._canvas import VERBATIM, Display, label_axes
+from ._view import Features, View
+
+_N_AVERAGED = 20
+_MAX_MARKERS = 2000
+_KINDS = {
+    "mean": "predicted mean",
+    "std": "predicted standard deviation",
+    "alm": "predictive variance (ALM)",
+    "alc": "variance reduction (ALC)",
+    "ei": "expected improvement",
+}
+
+
+@dataclass(eq=False)
+class BandDisplay(Display):
+    """The mean and a predictive interval along one column.
+
+    Parameters
+    ----------
+    grid, mean, lower, upper : ndarray of shape (n_points,)
+        The column's values, and the predictions there.
+    confidence : float
+        The interval's probability.
+    labels : sequence of str
+        The names of the x axis and, optionally, the y axis.
+    observed : ndarray of shape (n_samples, 2), default=None
+        Data to draw as dots.
+    """
+
+    grid: Floats
+    mean: Floats
+    lower: Floats
+    upper: Floats
+    confidence: float
+    labels: Sequence[str]
+    observed: Floats | None = None
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X: ArrayLike | None = None,
+        y: ArrayLike | None = None,
+        *,
+        feature: int | str = 0,
+        at: Mapping[Any, Any] | None = None,
+        confidence: float = 0.95,
+        include_noise: bool = True,
+        grid_resolution: int = 300,
+        target: int | None = None,
+        ax: Any = None,
+        **style: Any,
+    ) -> Self:
+        """Predict along one column, and draw the band.
+
+        Parameters
+        ----------
+        estimator : fitted sklgp estimator, or a pipeline that ends in one
+            The model.
+        X : array-like of shape (n_samples, n_features), default=None
+            Rows that set the ranges. None means the training rows, which a pipeline lacks.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets), default=None
+            Observed values to draw at `X`.
+        feature : int or str, default=0
+            The column that varies.
+        at : dict, default=None
+            Values at which to hold other columns, by index or name. The rest are at their medians.
+        confidence : float, default=0.95
+            The probability inside the band.
+        include_noise : bool, default=True
+            Whether the band is for a new measurement or the noise-free function.
+        grid_resolution : int, default=300
+            The number of points.
+        target : int, default=None
+            The column of y, if there are several.
+        ax : matplotlib axes, default=None
+            Where to draw. None makes a new figure.
+        **style : dict
+            Passed to matplotlib's ``plot``.
+
+        Returns
+        -------
+        display : BandDisplay
+            The drawn display.
+        """
+        surrogate, view = Target(estimator, target), View(estimator, X, feature, at)
+        view.require(1)
+        grids = view.grids(grid_resolution, margin=0.03)
+        rows = surrogate.prepare(view.rows(grids, view.typical_row()))
+        lower, upper = surrogate.call(
+            "predict_quantiles", rows, interval_quantiles(confidence), include_noise
+        ).T
+        observed, name = None, getattr(y, "name", None)
+        if y is not None:
+            values = read_targets(y, len(view.points))
+            observed = np.column_stack(
+                [view.points, values[:, min(surrogate.index, values.shape[1] - 1)]]
+            )
+        labels = [*view.labels, str(name or "y")]
+        display = cls(
+            grids[0], surrogate.call("predict", rows), lower, upper, confidence, labels, observed
+        )
+        return display.plot(ax, **style)
+
+    def _draw(self, axes: Any, **style: Any) -> None:
+        (ax,) = axes
+        (self.line_,) = ax.plot(self.grid, self.mean, **{"label": "mean", **style})
+        color, label = self.line_.get_color(), f"{100 * self.confidence:g}% interval"
+        ax.fill_between(
+            self.grid, self.lower, self.upper, color=color, alpha=0.2, linewidth=0, label=label
+        )
+        if self.observed is not None:
+            ax.scatter(*thinned(self.observed, _MAX_MARKERS).T, s=8, color="0.2")
+        label_axes(ax, self.labels)
+        ax.legend()
+
+
+def _evaluate(kind: str, estimator: Any, rows: Any, target: int | None) -> Floats:
+    if kind == "mean":
+        surrogate = Target(estimator, target)
+        return surrogate.call("predict", surrogate.prepare(rows))
+    if kind == "alc":
+        return design.variance_reduction(estimator, rows, target=target)
+    if kind == "ei":
+        return design.expected_improvement(estimator, rows, target=target)
+    variance = design.predictive_variance(estimator, rows, target=target)
+    return np.sqrt(variance) if kind == "std" else variance
+
+
+@dataclass(eq=False)
+class SurfaceDisplay(Display):
+    """A map of the mean, the standard deviation or a design score over two columns.
+
+    Parameters
+    ----------
+    grids : pair of ndarray
+        The values of the columns on the x and y axes.
+    values : ndarray of shape (len(grids[1]), len(grids[0]))
+        What the colours show.
+    labels : sequence of str
+        The names of the x axis, the y axis and the colour bar.
+    points : ndarray of shape (n_samples, 2), default=None
+        Rows to mark.
+    """
+
+    grids: Sequence[Floats]
+    values: Floats
+    labels: Sequence[str]
+    points: Floats | None = None
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X: ArrayLike | None = None,
+        *,
+        kind: str = "mean",
+        features: Features = (0, 1),
+        others: str = "slice",
+        at: Mapping[Any, Any] | None = None,
+        grid_resolution: int = 60,
+        show_rows: bool = False,
+        target: int | None = None,
+        ax: Any = None,
+        **style: Any,
+    ) -> Self:
+        """Evaluate the model over two columns, and draw the map.
+
+        Parameters
+        ----------
+        estimator : fitted sklgp estimator, or a pipeline that ends in one
+            The model.
+        X : array-like of shape (n_samples, n_features), default=None
+            Rows that set the ranges. None means the training rows, which a pipeline lacks.
+        kind : {"mean", "std", "alm", "alc", "ei"}, default="mean"
+            What to show. The last three are the scores of :mod:`sklgp.design`.
+        features : pair of int or str, default=(0, 1)
+            The columns on the x and y axes.
+        others : {"slice", "project"}, default="slice"
+            Whether the other columns are held at one value, or the map is averaged over their
+            values in 20 rows of `X`.
+        at : dict, default=None
+            Values at which to hold other columns, by index or name. The rest are at their medians.
+        grid_resolution : int, default=60
+            The number of points along each axis.
+        show_rows : bool, default=False
+            Whether to mark the rows of `X`.
+        target : int, default=None
+            The column of y, if there are several.
+        ax : matplotlib axes, default=None
+            Where to draw. None makes a new figure.
+        **style : dict
+            Passed to matplotlib's ``pcolormesh``.
+
+        Returns
+        -------
+        display : SurfaceDisplay
+            The drawn display.
+        """
+        check_option("kind", kind, _KINDS)
+        check_option("others", others, ("slice", "project"))
+        view = View(estimator, X, features, at)
+        view.require(2)
+        grids, backgrounds = view.grids(grid_resolution), view.typical_row()[None]
+        if others == "project" and view.data.shape[1] > 2:
+            backgrounds = thinned(view.data, _N_AVERAGED)
+        maps = [_evaluate(kind, estimator, view.rows(grids, row), target) for row in backgrounds]
+        values = np.mean(maps, axis=0).reshape(grid_resolution, grid_resolution)
+        display = cls(
+            grids, values, [*view.labels, _KINDS[kind]], view.points if show_rows else None
+        )
+        return display.plot(ax, **style)
+
+    def _draw(self, axes: Any, **style: Any) -> None:
+        (ax,) = axes
+        self.surface_ = ax.pcolormesh(*self.grids, self.values, **{"shading": "nearest", **style})
+        ax.figure.colorbar(self.surface_, ax=ax).set_label(self.labels[2], **VERBATIM)
+        if self.points is not None:
+            ax.scatter(
+                *thinned(self.points, _MAX_MARKERS).T,
+                s=12,
+                color="white",
+                edgecolor="black",
+                linewidth=0.5,
+            )
+        label_axes(ax, self.labels)

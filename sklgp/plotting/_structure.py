@@ -1,0 +1,186 @@
+"""Where a model divides the inputs, and which rows it uses."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._typing import Floats
+from .._wrappers import as_input, final_model, model_with
+from ._canvas import Display, label_axes
+from ._view import Features, View
+
+
+@dataclass(eq=False)
+class PartitionDisplay(Display):
+    """The borders between the leaves of a treed model's most probable tree.
+
+    Draw it on the axes of a :class:`SurfaceDisplay` or a :class:`BandDisplay`.
+
+    Parameters
+    ----------
+    grids : sequence of one or two ndarray
+        The values of the columns on the x axis and, optionally, the y axis.
+    leaves : ndarray of shape (len(grids[1]), len(grids[0])) or (1, len(grids[0]))
+        The leaf at each point.
+    labels : sequence of str
+        The names of those columns.
+    """
+
+    grids: Sequence[Floats]
+    leaves: np.ndarray
+    labels: Sequence[str]
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X: ArrayLike | None = None,
+        *,
+        features: Features | None = None,
+        at: Mapping[Any, Any] | None = None,
+        grid_resolution: int = 400,
+        ax: Any = None,
+        **style: Any,
+    ) -> Self:
+        """Find the leaves on a slice through the inputs, and draw their borders.
+
+        Parameters
+        ----------
+        estimator : fitted TreedGPRegressor, or a pipeline that ends in one
+            The model.
+        X : array-like of shape (n_samples, n_features), default=None
+            Rows that set the ranges. None means the training rows, which a pipeline lacks.
+        features : int or str, or a pair of them, default=None
+            The columns on the axes. None means the first two, or the only one.
+        at : dict, default=None
+            Values at which to hold other columns, by index or name. The rest are at their medians.
+        grid_resolution : int, default=400
+            The number of points along each axis, which is how finely borders are placed.
+        ax : matplotlib axes, default=None
+            Where to draw. None makes a new figure.
+        **style : dict
+            Passed to matplotlib's ``plot``.
+
+        Returns
+        -------
+        display : PartitionDisplay
+            The drawn display.
+        """
+        model_with(estimator, "tree_", "TreedGPRegressor")
+        shown = [0, 1][: estimator.n_features_in_] if features is None else features
+        view = View(estimator, X, shown, at)
+        view.require(1, 2)
+        grids = view.grids(grid_resolution)
+        model, rows = view.model_and_rows(grids)
+        return cls(grids, model.apply(rows).reshape(-1, grid_resolution), view.labels).plot(
+            ax, **style
+        )
+
+    def _draw(self, axes: Any, **style: Any) -> None:
+        (ax,) = axes
+        style = {"color": "crimson", "linewidth": 1.5, **style}
+        edges = [np.r_[grid[0], (grid[1:] + grid[:-1]) / 2, grid[-1]] for grid in self.grids]
+        if len(edges) == 1:
+            cuts = edges[0][1:-1][np.diff(self.leaves[0]) != 0]
+            self.lines_ = [ax.axvline(cut, **style) for cut in cuts]
+        else:
+            across, up = _borders(self.leaves, *edges)
+            up_too, across_too = _borders(self.leaves.T, *edges[::-1])
+            self.lines_ = ax.plot(np.r_[across, across_too], np.r_[up, up_too], **style)
+        ax.update_datalim(
+            [[edge[end] for edge in edges * 2][:2] for end in (0, -1)], updatey=len(edges) == 2
+        )
+        ax.autoscale_view()
+        label_axes(ax, self.labels)
+
+
+def _borders(leaves: np.ndarray, across: Floats, along: Floats) -> tuple[Floats, Floats]:
+    """Return the straight runs between columns whose leaves differ, with NaN between runs."""
+    differs = np.pad(np.diff(leaves, axis=1).T != 0, [(0, 0), (1, 1)])
+    columns, ends = (part.reshape(-1, 2) for part in np.nonzero(np.diff(differs, axis=1)))
+    gaps = np.full(len(ends), np.nan)
+    return np.c_[across[columns + 1], gaps].ravel(), np.c_[along[ends], gaps].ravel()
+
+
+@dataclass(eq=False)
+class LocalDesignDisplay(Display):
+    """The training rows from which a local model predicts one site.
+
+    Parameters
+    ----------
+    site : ndarray of shape (2,)
+        The query, in the two columns shown.
+    design : ndarray of shape (n_neighbors, 2)
+        Its rows, in the order of choice.
+    points : ndarray of shape (n_samples, 2)
+        All training rows.
+    labels : sequence of str
+        The names of the columns.
+    """
+
+    site: Floats
+    design: Floats
+    points: Floats
+    labels: Sequence[str]
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        site: ArrayLike,
+        X: ArrayLike | None = None,
+        *,
+        features: Features = (0, 1),
+        target: int = 0,
+        ax: Any = None,
+        **style: Any,
+    ) -> Self:
+        """Find a site's design, and draw it among the rows around it.
+
+        Parameters
+        ----------
+        estimator : fitted LocalApproxGPRegressor, or a pipeline that ends in one
+            The model.
+        site : array-like of shape (n_features,) or (1, n_features)
+            The query.
+        X : array-like of shape (n_samples, n_features), default=None
+            The training rows, which only a pipeline needs.
+        features : pair of int or str, default=(0, 1)
+            The columns on the x and y axes.
+        target : int, default=0
+            The column of y, if there are several.
+        ax : matplotlib axes, default=None
+            Where to draw. None makes a new figure.
+        **style : dict
+            Passed to matplotlib's ``scatter``.
+
+        Returns
+        -------
+        display : LocalDesignDisplay
+            The drawn display.
+        """
+        model = model_with(estimator, "n_neighbors_", "LocalApproxGPRegressor")
+        view = View(estimator, X, features)
+        view.require(2)
+        row: Any = site if hasattr(site, "columns") else as_input(estimator, np.atleast_2d(site))
+        if len(row) != 1 or len(view.points) != len(model.X_train_):
+            raise ValueError("site must be one row, and X the training rows.")
+        neighbors = model.local_neighbors(final_model(estimator, row)[1], target)[0]
+        return cls(view.project(row)[0], view.points[neighbors], view.points, view.labels).plot(
+            ax, **style
+        )
+
+    def _draw(self, axes: Any, **style: Any) -> None:
+        (ax,) = axes
+        is_near = (
+            np.abs(self.points - self.site) <= 1.3 * np.abs(self.design - self.site).max(axis=0)
+        ).all(axis=1)
+        ax.scatter(*self.points[is_near].T, s=5, color="0.75")
+        order = 1 + np.arange(len(self.design))
+        self.scatter_ = ax.scatter(*self.design.T, **{"c": order, "s": 30, **style})
+        ax.scatter(*self.site, marker="*", s=180, color="crimson")
+        ax.figure.colorbar(self.scatter_, ax=ax, label="order of choice")
+        label_axes(ax, self.labels)

@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.optimize import Bounds
+
+from estimators import DEFAULTS
+from sklgp.design import minimize
+
+
+def bowl(x):
+    return (x[0] - 0.3) ** 2 + (x[1] + 0.2) ** 2
+
+
+def test_branin():
+    def branin(x):
+        valley = x[1] - 5.1 / (4 * np.pi**2) * x[0] ** 2 + 5 / np.pi * x[0] - 6
+        return valley**2 + 10 * (1 - 1 / (8 * np.pi)) * np.cos(x[0]) + 10
+
+    result = minimize(branin, [(-5, 10), (0, 15)], n_calls=40, random_state=0)
+    assert result.success and result.nfev == 40 and result.x_iters.shape == (40, 2)
+    assert result.fun == branin(result.x) == result.func_vals.min() < 0.397887 + 0.01
+
+
+@pytest.mark.parametrize("make", DEFAULTS)
+def test_any_estimator_is_a_surrogate(make):
+    result = minimize(lambda x: (x[0] - 0.3) ** 2, Bounds([-1], [1]), 14, make(), 0, n_initial=11)
+    assert result.func_vals[11:].min() < 0.01
+
+
+def test_constraints_hold_at_the_answer():
+    def outside_the_corner(x):
+        return [0.7 - x[0], 0.5 - x[1]]
+
+    result = minimize(
+        bowl, [(-1, 1)] * 2, 16, random_state=0, constraints=outside_the_corner, n_initial=4
+    )
+    assert result.success and result.constraint_vals.shape == (16, 2)
+    assert max(outside_the_corner(result.x)) <= 0
+    assert_allclose(result.x, [0.7, 0.5], atol=0.03)
+    assert not minimize(
+        bowl, [(-1, 1)] * 2, 4, random_state=0, constraints=lambda x: 1, n_initial=3
+    ).success
+
+
+def test_failed_runs_are_steered_around():
+    result = minimize(
+        lambda x: np.nan if x[0] < -0.4 else bowl(x), [(-1, 1)] * 2, 22, random_state=0
+    )
+    assert np.isnan(result.func_vals).any() and result.fun < 0.01
+
+
+@pytest.mark.parametrize("error", [ZeroDivisionError, KeyboardInterrupt])
+def test_a_stopped_search_keeps_its_evaluations_and_resumes(error):
+    calls = []
+
+    def fragile(x):
+        if len(calls) == 9:
+            raise error
+        calls.append(x)
+        return bowl(x)
+
+    with pytest.warns(RuntimeWarning, match="resume"):
+        stopped = minimize(fragile, [(-1, 1)] * 2, 20, random_state=0)
+    assert not stopped.success and isinstance(stopped.exception, error)
+    assert_array_equal(stopped.x_iters, calls)
+    resumed = minimize(bowl, [(-1, 1)] * 2, 5, random_state=0, resume=stopped)
+    assert resumed.nfev == 5 and resumed.fun < 1e-3
+    assert_array_equal(resumed.x_iters[:9], calls)
+    with pytest.raises(error):
+        minimize(fragile, [(-1, 1)] * 2)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"bounds": [(1, 0)]}, "bounds"),
+        ({"bounds": [(0, np.inf)]}, "bounds"),
+        ({"n_calls": 0}, "n_calls"),
+        ({"constraints": [{"type": "ineq"}]}, "constraints"),
+        ({"estimator": "gp"}, "sklgp estimator"),
+        ({"resume": {"x_iters": [[0]], "func_vals": [1]}}, "resume"),
+    ],
+)
+def test_bad_input_is_named(options, cause):
+    with pytest.raises(ValueError, match=cause):
+        minimize(**{"func": bowl, "bounds": [(-1, 1)] * 2, **options})

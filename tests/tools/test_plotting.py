@@ -1,0 +1,165 @@
+import subprocess
+import sys
+
+import matplotlib
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.text import Text
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import sklgp
+from common import make_data
+from estimators import DEFAULTS
+from sklgp import design, plotting
+
+matplotlib.use("agg")
+
+NAMES = [r"$x_1 \bad{$", "a_b^", "$y$"]
+ROWS, y = make_data(120, 3)
+y = y + 3 * (ROWS[:, 0] > 0.5) + ROWS[:, 2] ** 2
+X = pd.DataFrame(ROWS, columns=NAMES)
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    plt.close("all")
+
+
+@pytest.fixture(scope="module")
+def kriging():
+    return sklgp.KrigingRegressor().fit(X, y)
+
+
+@pytest.fixture(scope="module")
+def treed():
+    return sklgp.TreedGPRegressor().fit(X, y)
+
+
+def assert_drawn_as_typed(figure, *names):
+    figure.canvas.draw()
+    for name in names:
+        found = [text for text in figure.findobj(Text) if name in text.get_text()]
+        assert found and not any(text.get_parse_math() for text in found)
+
+
+@pytest.mark.parametrize("make", DEFAULTS)
+def test_band_and_calibration_of_a_pipeline(make):
+    pipeline, (_, (left, right)) = (
+        make_pipeline(StandardScaler(), make()).fit(X, y),
+        plt.subplots(1, 2),
+    )
+    band = plotting.BandDisplay.from_estimator(
+        pipeline, X, y, at={"a_b^": 0.2, 2: 0.9}, grid_resolution=20, ax=left
+    )
+    line = pd.DataFrame(dict(zip(NAMES, [band.grid, 0.2, 0.9], strict=True)))
+    assert band.ax_ is left
+    assert_allclose(band.line_.get_ydata(), pipeline.predict(line))
+    assert_allclose(
+        [band.lower, band.upper], pipeline[-1].predict_interval(pipeline[0].transform(line))
+    )
+
+    shifted = y + np.linspace(-0.3, 0.3, 120)
+    curve = plotting.IntervalCalibrationDisplay.from_estimator(
+        pipeline, X, shifted, name=NAMES[2], ax=right
+    )
+    lower, upper = pipeline[-1].predict_interval(pipeline[0].transform(X), 0.8)
+    assert curve.coverage[80] == np.mean((lower <= shifted) & (shifted <= upper))
+    assert_drawn_as_typed(band.figure_, NAMES[0], NAMES[2])
+
+
+@pytest.mark.parametrize("kind", ["mean", "std", "alm", "alc", "ei"])
+def test_a_slice(kriging, kind):
+    display = plotting.SurfaceDisplay.from_estimator(
+        kriging, kind=kind, features=["$y$", 0], at={1: 0.3}, grid_resolution=5, show_rows=True
+    )
+    across, up = np.meshgrid(*display.grids)
+    plane = pd.DataFrame(dict(zip(NAMES, [up.ravel(), 0.3, across.ravel()], strict=True)))
+    expected = {
+        "mean": kriging.predict(plane),
+        "std": kriging.predict(plane, return_std=True)[1],
+        "alm": design.predictive_variance(kriging, plane),
+        "alc": design.variance_reduction(kriging, plane),
+        "ei": design.expected_improvement(kriging, plane),
+    }
+    assert_allclose(display.surface_.get_array().ravel(), expected[kind])
+    assert display.ax_.get_xlabel() == "$y$"
+    assert_drawn_as_typed(display.figure_, NAMES[0], NAMES[2])
+
+
+def test_a_projection_averages_over_the_other_columns(kriging):
+    display = plotting.SurfaceDisplay.from_estimator(
+        kriging, X[:9], others="project", grid_resolution=3
+    )
+    corner = X[:9].assign(**{NAMES[0]: display.grids[0][2], NAMES[1]: display.grids[1][0]})
+    assert_allclose(display.values[0, 2], kriging.predict(corner).mean())
+
+
+def test_partition_tree_and_traces(treed):
+    assert treed.tree_.feature[0] == 0
+    cut = treed.tree_.threshold[0]
+    across, up = plotting.PartitionDisplay.from_estimator(treed).lines_[0].get_data()
+    on_cut = np.isclose(across, cut, atol=0.003)
+    assert_allclose([up[on_cut].min(), up[on_cut].max()], [ROWS[:, 1].min(), ROWS[:, 1].max()])
+    lines = plotting.PartitionDisplay.from_estimator(treed, features=0).lines_
+    assert min(abs(line.get_xdata()[0] - cut) for line in lines) < 0.003
+
+    boxes = plotting.plot_tree(treed)
+    assert (
+        len(boxes) == treed.tree_.node_count and boxes[0].get_text() == f"{NAMES[0]} <= {cut:.4g}"
+    )
+    assert_drawn_as_typed(boxes[0].figure, NAMES[0])
+    traces = plotting.TraceDisplay.from_estimator(treed)
+    assert_array_equal([line.get_ydata() for line in traces.ax_[1].lines], treed.trace_["n_leaves"])
+
+
+def test_local_design():
+    model = make_pipeline(StandardScaler(), sklgp.LocalApproxGPRegressor(n_neighbors=12)).fit(X, y)
+    display = plotting.LocalDesignDisplay.from_estimator(model, ROWS[5], X, features=(0, 2))
+    rows = model[-1].local_neighbors(model[0].transform(X[5:6]))[0]
+    assert_array_equal(display.scatter_.get_offsets(), ROWS[rows][:, [0, 2]])
+    assert_drawn_as_typed(display.figure_, NAMES[0], NAMES[2])
+
+
+def test_stacking_weights():
+    model = sklgp.StackedSpatialRegressor(partition_size=40).fit(X, y)
+    display = plotting.StackingWeightsDisplay.from_estimator(model)
+    assert_array_equal(display.image_.get_array(), model.weights_.T)
+    assert len(display.ax_[0].get_yticklabels()) == len(model.grid_)
+
+
+def test_sensitivity(kriging):
+    options = {"bounds": [(0, 1)] * 3, "random_state": 0, "n_draws": 10}
+    sobol = plotting.SobolDisplay.from_estimator(kriging, n_samples=64, **options)
+    widths = [bar.get_width() for bar in sobol.ax_.patches]
+    assert_allclose(widths, np.r_[sobol.result.first_order, sobol.result.total_order])
+    effects = plotting.MainEffectsDisplay.from_estimator(kriging, grid_resolution=4, **options)
+    assert_allclose([ax.lines[0].get_ydata() for ax in effects.ax_], effects.result.mean)
+    for display in (sobol, effects):
+        assert_drawn_as_typed(display.figure_, *NAMES)
+
+
+def test_bad_input_is_named(kriging):
+    for call, cause in [
+        (lambda: plotting.SurfaceDisplay.from_estimator(kriging, features=[0, 0]), "features"),
+        (lambda: plotting.SurfaceDisplay.from_estimator(kriging, features=["z", 0]), "lacks"),
+        (lambda: plotting.SurfaceDisplay.from_estimator(kriging, X[NAMES[::-1]]), "order"),
+        (lambda: plotting.SurfaceDisplay.from_estimator(make_pipeline(kriging)), "X is needed"),
+        (lambda: plotting.BandDisplay.from_estimator(kriging, ax=plt.subplots(2)[1]), "ax must"),
+        (lambda: plotting.plot_tree(kriging), "TreedGPRegressor"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            call()
+
+
+def test_without_matplotlib_the_message_says_what_to_install():
+    program = (
+        "import sys; sys.modules['matplotlib'] = None; import sklgp; "
+        "sklgp.plotting.TraceDisplay({'a': [[0]]}).plot()"
+    )
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert "pip install matplotlib" in result.stderr
