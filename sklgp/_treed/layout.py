@@ -1,0 +1,83 @@
+"""The columns that leaves and splits use, in the units that the sampler sees."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._sites import label_sites
+from .._typing import Floats, Indices
+
+# In ranges of the training data. The clip keeps a linear trend's variance finite.
+_FARTHEST = 1e30
+
+
+class LeafColumns(NamedTuple):
+    """The columns of a leaf's model. Each is centred, and the trend sees it from -1 to 1.
+
+    The correlation sees it in `length_units`: its range, or one unit for all if it is isotropic.
+    """
+
+    columns: Indices
+    centers: Floats
+    ranges: Floats
+    length_units: Floats
+    has_slopes: bool
+
+    @classmethod
+    def from_table(
+        cls, table: Floats, columns: Indices, isotropic: bool, has_slopes: bool
+    ) -> "LeafColumns":
+        """Measure some of a table's columns, all of which vary."""
+        low, ranges = table[:, columns].min(axis=0), np.ptp(table[:, columns], axis=0)
+        units = np.full(len(ranges), ranges.max(initial=0)) if isotropic else ranges
+        return cls(columns, low + ranges / 2, ranges, units, has_slopes)
+
+    def _offsets(self, table: Floats) -> Floats:
+        limit = _FARTHEST * self.ranges
+        return np.clip(table.take(self.columns, axis=1) - self.centers, -limit, limit)
+
+    def points(self, table: Floats) -> Floats:
+        """Return the correlation's inputs."""
+        return self._offsets(table) / self.length_units
+
+    def basis(self, table: Floats) -> Floats:
+        """Return the trend's terms, the constant first."""
+        slopes = [2 * self._offsets(table) / self.ranges] if self.has_slopes else []
+        return np.column_stack([np.ones(len(table)), *slopes])
+
+
+class SplitColumns(NamedTuple):
+    """The columns that rules may use, as levels: ranks of values, or codes of categories.
+
+    Cut c of a numeric column lies in the gap from ``gaps[column][c, 0]`` to ``gaps[column][c, 1]``.
+    """
+
+    columns: Indices
+    categorical: NDArray[np.bool_]
+    levels: NDArray[np.intc]
+    n_levels: Indices
+    gaps: list[Floats]
+
+    @classmethod
+    def from_table(
+        cls, table: Floats, columns: Indices, is_categorical: NDArray[np.bool_]
+    ) -> "SplitColumns":
+        """Rank some of a table's columns, all of which vary."""
+        levels, gaps = np.empty((len(columns), len(table)), dtype=np.intc), []
+        for place, column in enumerate(columns):
+            values = table[:, column]
+            levels[place] = values if is_categorical[column] else label_sites(values[:, None])
+            ends, ordered = np.cumsum(np.bincount(levels[place]))[:-1], np.sort(values)
+            gaps.append(np.column_stack([ordered[ends - 1], ordered[ends]]))
+        n_levels = np.array([len(one) + 1 for one in gaps], dtype=np.intp)
+        return cls(columns, is_categorical[columns], levels, n_levels, gaps)
+
+    def thresholds(self, nodes: Indices, positions: Floats) -> Floats:
+        """Return each numeric rule's threshold, at a position from 0 to 1 in its gap, or NaN."""
+        out = np.full(len(nodes), np.nan)
+        for node, (left, _, column, cut) in enumerate(nodes):
+            if left >= 0 and not self.categorical[column]:
+                low, high = self.gaps[column][cut]
+                out[node] = min(low + positions[node] * (high - low), np.nextafter(high, low))
+        return out

@@ -1,0 +1,130 @@
+"""Prediction from one leaf of one draw.
+
+With k the correlations of a query to the leaf's rows and h = f - F' K^-1 k, the mean is
+k' K^-1 y + h' beta. The covariance is that of kriging, plus h' V h for the trend's uncertainty.
+"""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from .._core.covariance import IndefiniteKernelError, NativeCovariance
+from .._core.kriging import krige
+from .._core.patch import matern_family
+from .._dense import DenseKriging
+from .._parallel import batches, stop_if_cancelled
+from .._search import MetricSearch
+from .._typing import Floats, Indices
+from .problem import Problem
+from .state import Fits, State
+
+# A leaf is factorised once for many queries, so prediction stays exact beyond the likelihood.
+EXACT_FACTOR = 4
+N_NEIGHBORS = 100
+
+
+class Sites(NamedTuple):
+    """The training rows as in a `Problem`, and what every leaf's prediction shares."""
+
+    points: Floats
+    values: Floats
+    known_noise: Floats
+    fixed_noise: float
+    single_index: bool
+    max_exact: int
+
+
+class Leaves(NamedTuple):
+    """A tree's leaves in preorder. The trend's covariance is ``roots @ roots.T``."""
+
+    nus: Floats
+    factors: Floats
+    variances: Floats
+    own_noise: Floats
+    per_known_noise: Floats
+    degrees: Floats
+    coefficients: Floats
+    roots: Floats
+
+    @classmethod
+    def from_fits(cls, state: State, fits: Fits, problem: Problem) -> "Leaves":
+        """Solve each leaf's triangle for its trend."""
+        forms = state.thetas[state.nodes[:, 0] < 0, -1].astype(np.intp)
+        triangles = fits.triangles[:, :-1, :-1]
+        inverses = np.linalg.inv(np.triu(triangles, 1) + np.eye(triangles.shape[1]))
+        precisions = np.diagonal(triangles, axis1=1, axis2=2) / fits.variances[:, None]
+        return cls(
+            problem.kernel.nus[forms],
+            fits.factors,
+            fits.variances,
+            fits.own_noise,
+            fits.per_known_noise,
+            fits.counts + (problem.priors.degrees if problem.conjugate else np.inf),
+            np.einsum("lij,lj->li", inverses, fits.triangles[:, :-1, -1]),
+            inverses / np.sqrt(precisions)[:, None],
+        )
+
+
+class LeafPosterior:
+    """One of the `leaves`, whose training rows are `members`. A linear leaf needs none."""
+
+    def __init__(self, leaves: Leaves, leaf: int, sites: Sites, members: Indices | None) -> None:
+        self.variance, self.degrees = leaves.variances[leaf], leaves.degrees[leaf]
+        self.noise = self.variance * leaves.own_noise[leaf] + sites.fixed_noise
+        self._coefficients, self._root = leaves.coefficients[leaf], leaves.roots[leaf]
+        self._factors, self._single_index = leaves.factors[leaf], sites.single_index
+        self.is_curved = bool(self._factors.any())
+        if not self.is_curved or members is None:
+            return
+        self.points, self._values = self.embed(sites.points[members]), sites.values[members]
+        known = leaves.per_known_noise[leaf] * sites.known_noise[members]
+        self.row_noise, nu = leaves.own_noise[leaf] + known, leaves.nus[leaf]
+        self.is_exact = len(members) <= EXACT_FACTOR * sites.max_exact
+        families, maps = np.array([matern_family(nu)]), np.ones((1, self.points.shape[1]))
+        self.correlation = NativeCovariance(families, np.ones(1), np.array([nu]), maps, 0.0)
+
+    def embed(self, points: Floats) -> Floats:
+        """Return points in the coordinates where the correlation has unit length scales."""
+        if self._single_index:
+            return (points * self._factors).sum(axis=1, keepdims=True)
+        active = np.flatnonzero(self._factors)
+        return points.take(active, axis=1) * self._factors[active]
+
+    @cached_property
+    def dense(self) -> DenseKriging:
+        return DenseKriging(self.correlation, self.points, self._values, self.row_noise)
+
+    @cached_property
+    def _search(self) -> MetricSearch:
+        return MetricSearch(self.points, np.ones(self.points.shape[1]))
+
+    def neighbors(self, queries: Floats) -> Indices:
+        """Return the rows of the leaf that are nearest to embedded queries."""
+        return self._search.query(queries, min(N_NEIGHBORS, len(self.points)))
+
+    def _krige(self, queries: Floats, with_spread: bool) -> tuple[Floats, Floats]:
+        if self.is_exact:
+            return self.dense.predict(queries, with_spread)
+        designs = self.neighbors(queries)
+        mean, variance = np.empty((len(queries), self._values.shape[1])), np.empty(len(queries))
+        patch = self.correlation.patch(self.points, queries, designs.shape[1] + 1)
+        if not krige(patch, designs, self._values, self.row_noise, mean, variance, None):
+            raise IndefiniteKernelError
+        return mean, variance
+
+    def predict(
+        self, points: Floats, basis: Floats, with_spread: bool = True
+    ) -> tuple[Floats, Floats, Floats]:
+        """Return the means, the kriging variances, and the loadings on the trend's errors."""
+        kriged, field = np.zeros((len(points), basis.shape[1] + 1)), np.zeros(len(points))
+        if self.is_curved:
+            queries, n_rows = self.embed(points), len(self.points)
+            # Small batches of correlations stay in cache.
+            size = max(64, 65536 // n_rows) if self.is_exact else 1024
+            for part in batches(len(points), 1, size):
+                stop_if_cancelled()
+                kriged[part], field[part] = self._krige(queries[part], with_spread)
+        unexplained = basis - kriged[:, :-1]
+        mean = kriged[:, -1] + unexplained @ self._coefficients
+        return mean, self.variance * field, unexplained @ self._root

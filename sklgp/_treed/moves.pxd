@@ -1,0 +1,42 @@
+from libc.stdint cimport uint64_t
+
+from .._core.simd cimport Workspace, idx
+from .cuts cimport CutProposal
+from .leaf cimport Evidence
+from .prior cimport LeafPrior
+from .tree cimport Tree
+
+cdef enum:
+    GROW, PRUNE, CHANGE, SHIFT, SWAP, ROTATE, STEP, SWITCH, SHARED, N_MOVES
+
+# The factors of an acceptance ratio. The last three are ratios of proposal probabilities: of the
+# node, of its rule, and of a new leaf's parameters.
+cdef enum:
+    LIKELIHOOD, PRIOR, NODE, RULE, RELATIVE, N_FACTORS
+
+
+cdef class TreeMoves(Workspace):
+    cdef Evidence evidence
+    cdef LeafPrior prior
+    cdef CutProposal cuts
+    cdef Tree tree, trial
+    cdef uint64_t stream
+    cdef readonly double[::1] powers
+    cdef readonly idx[:, ::1] tallies
+    cdef double[N_FACTORS] factors
+    cdef double threshold
+    cdef int move
+    cdef idx* merged
+
+    cdef void begin(self, int move) noexcept nogil
+    cdef bint passes(self) noexcept nogil
+    cdef bint accept(self) noexcept nogil
+    cdef int refit(self, Tree tree) except -1 nogil
+    cdef int assess(self) except -1 nogil
+    cdef int conclude(self) except -1 nogil
+    cdef int grow(self) except -1 nogil
+    cdef int prune(self) except -1 nogil
+    cdef int change(self) except -1 nogil
+    cdef int shift(self) except -1 nogil
+    cdef int swap(self) except -1 nogil
+    cdef int move_tree(self) except -1 nogil
