@@ -6,11 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from .._typing import Floats, Indices
+from .moves import MOVES
 from .problem import Problem
 from .sampler import SUMMARIES, Sampler
 from .state import Fits, State
 
 _FIRST_STAGE = 512
+_N_PILOTS = 4
+_N_SHIFTS = 20
 
 
 @dataclass(frozen=True)
@@ -45,28 +48,35 @@ class Chain(NamedTuple):
     end: State
 
 
-class _Ladder:
-    """Copies of the chain whose likelihoods are flattened. Neighbours exchange their places."""
+def _rounds_per_draw(n_rows: int, work_per_round: float) -> int:
+    """Cheap rounds are repeated, so that a tree of small leaves gets as much work as one leaf."""
+    allowance = 2.5e5 * min(max(n_rows / 200, 1), 4) ** 2
+    return max(1, min(round(allowance / work_per_round), max(n_rows // 10, 2), 30))
+
+
+class Ladder:
+    """Copies of a chain whose likelihoods are flattened. Neighbours exchange their places."""
 
     def __init__(
-        self, problem: Problem, start: State, powers: Floats, rng: np.random.Generator
+        self, problem: Problem, start: State, schedule: Schedule, rng: np.random.Generator
     ) -> None:
-        self.powers, self.rng = powers, rng
-        self.samplers = [Sampler(problem, start, int(rng.integers(2**63))) for _ in powers]
-        for sampler, power in zip(self.samplers, powers, strict=True):
+        self.schedule, self.rng = schedule, rng
+        self.samplers = [Sampler(problem, start, int(rng.integers(2**63))) for _ in schedule.powers]
+        for sampler, power in zip(self.samplers, schedule.powers, strict=True):
             sampler.powers[0] = power
-        self.exchanges = np.zeros(2, dtype=np.intp)
+        self.exchanges, self.thin = np.zeros(2, dtype=np.intp), schedule.thin or 1
+        self.score, self.n_tree_moves = -np.inf, 2
 
     @property
     def cold(self) -> Sampler:
         return self.samplers[0]
 
-    def run(self, n_rounds: int, n_tree_moves: int) -> float:
-        """Run rounds at every temperature, and return the work of the coldest."""
+    def run(self, n_tree_moves: int) -> float:
+        """Run one draw's rounds at every temperature, and return the work of the coldest."""
         if len(self.samplers) == 1:
-            return self.cold.run(n_rounds, n_tree_moves)
+            return self.cold.run(self.thin, n_tree_moves)
         work = 0.0
-        for _ in range(n_rounds):
+        for _ in range(self.thin):
             works = [sampler.run(1, n_tree_moves) for sampler in self.samplers]
             work += works[0]
             for rung in range(self.rng.integers(2), len(self.samplers) - 1, 2):
@@ -75,62 +85,93 @@ class _Ladder:
 
     def _exchange(self, rung: int) -> None:
         colder, hotter = self.samplers[rung : rung + 2]
-        high, low = self.powers[rung : rung + 2]
+        high, low = self.schedule.powers[rung : rung + 2]
         gain = (high - low) * (hotter.log_likelihood - colder.log_likelihood)
-        accepted = gain > -self.rng.exponential()
+        accepted = int(gain > -self.rng.exponential())
         self.exchanges += [1, accepted]
         if accepted:
             colder.powers[0], hotter.powers[0] = low, high
             self.samplers[rung : rung + 2] = hotter, colder
 
+    def burn(self, n_rows: int, n_steps: int, n_shifts: int = 0, is_greedy: bool = False) -> None:
+        """Adapt on the first rows. Afterwards `score` is the recent log posterior."""
+        for sampler in self.samplers:
+            sampler.use_rows(n_rows)
+            sampler.repairs, sampler.is_greedy = n_steps > 0, is_greedy
+            sampler.settle(n_shifts if n_steps else 0)
+        work, scores = 0.0, []
+        for step in range(n_steps):
+            work += (self.run(1 + self.cold.n_leaves) / self.thin - work) / min(step + 1, 8)
+            self.thin = self.schedule.thin or _rounds_per_draw(n_rows, work)
+            scores.append(self.cold.log_posterior)
+        self.score = float(np.mean(scores[-3:])) if scores else -np.inf
+        if scores:
+            # Where no split was ever undone, the time is better spent on the leaves.
+            is_lively = any(sampler.tallies[1, MOVES.index("prune")] for sampler in self.samplers)
+            n_leaves = self.cold.n_leaves
+            self.n_tree_moves = 2 * n_leaves if is_lively else (n_leaves + 1) // 2
+            work *= (self.n_tree_moves + 1 + n_leaves) / (2 + 2 * n_leaves)
+            self.thin = self.schedule.thin or _rounds_per_draw(n_rows, work)
+        for sampler in self.samplers:
+            sampler.repairs = sampler.is_greedy = False
+            np.asarray(sampler.tallies).fill(0)
+        self.exchanges.fill(0)
 
-def _rounds_per_draw(n_rows: int, work_per_round: float) -> int:
-    """Cheap rounds are repeated, so that a tree of small leaves gets as much work as one leaf."""
-    allowance = 1.5e5 * np.clip(n_rows / 150, 1, 5) ** 2
-    return int(np.clip(round(allowance / work_per_round), 1, np.clip(n_rows // 10, 2, 30)))
 
+def _burn_in(
+    problem: Problem, start: State, schedule: Schedule, rng: np.random.Generator
+) -> Ladder:
+    """Grow a tree on a sample of the rows, then double the sample until it holds them all.
 
-def _stages(n_rows: int, n_burn: int, is_warm: bool) -> list[tuple[int, int]]:
-    """Return the rows and the number of steps for each stage of the burn-in."""
+    A bad first split is hard to undo, so if the tree splits at all, several pilots compete.
+    """
+    n_rows, quarter = len(problem.values), schedule.n_burn // 4
     sizes = [_FIRST_STAGE << k for k in range(40) if 2 * (_FIRST_STAGE << k) <= n_rows]
-    if is_warm or not sizes or n_burn == 0:
-        return [(n_rows, n_burn)]
-    later = [(size, max(1, n_burn // 4)) for size in sizes[1:]]
-    return [(sizes[0], n_burn), *later, (n_rows, max(1, n_burn // 2))]
+    first, *later = [*sizes, n_rows] if quarter else [n_rows]
+    pilots: list[Ladder] = []
+    for attempt in range(_N_PILOTS if quarter else 1):
+        pilots.append(Ladder(problem, start, schedule, rng))
+        pilots[-1].burn(first, quarter, is_greedy=attempt % 2 == 0)
+        if pilots[0].cold.n_leaves == 1:
+            break
+    pilots = sorted(pilots, key=lambda pilot: -pilot.score)[:2]
+    for pilot in pilots:
+        pilot.burn(first, quarter, _N_SHIFTS)
+    best = max(pilots, key=lambda pilot: pilot.score)
+    best.burn(first, schedule.n_burn - 2 * quarter, _N_SHIFTS)
+    for size in later:
+        best.burn(size, quarter if size < n_rows else 2 * quarter, _N_SHIFTS)
+    return best
 
 
 def run_chain(
     problem: Problem, start: State, last_thin: int | None, schedule: Schedule, chain: int, seed: int
 ) -> Chain:
     """Run a chain, which has a `last_thin` if it continues. Only the burn-in adapts."""
-    ladder = _Ladder(problem, start, schedule.powers, np.random.default_rng(seed))
-    n_rows, is_warm = len(problem.values), last_thin is not None
-    thin = schedule.thin or last_thin or 1
-    for stage, (size, n_steps) in enumerate(_stages(n_rows, schedule.n_burn, is_warm)):
-        for sampler in ladder.samplers:
-            sampler.use_rows(size)
-            if n_steps and (stage or is_warm):
-                sampler.settle(20)
-        work = 0.0
-        for step in range(n_steps):
-            latest = ladder.run(thin, 1 + ladder.cold.n_leaves) / thin
-            work += (latest - work) / min(step + 1, 8)
-            thin = schedule.thin or _rounds_per_draw(size, work)
+    rng = np.random.default_rng(seed)
+    if last_thin is None:
+        ladder = _burn_in(problem, start, schedule, rng)
+    else:
+        ladder = Ladder(problem, start, schedule, rng)
+        ladder.thin = schedule.thin or last_thin
+        ladder.burn(len(problem.values), schedule.n_burn, _N_SHIFTS)
 
-    n_tree_moves = 1 + ladder.cold.n_leaves
-    for sampler in ladder.samplers:
-        np.asarray(sampler.tallies).fill(0)
-    ladder.exchanges.fill(0)
     summaries = np.empty((schedule.n_draws, len(SUMMARIES)))
     curved = np.zeros(problem.points.shape[1])
     split = np.zeros((schedule.n_draws, len(problem.levels)))
     kept, wanted = [], set(schedule.kept_draws(chain))
     for draw in range(schedule.n_draws):
-        ladder.run(thin, n_tree_moves)
+        ladder.run(ladder.n_tree_moves)
         ladder.cold.summarize(summaries[draw], curved, split[draw])
         if draw in wanted:
             kept.append((draw, ladder.cold.state(), ladder.cold.fits()))
-    tallies = np.sum([sampler.tallies for sampler in ladder.samplers], axis=0)
-    curved /= schedule.n_draws
-    end = ladder.cold.state()
-    return Chain(summaries, curved, split.mean(axis=0), kept, tallies, ladder.exchanges, thin, end)
+    return Chain(
+        summaries,
+        curved / schedule.n_draws,
+        split.mean(axis=0),
+        kept,
+        np.sum([sampler.tallies for sampler in ladder.samplers], axis=0),
+        ladder.exchanges,
+        ladder.thin,
+        ladder.cold.state(),
+    )

@@ -8,14 +8,15 @@ from .tree cimport Tree
 cdef class CutProposal(Workspace):
     cdef Evidence evidence
     cdef idx n_levels, size
-    cdef bint categorical
-    cdef double scanned_share
+    cdef bint categorical, is_exact
+    cdef double scanned_share, drawn_evidence
     cdef uint64_t* keys
     cdef idx* ordered
     cdef idx* ranks
     cdef double* totals
     cdef double* counts
     cdef double* weights
+    cdef double* scores
     cdef double* right_scores
 
     cdef void rank_categories(self, const int* levels, const idx* rows) noexcept nogil

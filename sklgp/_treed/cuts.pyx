@@ -24,7 +24,8 @@ cdef class CutProposal(Workspace):
     def __init__(self, Evidence evidence, idx n_rows, idx max_categories):
         self.evidence = evidence
         self.keys, self.ordered = <uint64_t*> self.indices(n_rows), self.indices(n_rows)
-        self.weights, self.right_scores = self.doubles(n_rows + 1), self.doubles(n_rows)
+        self.scores, self.right_scores = self.doubles(n_rows + 1), self.doubles(n_rows)
+        self.weights = self.doubles(n_rows)
         self.ranks = self.indices(max_categories)
         self.totals, self.counts = self.doubles(max_categories), self.doubles(max_categories)
 
@@ -59,7 +60,7 @@ cdef class CutProposal(Workspace):
         cdef double best = -INFINITY, total = 0
         if self.evidence.patch.configure(left) or self.evidence.patch.configure(right):
             size = min(n, self.evidence.max_exact)
-        self.size, least = size, max(1, tree.min_leaf * size // n)
+        self.size, self.is_exact, least = size, size == n, max(1, tree.min_leaf * size // n)
         self.n_levels, self.categorical = tree.n_levels[twig.column], tree.categorical[twig.column]
         if self.categorical:
             self.rank_categories(levels, rows)
@@ -69,23 +70,23 @@ cdef class CutProposal(Workspace):
         sort_keys(self.keys, size)
         for i in range(size):
             self.ordered[i] = self.keys[i] & 0xFFFFFFFFU
-        self.evidence.score_prefixes(self.ordered, size - least, left, self.weights + 1)
+        self.evidence.score_prefixes(self.ordered, size - least, left, self.scores + 1)
         for i in range(size):
             self.ordered[i] = self.keys[size - 1 - i] & 0xFFFFFFFFU
         self.evidence.score_prefixes(self.ordered, size - least, right, self.right_scores)
 
         for i in range(1, size):
             if least <= i <= size - least and self.level(i) > self.level(i - 1):
-                self.weights[i] += self.right_scores[size - i - 1]
-                best = max(best, self.weights[i])
+                self.scores[i] += self.right_scores[size - i - 1]
+                best = max(best, self.scores[i])
             else:
-                self.weights[i] = -INFINITY
+                self.scores[i] = -INFINITY
         self.scanned_share = SCANNED_SHARE if best > -INFINITY else 0
         for i in range(1, size):
-            if self.weights[i] == -INFINITY:
+            if self.scores[i] == -INFINITY:
                 self.weights[i] = 0
                 continue
-            self.weights[i] = exp(power * (self.weights[i] - best))
+            self.weights[i] = exp(power * (self.scores[i] - best))
             if not self.categorical:
                 self.weights[i] *= self.level(i) - self.level(i - 1)
             total += self.weights[i]
@@ -96,7 +97,7 @@ cdef class CutProposal(Workspace):
         return self.keys[place] >> 32
 
     cdef void draw(self, Tree tree, idx node, uint64_t* stream) noexcept nogil:
-        """Give the node a rule on the scanned column."""
+        """Give the node a rule. `drawn_evidence` is that of its children, or infinity if unknown."""
         cdef idx i, place = 0, low = 0, high = self.n_levels - 1
         cdef double remainder = uniform(stream)
         cdef char* mask = tree.mask(node)
@@ -106,6 +107,7 @@ cdef class CutProposal(Workspace):
                     place = i
                     remainder -= self.weights[i]
             low, high = self.level(place - 1), self.level(place)
+        self.drawn_evidence = self.scores[place] if place and self.is_exact else INFINITY
         if not self.categorical:
             tree.nodes[node].cut = low + below(stream, high - low)
             return

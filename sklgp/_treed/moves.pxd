@@ -26,17 +26,22 @@ cdef class TreeMoves(Workspace):
     cdef double[N_FACTORS] factors
     cdef double threshold
     cdef int move
+    cdef public bint is_greedy, repairs
     cdef idx* merged
 
     cdef void begin(self, int move) noexcept nogil
     cdef bint passes(self) noexcept nogil
     cdef bint accept(self) noexcept nogil
     cdef int refit(self, Tree tree) except -1 nogil
+    cdef int rearrange(self) except -1 nogil
+    cdef int rescore(self) except -1 nogil
     cdef int assess(self) except -1 nogil
     cdef int conclude(self) except -1 nogil
     cdef int grow(self) except -1 nogil
+    cdef int try_columns(self, idx node) except -1 nogil
     cdef int prune(self) except -1 nogil
-    cdef int change(self) except -1 nogil
+    cdef int change(self, idx node, idx column) except -1 nogil
     cdef int shift(self) except -1 nogil
-    cdef int swap(self) except -1 nogil
+    cdef int swap(self, bint keeps_partition) except -1 nogil
+    cdef void slide(self, idx node) noexcept nogil
     cdef int move_tree(self) except -1 nogil

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from libc.math cimport log
+from libc.math cimport INFINITY, log
 from libc.string cimport memcpy
 
 from .._core.simd cimport Workspace, idx
@@ -21,6 +21,9 @@ cdef class TreeMoves(Workspace):
 
     The likelihood's power is the inverse temperature, and the chain is valid while the others
     are 1. `tallies` counts each move's attempts, then its successes.
+
+    Two shortcuts are not reversible, and serve the burn-in alone. With `repairs`, a shift removes
+    any leaf that it squeezes too small. With `is_greedy`, a new split tries every column.
     """
 
     def __init__(self, problem, seed):
@@ -64,20 +67,29 @@ cdef class TreeMoves(Workspace):
                 leaf.evidence = self.evidence.score(tree.fit(node), leaf.count, tree.theta(node))
                 leaf.fitted_key = leaf.key
 
-    cdef int assess(self) except -1 nogil:
-        """Set the trial's likelihood and prior factors, or return 0 if it is not allowed."""
+    cdef int rearrange(self) except -1 nogil:
+        """Set the trial's prior factor, or return 0 if the prior does not allow it."""
         self.evidence.charge(300 + 5 * self.tree.n_rows)
-        if not self.trial.arrange(False):
+        if not self.trial.arrange(self.repairs and self.move == SHIFT):
             return 0
-        self.refit(self.trial)
-        self.factors[LIKELIHOOD] = self.trial.log_likelihood() - self.tree.log_likelihood()
         self.factors[PRIOR] = self.trial.log_prior - self.tree.log_prior
         return 1
 
+    cdef int rescore(self) except -1 nogil:
+        self.refit(self.trial)
+        self.factors[LIKELIHOOD] = self.trial.log_likelihood() - self.tree.log_likelihood()
+
+    cdef int assess(self) except -1 nogil:
+        if not self.rearrange():
+            return 0
+        self.rescore()
+        return 1
+
     cdef int conclude(self) except -1 nogil:
-        if self.accept():
-            self.tree.copy(self.trial)
-            self.tree.arrange(False)
+        if not self.accept():
+            return 0
+        self.tree.copy(self.trial)
+        return self.tree.arrange(False)
 
     cdef int grow(self) except -1 nogil:
         """Split a leaf. One child keeps its parameters, and the other gets a relative of them."""
@@ -86,6 +98,7 @@ cdef class TreeMoves(Workspace):
         cdef Node* leaf = self.tree.nodes + node
         cdef Node* twig = self.trial.nodes + node
         cdef const double* theta = self.tree.theta(node)
+        cdef double share
         self.begin(GROW)
         if (
             leaf.count < 2 * self.tree.min_leaf
@@ -103,23 +116,39 @@ cdef class TreeMoves(Workspace):
             self.trial, node, self.tree.rows + leaf.start, leaf.count, self.powers[LIKELIHOOD]
         )
         self.cuts.draw(self.trial, node, &self.stream)
-        if self.assess():
-            self.factors[NODE] = log(self.tree.n_leaves / <double> self.trial.n_twigs)
-            self.factors[RULE] = log(n_columns) - self.cuts.log_probability(self.trial, node)
-            self.factors[RELATIVE] = -self.prior.relative_log_ratio(theta, self.trial.theta(other))
-            self.conclude()
+        if not self.rearrange():
+            return 0
+        share = self.trial.nodes[heir].count / <double> leaf.count
+        self.factors[NODE] = log(2 * share * self.tree.n_leaves / self.trial.n_twigs)
+        self.factors[RULE] = log(n_columns) - self.cuts.log_probability(self.trial, node)
+        self.factors[RELATIVE] = -self.prior.relative_log_ratio(theta, self.trial.theta(other))
+        # The scan may know the children's evidence, which saves fitting those that fail.
+        self.factors[LIKELIHOOD] = self.cuts.drawn_evidence - leaf.evidence
+        if self.cuts.drawn_evidence == INFINITY or self.passes():
+            self.rescore()
+            if self.conclude() and self.is_greedy:
+                self.try_columns(node)
+
+    cdef int try_columns(self, idx node) except -1 nogil:
+        """Offer a new twig other columns, before its leaves adapt to the first that helped."""
+        cdef idx k, n_columns = self.tree.n_levels.shape[0], first = self.tree.nodes[node].column
+        for k in range(1, min(n_columns, 20)):
+            self.trial.copy(self.tree)
+            self.change(node, (first + k) % n_columns)
 
     cdef int prune(self) except -1 nogil:
-        """Merge a twig's leaves, under the parameters of one of them."""
+        """Merge a twig's leaves, under the parameters of the one that holds a random row."""
         cdef idx node = self.tree.twigs[below(&self.stream, self.tree.n_twigs)]
         cdef Node* twig = self.tree.nodes + node
-        cdef idx heir = twig.left if below(&self.stream, 2) else twig.right
+        cdef bint is_left = below(&self.stream, twig.count) < self.tree.nodes[twig.left].count
+        cdef idx heir = twig.left if is_left else twig.right
+        cdef double share = self.tree.nodes[heir].count / <double> twig.count
         cdef const double* theta = self.tree.theta(heir)
         self.begin(PRUNE)
         memcpy(self.trial.theta(node), theta, self.tree.theta_size * sizeof(double))
         self.trial.nodes[node].left, self.trial.nodes[node].fitted_key = -1, 0
         self.assess()
-        self.factors[NODE] = log(self.tree.n_twigs / <double> self.trial.n_leaves)
+        self.factors[NODE] = log(self.tree.n_twigs / (2 * share * self.trial.n_leaves))
         self.factors[RULE] = -log(self.tree.n_levels.shape[0])
         self.factors[RELATIVE] = self.prior.relative_log_ratio(
             theta, self.tree.theta(twig.left + twig.right - heir)
@@ -132,13 +161,11 @@ cdef class TreeMoves(Workspace):
             self.factors[RULE] += self.cuts.log_probability(self.tree, node)
             self.conclude()
 
-    cdef int change(self) except -1 nogil:
-        """Redraw a twig's rule, half of the time on a random column."""
-        cdef idx node = self.tree.twigs[below(&self.stream, self.tree.n_twigs)]
+    cdef int change(self, idx node, idx column) except -1 nogil:
+        """Redraw a twig's rule, on this column."""
         cdef Node* twig = self.tree.nodes + node
         self.begin(CHANGE)
-        if below(&self.stream, 2):
-            self.trial.nodes[node].column = below(&self.stream, self.tree.n_levels.shape[0])
+        self.trial.nodes[node].column = column
         self.tree.merge_children(node, self.merged)
         self.cuts.scan(self.trial, node, self.merged, twig.count, self.powers[LIKELIHOOD])
         self.cuts.draw(self.trial, node, &self.stream)
@@ -165,8 +192,12 @@ cdef class TreeMoves(Workspace):
         if self.assess():
             self.conclude()
 
-    cdef int swap(self) except -1 nogil:
-        """Exchange the rules of a branch and its parent, keeping the partition where possible."""
+    cdef int swap(self, bint keeps_partition) except -1 nogil:
+        """Exchange the rules of a branch and its parent, if that is a move of the kind asked.
+
+        It is a rotation, which keeps the partition, if both cut one numeric column, or if the
+        branch's sibling is its twin, with the same rule.
+        """
         cdef idx node = self.tree.branches[1 + below(&self.stream, self.tree.n_branches - 1)]
         cdef Node* child = self.trial.nodes + node
         cdef idx above = child.parent
@@ -177,7 +208,9 @@ cdef class TreeMoves(Workspace):
         cdef Node* left = self.trial.nodes + parent.left
         cdef Node* right = self.trial.nodes + parent.right
         rotates = rotates and not self.tree.categorical[child.column]
-        self.begin(ROTATE if twins or rotates else SWAP)
+        if keeps_partition != (twins or rotates):
+            return 0
+        self.begin(ROTATE if keeps_partition else SWAP)
         self.trial.exchange_rules(node, above)
         if twins:
             self.trial.copy_rule(node, sibling)
@@ -191,19 +224,50 @@ cdef class TreeMoves(Workspace):
         if self.assess():
             self.conclude()
 
+    cdef void slide(self, idx node) noexcept nogil:
+        """Redraw a rule among those that send its rows the same ways."""
+        cdef Node* branch = self.tree.nodes + node
+        cdef const int* levels = &self.tree.levels[branch.column, 0]
+        cdef const idx* rows = self.tree.rows + branch.start
+        cdef idx i, low = 0, high = self.tree.n_levels[branch.column]
+        cdef idx n_left = self.tree.nodes[branch.left].count
+        if self.tree.categorical[branch.column]:
+            for i in range(high):
+                self.tree.mask(node)[i] = below(&self.stream, 2)
+            for i in range(branch.count):
+                self.tree.mask(node)[levels[rows[i]]] = i < n_left
+            return
+        for i in range(n_left):
+            low = max(low, levels[rows[i]])
+        for i in range(n_left, branch.count):
+            high = min(high, levels[rows[i]])
+        branch.cut = low + below(&self.stream, high - low)
+
     cdef int move_tree(self) except -1 nogil:
-        """Try one move. One that the tree is too small for leaves it as it is."""
+        """Try one move, after some that keep the partition and so cost no factorisation.
+
+        A move that the tree is too small for leaves it as it is.
+        """
+        cdef idx node, column
         cdef double choice = uniform(&self.stream)
+        for _ in range(min(self.tree.n_branches, 4)):
+            self.slide(self.tree.branches[below(&self.stream, self.tree.n_branches)])
+            # Always rotating would bring a small tree back to where it was.
+            if self.tree.n_branches > 1 and below(&self.stream, 2):
+                self.trial.copy(self.tree)
+                self.swap(True)
         self.trial.copy(self.tree)
-        if choice < 0.25:
+        if choice < 0.36:
             self.grow()
         elif self.tree.n_branches == 0:
             return 0
-        elif choice < 0.5:
+        elif choice < 0.72:
             self.prune()
-        elif choice < 0.6:
-            self.change()
-        elif choice < 0.85:
+        elif choice < 0.79:
+            node = self.tree.twigs[below(&self.stream, self.tree.n_twigs)]
+            column = below(&self.stream, self.tree.n_levels.shape[0])
+            self.change(node, column if below(&self.stream, 2) else self.tree.nodes[node].column)
+        elif choice < 0.93:
             self.shift()
         elif self.tree.n_branches > 1:
-            self.swap()
+            self.swap(False)

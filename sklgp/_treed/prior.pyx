@@ -18,7 +18,8 @@ from .stream cimport below, normal, uniform
 # A new leaf resembles its sibling closely, loosely or not at all.
 cdef enum:
     N_LIKENESSES = 3
-cdef double[N_LIKENESSES] LIKENESSES = [0.95, 0.7, 0.0]
+cdef double[N_LIKENESSES] LIKENESSES = [0.97, 0.8, 0.0]
+cdef double SAME_FORM = 0.3
 
 
 cdef inline double log_normal(double x, double mean, double std) noexcept nogil:
@@ -95,7 +96,7 @@ cdef class LeafPrior(Workspace):
         cdef idx k, form = 0
         cdef double kept, remainder, likeness = LIKENESSES[below(stream, N_LIKENESSES)]
         memcpy(theta, source, (self.form_at + 1) * sizeof(double))
-        if uniform(stream) >= likeness:
+        if uniform(stream) >= SAME_FORM:
             remainder = uniform(stream) - self.form_weights[0]
             while remainder > 0 and form < self.n_forms - 1:
                 form += 1
@@ -117,9 +118,7 @@ cdef class LeafPrior(Workspace):
         cdef idx i, k
         cdef double likeness, part, same, center, spread, total = 0
         for i in range(N_LIKENESSES):
-            likeness = LIKENESSES[i]
-            same = theta[self.form_at] == source[self.form_at]
-            part = log(1 - likeness + likeness * same / self.form_probability(theta))
+            likeness, part = LIKENESSES[i], 0
             if self.has_switches(source) and self.has_switches(theta):
                 for k in range(self.n_lengths):
                     same = theta[self.n_real + k] == source[self.n_real + k]
@@ -133,6 +132,8 @@ cdef class LeafPrior(Workspace):
                         sqrt(1 - likeness * likeness) * spread,
                     ) - log_normal(theta[k], center, spread)
             total += exp(min(part, 700.0))
+        same = theta[self.form_at] == source[self.form_at]
+        total *= 1 - SAME_FORM + SAME_FORM * same / self.form_probability(theta)
         return log(total / N_LIKENESSES)
 
     cdef void update_shared(self, double** thetas, idx n_leaves, uint64_t* stream) noexcept nogil:

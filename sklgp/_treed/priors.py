@@ -12,12 +12,12 @@ from .state import LENGTHS, NOISE, TREND, VARIANCE
 
 # A triple is a median, the spread of the logs between leaves, and that of their shared centre.
 DEFAULT_PRIORS: dict[str, Any] = {
-    "length_scale": (0.4, 0.7, 0.8),
-    "noise_ratio": (0.01, 2.5, 3.5),
-    "trend_ratio": (1.0, 2.0, 1.5),
-    "variance": (0.1, 2.5, 2.5),
-    "degrees": 1.0,
-    "linear": 0.3,
+    "length_scale": (0.3, 0.5, 0.8),
+    "noise_ratio": (0.01, 2.0, 3.5),
+    "trend_ratio": (0.1, 2.0, 2.0),
+    "variance": (1.0, 2.5, 1.0),
+    "degrees": 8.0,
+    "linear": 0.5,
 }
 _TRIPLES = ("length_scale", "noise_ratio", "trend_ratio", "variance")
 _WIDEST = 10.0

@@ -17,7 +17,7 @@ SUMMARIES = ("log_posterior", "log_likelihood", "n_leaves", "depth", "noise_leve
 
 
 cdef class Sampler(TreeMoves):
-    """No proposal adapts: step sizes are drawn from a range that depends on the leaf's size."""
+    """Call `use_rows` first. No proposal adapts: step sizes depend only on the leaf's size."""
 
     cdef double* theta
     cdef double* fit
@@ -46,7 +46,6 @@ cdef class Sampler(TreeMoves):
             memcpy(self.tree.theta(i), &thetas[i, 0], self.tree.theta_size * sizeof(double))
             for k in range(self.tree.mask_size):
                 self.tree.mask(i)[k] = state.masks[i, k]
-        self.use_rows(self.tree.n_rows)
 
     def use_rows(self, idx n_rows):
         """Score the tree afresh on the first rows. Branches with too few of them are pruned."""
@@ -87,8 +86,8 @@ cdef class Sampler(TreeMoves):
 
     cdef double stride(self, idx k, idx n_rows) noexcept nogil:
         """Draw a step, of a size between what the rows and what the prior would allow."""
-        cdef double widest = 1.5 * self.prior.spreads[k]
-        cdef double finest = 0.3 if k >= LENGTHS and self.evidence.patch.single_index else 2
+        cdef double widest = 1.5 * self.prior.spreads[k] + 0.5
+        cdef double finest = 3 if k < LENGTHS else 0.3 if self.evidence.patch.single_index else 2
         cdef double size = log_uniform(&self.stream, min(finest / sqrt(n_rows), widest), widest)
         return size * normal(&self.stream)
 
@@ -152,7 +151,10 @@ cdef class Sampler(TreeMoves):
         """Move the prior of the variances that are integrated out."""
         cdef idx i, node
         cdef double before = self.evidence.prior_scatter
-        cdef double step = 3 * normal(&self.stream) / sqrt(self.tree.n_leaves)
+        cdef double step = normal(&self.stream) * 2.4 / sqrt(
+            self.tree.n_leaves * self.evidence.degrees / 2
+            + 1 / self.prior.shared_spreads[VARIANCE] ** 2
+        )
         cdef double offset = self.prior.centers[VARIANCE] - self.prior.medians[VARIANCE]
         self.begin(SHARED)
         self.factors[PRIOR] = -step * (offset + step / 2) / self.prior.shared_spreads[VARIANCE] ** 2
@@ -179,18 +181,20 @@ cdef class Sampler(TreeMoves):
         for i in range(self.tree.n_leaves):
             node = self.tree.leaves[i]
             self.thetas[i] = self.tree.theta(node)
-            self.step(node)
-            self.step(node)
-            if below(&self.stream, 3):
+            for _ in range(2 if self.evidence.patch.configure(self.thetas[i]) else 4):
+                self.step(node)
+            if below(&self.stream, 2):
                 self.switch(node)
-            if self.prior.free[TREND]:
-                self.begin_leaf(STEP, node)
-                self.nudge(TREND, self.prior.spreads[TREND] * normal(&self.stream))
-                self.conclude_leaf(node, True)
-        self.prior.update_shared(self.thetas, self.tree.n_leaves, &self.stream)
-        if self.evidence.conjugate and self.prior.shared_spreads[VARIANCE] > 0:
-            self.move_variance_center()
-        self.evidence.charge(self.tree.n_leaves * (1000 + 100 * self.prior.n_real))
+        # These need no factorisation, so they can afford to be thorough.
+        for _ in range(3):
+            for i in range(self.tree.n_leaves if self.prior.free[TREND] else 0):
+                self.begin_leaf(STEP, self.tree.leaves[i])
+                self.nudge(TREND, 1.5 * self.prior.spreads[TREND] * normal(&self.stream))
+                self.conclude_leaf(self.tree.leaves[i], True)
+            self.prior.update_shared(self.thetas, self.tree.n_leaves, &self.stream)
+            if self.evidence.conjugate and self.prior.shared_spreads[VARIANCE] > 0:
+                self.move_variance_center()
+        self.evidence.charge(self.tree.n_leaves * (2000 + 100 * self.prior.n_real))
 
     def run(self, idx n_rounds, idx n_tree_moves):
         """Run rounds, each of some tree moves and a sweep, and return the work that they took."""
@@ -217,6 +221,14 @@ cdef class Sampler(TreeMoves):
     def log_likelihood(self):
         return self.tree.log_likelihood()
 
+    @property
+    def log_posterior(self):
+        cdef idx i
+        cdef double total = self.tree.log_prior + self.prior.shared_log_density()
+        for i in range(self.tree.n_leaves):
+            total += self.prior.log_density(self.tree.theta(self.tree.leaves[i]))
+        return total + self.tree.log_likelihood()
+
     def summarize(self, double[::1] summaries, double[::1] curved, double[::1] split):
         """Write the SUMMARIES, and mark the split columns in use.
 
@@ -224,13 +236,11 @@ cdef class Sampler(TreeMoves):
         """
         cdef idx i, k, node, depth = 0
         cdef double share, own, per_known, noise = 0
-        cdef double log_prior = self.tree.log_prior + self.prior.shared_log_density()
         cdef const double* theta
         for i in range(self.tree.n_leaves):
             node = self.tree.leaves[i]
             theta, depth = self.tree.theta(node), max(depth, self.tree.nodes[node].depth)
             share = self.tree.nodes[node].count / <double> self.tree.n_rows
-            log_prior += self.prior.log_density(theta)
             self.score(node)
             self.evidence.noise_terms(theta, False, &own, &per_known)
             noise += share * own * self.evidence.variance(self.tree.nodes[node].count, theta)
@@ -239,9 +249,8 @@ cdef class Sampler(TreeMoves):
                     curved[self.evidence.patch.active[k]] += share
         for i in range(self.tree.n_branches):
             split[self.tree.nodes[self.tree.branches[i]].column] = 1
-        summaries[1] = self.tree.log_likelihood()
-        summaries[0], summaries[2] = summaries[1] + log_prior, self.tree.n_leaves
-        summaries[3], summaries[4] = depth, noise
+        summaries[0], summaries[1] = self.log_posterior, self.tree.log_likelihood()
+        summaries[2], summaries[3], summaries[4] = self.tree.n_leaves, depth, noise
 
     def state(self):
         """Return where the chain is, with the nodes in preorder."""
@@ -262,7 +271,7 @@ cdef class Sampler(TreeMoves):
                 nodes[i, 2], nodes[i, 3] = node.column, node.cut
                 for k in range(self.tree.mask_size):
                     masks[i, k] = self.tree.mask(heir)[k]
-            # A branch gets a descendant's parameters, in case other rows make it a leaf.
+            # A branch gets a descendant's parameters, in case a warm start drops its column.
             while self.tree.nodes[heir].left >= 0:
                 heir = self.tree.nodes[heir].left
             memcpy(&thetas[i, 0], self.tree.theta(heir), self.tree.theta_size * sizeof(double))

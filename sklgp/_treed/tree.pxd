@@ -40,6 +40,7 @@ cdef class Tree(Workspace):
     cdef bint same_rule(self, idx first, idx second) noexcept nogil
     cdef void copy_rule(self, idx source, idx target) noexcept nogil
     cdef void exchange_rules(self, idx first, idx second) noexcept nogil
+    cdef void promote(self, idx child, idx node) noexcept nogil
     cdef idx divide(self, idx node) noexcept nogil
     cdef bint descend(self, idx node, bint repair) noexcept nogil
     cdef bint arrange(self, bint repair) noexcept nogil

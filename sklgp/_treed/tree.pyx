@@ -5,6 +5,7 @@ import numpy as np
 from libc.stdint cimport uint64_t
 from libc.string cimport memcmp, memcpy
 
+from .._core.selection cimport sort_keys
 from .._core.simd cimport Workspace, idx
 from .stream cimport scramble
 
@@ -80,6 +81,14 @@ cdef class Tree(Workspace):
         for k in range(self.mask_size):
             mask[k], other_mask[k] = other_mask[k], mask[k]
 
+    cdef void promote(self, idx child, idx node) noexcept nogil:
+        """Put a child, with all that is below it, in the place of its parent."""
+        self.copy_rule(child, node)
+        self.nodes[node].left = self.nodes[child].left
+        self.nodes[node].right = self.nodes[child].right
+        self.nodes[node].fitted_key = 0
+        memcpy(self.theta(node), self.theta(child), self.theta_size * sizeof(double))
+
     cdef idx divide(self, idx node) noexcept nogil:
         """Put a branch's left rows first, keeping their order, and return their number."""
         cdef Node* branch = self.nodes + node
@@ -100,17 +109,18 @@ cdef class Tree(Workspace):
         cdef Node* child
         cdef idx i, n_left = 0
         cdef uint64_t key = 0
+        cdef bint is_shallow
         here.used, self.preorder[self.n_nodes] = True, node
         self.n_nodes += 1
-        if here.left >= 0:
+        while here.left >= 0:
             n_left = self.divide(node)
-            if (
-                min(n_left, here.count - n_left) < self.min_leaf
-                or here.depth >= self.log_split.shape[0]
-            ):
-                if not repair:
-                    return False
-                here.left = -1
+            is_shallow = here.depth < self.log_split.shape[0]
+            if is_shallow and min(n_left, here.count - n_left) >= self.min_leaf:
+                break
+            if not repair:
+                return False
+            self.promote(here.left if 2 * n_left >= here.count else here.right, node)
+            sort_keys(<uint64_t*> self.rows + here.start, here.count)
         if here.left < 0:
             for i in range(here.start, here.start + here.count):
                 key += scramble(self.rows[i] + 1)
@@ -135,7 +145,7 @@ cdef class Tree(Workspace):
     cdef bint arrange(self, bint repair) noexcept nogil:
         """Send the rows down, and return whether the prior allows the tree.
 
-        With `repair`, a branch that it does not allow becomes a leaf.
+        With `repair`, a branch that it does not allow gives way to its larger child.
         """
         cdef idx i
         for i in range(self.n_rows):
