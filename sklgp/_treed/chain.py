@@ -48,9 +48,12 @@ class Chain(NamedTuple):
     end: State
 
 
-def _rounds_per_draw(n_rows: int, work_per_round: float) -> int:
-    """Cheap rounds are repeated, so that a tree of small leaves gets as much work as one leaf."""
-    allowance = 2.5e5 * min(max(n_rows / 200, 1), 4) ** 2
+def _rounds_per_draw(n_rows: int, work_per_round: float, is_lively: bool = False) -> int:
+    """Cheap rounds are repeated, so that a tree of small leaves gets as much work as one leaf.
+
+    On few rows, a chain that moves between trees gets more, to learn how often to visit each.
+    """
+    allowance = max(2.5e5 * min(n_rows / 200, 4) ** 2, 4.5e5 if is_lively else 1.5e5)
     return max(1, min(round(allowance / work_per_round), max(n_rows // 10, 2), 30))
 
 
@@ -111,7 +114,7 @@ class Ladder:
             n_leaves = self.cold.n_leaves
             self.n_tree_moves = 2 * n_leaves if is_lively else (n_leaves + 1) // 2
             work *= (self.n_tree_moves + 1 + n_leaves) / (2 + 2 * n_leaves)
-            self.thin = self.schedule.thin or _rounds_per_draw(n_rows, work)
+            self.thin = self.schedule.thin or _rounds_per_draw(n_rows, work, is_lively)
         for sampler in self.samplers:
             sampler.repairs = sampler.is_greedy = False
             np.asarray(sampler.tallies).fill(0)

@@ -100,7 +100,7 @@ default="from_dtype"
         the probability of a linear leaf. The guide gives the defaults.
     n_chains : int, default=4
         The number of independent chains.
-    n_burn : int, default=50
+    n_burn : int, default=40
         The draws that each chain discards first.
     n_draws : int, default=100
         The draws that each chain then records in `trace_`.
@@ -222,7 +222,7 @@ default="from_dtype"
         split_prior: tuple[float, float] = (0.5, 2.0),
         leaf_priors: Mapping[str, Any] | None = None,
         n_chains: int = 4,
-        n_burn: int = 50,
+        n_burn: int = 40,
         n_draws: int = 100,
         thin: int | None = None,
         n_trees: int = 48,

@@ -125,7 +125,8 @@ class TargetFit:
             priors.free[VARIANCE] = priors.shared_spreads[VARIANCE] = 0
         priors.free[VARIANCE] &= not self.conjugate
         # The predictive variance of a leaf of one row must be finite.
-        return priors._replace(degrees=max(priors.degrees, 2.5 - min(len(self.y), self.min_leaf)))
+        least = 2.5 - min(len(self.y), self.min_leaf)
+        return priors._replace(degrees=np.maximum(priors.degrees, least))
 
     @property
     def min_leaf(self) -> int:

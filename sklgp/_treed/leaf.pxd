@@ -32,13 +32,13 @@ cdef class LeafPatch(Patch):
 cdef class Evidence(Workspace):
     cdef LeafPatch patch
     cdef Block block
-    cdef const double[:, ::1] values
-    cdef const double[::1] known_noise, log_gammas
+    cdef const double[:, ::1] values, log_gammas
+    cdef const double[::1] known_noise, degrees
     cdef const idx[::1] groups
     cdef const idx[:, ::1] candidates
     cdef idx width, fit_size, max_exact, n_given, stamp
-    cdef bint conjugate, learns_noise
-    cdef double degrees, prior_scatter, noise_floor, work, next_pause
+    cdef bint conjugate, learns_noise, is_linear
+    cdef double prior_variance, noise_floor, work, next_pause
     cdef idx* stamps
     cdef idx* members
     cdef double* row

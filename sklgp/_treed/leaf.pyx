@@ -112,9 +112,9 @@ cdef class Evidence(Workspace):
         self.max_exact, self.fit_size = min(problem.max_exact, n_rows), 1 + self.width ** 2
         self.conjugate, self.learns_noise = problem.conjugate, problem.learns_noise
         self.degrees, self.noise_floor = problem.priors.degrees, problem.noise_floor
-        self.prior_scatter = self.degrees
-        halves = gammaln((self.degrees + np.arange(n_rows + 1)) / 2)
-        self.log_gammas = halves - halves[0]
+        self.prior_variance = 1
+        halves = gammaln(np.add.outer(problem.priors.degrees, np.arange(n_rows + 1)) / 2)
+        self.log_gammas = halves - halves[:, :1]
         capacity = max(self.max_exact, self.n_given + np.bincount(self.groups).max())
         self.patch = LeafPatch(problem, capacity)
         self.block = Block(self.patch, self.width)
@@ -213,6 +213,7 @@ cdef class Evidence(Workspace):
         cdef idx j
         cdef double product = 1, trend = bounded_exp(theta[TREND])
         cdef double scatter = self.posterior[self.width ** 2 - 1]
+        cdef double degrees = self.degrees[self.is_linear]
         for j in range(self.width - 1):
             product *= self.posterior[j * (self.width + 1)] * trend
             if product > 1e100:
@@ -221,16 +222,17 @@ cdef class Evidence(Workspace):
         if not self.conjugate:
             scatter *= bounded_exp(-theta[VARIANCE])
             return -0.5 * (log_det + n * (log(2 * M_PI) + theta[VARIANCE]) + scatter)
-        return self.log_gammas[n] - 0.5 * (
+        return self.log_gammas[self.is_linear, n] - 0.5 * (
             log_det
-            + n * log(M_PI * self.prior_scatter)
-            + (self.degrees + n) * log(1 + scatter / self.prior_scatter)
+            + n * log(M_PI * degrees * self.prior_variance)
+            + (degrees + n) * log(1 + scatter / (degrees * self.prior_variance))
         )
 
     cdef double score(self, const double* fit, idx n, const double* theta) noexcept nogil:
         """Return the log evidence of a fit, and leave the trend's triangle in `posterior`."""
         cdef idx j
         cdef double precision = bounded_exp(-theta[TREND])
+        self.is_linear = not self.patch.configure(theta)
         memcpy(self.posterior, fit + 1, self.width ** 2 * sizeof(double))
         for j in range(self.width - 1):
             memset(self.row, 0, self.width * sizeof(double))
@@ -246,6 +248,7 @@ cdef class Evidence(Workspace):
         cdef idx i
         cdef double own, per_known, noise, log_det = 0
         cdef bint curved = self.patch.configure(theta)
+        self.is_linear = not curved
         if curved and not self.factorize(rows, n, theta):
             for i in range(n):
                 out[i] = -INFINITY
@@ -268,9 +271,11 @@ cdef class Evidence(Workspace):
 
     cdef double variance(self, idx n, const double* theta) noexcept nogil:
         """After `score`, return the posterior mean of the leaf's variance."""
+        cdef double scatter = self.posterior[self.width ** 2 - 1]
+        cdef double degrees = self.degrees[self.is_linear]
         if not self.conjugate:
             return bounded_exp(theta[VARIANCE])
-        return (self.prior_scatter + self.posterior[self.width ** 2 - 1]) / (self.degrees + n - 2)
+        return (degrees * self.prior_variance + scatter) / (degrees + n - 2)
 
     def log_evidence(self, const idx[::1] rows, const double[::1] theta):
         """Return the log evidence of rows that come in ascending order."""

@@ -54,13 +54,14 @@ class Leaves(NamedTuple):
         triangles = fits.triangles[:, :-1, :-1]
         inverses = np.linalg.inv(np.triu(triangles, 1) + np.eye(triangles.shape[1]))
         precisions = np.diagonal(triangles, axis1=1, axis2=2) / fits.variances[:, None]
+        degrees = np.where(fits.factors.any(axis=1), *problem.priors.degrees)
         return cls(
             problem.kernel.nus[forms],
             fits.factors,
             fits.variances,
             fits.own_noise,
             fits.per_known_noise,
-            fits.counts + (problem.priors.degrees if problem.conjugate else np.inf),
+            fits.counts + (degrees if problem.conjugate else np.inf),
             np.einsum("lij,lj->li", inverses, fits.triangles[:, :-1, -1]),
             inverses / np.sqrt(precisions)[:, None],
         )

@@ -14,9 +14,9 @@ from .state import LENGTHS, NOISE, TREND, VARIANCE
 DEFAULT_PRIORS: dict[str, Any] = {
     "length_scale": (0.3, 0.5, 0.8),
     "noise_ratio": (0.01, 2.0, 3.5),
-    "trend_ratio": (0.1, 2.0, 2.0),
+    "trend_ratio": (0.03, 2.0, 3.0),
     "variance": (1.0, 2.5, 1.0),
-    "degrees": 8.0,
+    "degrees": (8.0, 1.0),
     "linear": 0.5,
 }
 _TRIPLES = ("length_scale", "noise_ratio", "trend_ratio", "variance")
@@ -49,7 +49,8 @@ def check_leaf_priors(leaf_priors: Any) -> dict[str, Any]:
             is_valid = numbers.shape == (3,) and 1e-20 <= numbers[0] <= 1e20
             is_valid = is_valid and numbers.min() >= 0 and numbers[1:].max() <= _WIDEST
         elif name == "degrees":
-            need, is_valid = "above 0 and at most 1e6", numbers.ndim == 0 and 0 < numbers <= 1e6
+            need = "a pair, for a process and for a linear leaf, each above 0 and at most 1e6"
+            is_valid = numbers.shape == (2,) and numbers.min() > 0 and numbers.max() <= 1e6
         else:
             need, is_valid = "at least 0 and below 1", numbers.ndim == 0 and 0 <= numbers < 1
         if not is_valid:
@@ -63,7 +64,8 @@ class Priors(NamedTuple):
     """Normal priors of a leaf's real parameters, of which those not `free` keep their start.
 
     `form_weights` holds the probability of a linear leaf, then that of each correlation. With
-    `selects`, each column may leave the correlation.
+    `selects`, each column may leave the correlation. `degrees` are those of the variance's prior,
+    with a correlation and without.
     """
 
     medians: Floats
@@ -72,7 +74,7 @@ class Priors(NamedTuple):
     free: NDArray[np.bool_]
     form_weights: Floats
     selects: bool
-    degrees: float
+    degrees: Floats
 
     @classmethod
     def for_leaves(
@@ -96,5 +98,5 @@ class Priors(NamedTuple):
         linear = {"gp": 0.0, "gp_llm": float(settings["linear"])}.get(leaf_model, 1.0)
         weights = np.array([linear] + [(1 - linear) / n_families] * n_families * (linear < 1))
         selects = leaf_model == "gp_llm" and n_lengths > 1 and not single_index
-        degrees = float(settings["degrees"])
+        degrees = settings["degrees"]
         return cls(medians, spreads, shared_spreads, spreads > 0, weights, selects, degrees)

@@ -38,7 +38,7 @@ cdef class Sampler(TreeMoves):
         cdef Node* node
         cdef idx i, k
         self.prior.centers, self.prior.inclusion = state.centers.copy(), state.inclusion.copy()
-        self.evidence.prior_scatter = self.evidence.degrees * exp(self.prior.centers[VARIANCE])
+        self.evidence.prior_variance = exp(self.prior.centers[VARIANCE])
         self.tree.n_slots = len(thetas)
         for i in range(len(thetas)):
             node = self.tree.nodes + i
@@ -150,21 +150,21 @@ cdef class Sampler(TreeMoves):
     cdef int move_variance_center(self) except -1 nogil:
         """Move the prior of the variances that are integrated out."""
         cdef idx i, node
-        cdef double before = self.evidence.prior_scatter
+        cdef double before = self.evidence.prior_variance
         cdef double step = normal(&self.stream) * 2.4 / sqrt(
-            self.tree.n_leaves * self.evidence.degrees / 2
+            self.tree.n_leaves * self.evidence.degrees[0] / 3
             + 1 / self.prior.shared_spreads[VARIANCE] ** 2
         )
         cdef double offset = self.prior.centers[VARIANCE] - self.prior.medians[VARIANCE]
         self.begin(SHARED)
         self.factors[PRIOR] = -step * (offset + step / 2) / self.prior.shared_spreads[VARIANCE] ** 2
-        self.evidence.prior_scatter *= exp(step)
+        self.evidence.prior_variance *= exp(step)
         for i in range(self.tree.n_leaves):
             node = self.tree.leaves[i]
             self.scores[i] = self.score(node)
             self.factors[LIKELIHOOD] += self.scores[i] - self.tree.nodes[node].evidence
         if not self.accept():
-            self.evidence.prior_scatter = before
+            self.evidence.prior_variance = before
             return 0
         self.prior.centers[VARIANCE] += step
         for i in range(self.tree.n_leaves):
