@@ -13,13 +13,17 @@ from .forest import Forest, Rules
 
 
 def most_probable(forest: Forest, log_posteriors: Floats) -> int:
-    """Return the best draw among those with the commonest shape and columns.
+    """Return the best draw among those with the commonest splits' columns, and then leaf models.
 
     Densities alone cannot rank trees whose leaves have different numbers of parameters.
     """
     shapes = [tuple(rules.feature) for rules, _ in forest.trees]
-    counts = Counter(shapes)
-    return max(range(len(shapes)), key=lambda draw: (counts[shapes[draw]], log_posteriors[draw]))
+    models = [(tuple(rules.feature), *(leaves.factors != 0).flat) for rules, leaves in forest.trees]
+    n_shapes, n_models = Counter(shapes), Counter(models)
+    return max(
+        range(len(shapes)),
+        key=lambda draw: (n_shapes[shapes[draw]], n_models[models[draw]], log_posteriors[draw]),
+    )
 
 
 def central_rules(rules: Rules, table: Floats) -> Rules:
@@ -131,7 +135,9 @@ def tree_text(tree: Bunch, names: Sequence[str], digits: int, table: Floats) -> 
         if node in conditions:
             lines.append("|   " * (tree.depth[node] - 1) + "|--- " + conditions[node])
         if tree.children_left[node] < 0:
-            lines.append("|   " * tree.depth[node] + "|--- " + _leaf_text(tree, node, names, digits))
+            lines.append(
+                "|   " * tree.depth[node] + "|--- " + _leaf_text(tree, node, names, digits)
+            )
             continue
         if tree.left_categories[node] is None:
             values = table[:, tree.feature[node]]

@@ -48,15 +48,6 @@ class Chain(NamedTuple):
     end: State
 
 
-def _rounds_per_draw(n_rows: int, work_per_round: float, is_lively: bool = False) -> int:
-    """Cheap rounds are repeated, so that a tree of small leaves gets as much work as one leaf.
-
-    On few rows, a chain that moves between trees gets more, to learn how often to visit each.
-    """
-    allowance = max(2.5e5 * min(n_rows / 200, 4) ** 2, 4.5e5 if is_lively else 1.5e5)
-    return max(1, min(round(allowance / work_per_round), max(n_rows // 10, 2), 30))
-
-
 class Ladder:
     """Copies of a chain whose likelihoods are flattened. Neighbours exchange their places."""
 
@@ -96,6 +87,16 @@ class Ladder:
             colder.powers[0], hotter.powers[0] = low, high
             self.samplers[rung : rung + 2] = hotter, colder
 
+    def _choose_thin(self, n_rows: int, work_per_round: float, is_lively: bool) -> None:
+        """Repeat cheap rounds, so that a tree of small leaves gets as much work as one leaf.
+
+        On few rows, a chain that moves between trees gets more, to learn how often to visit each.
+        """
+        size = min(n_rows / 200, 4 if self.cold.n_leaves > 1 else 1)
+        allowance = max(2.5e5 * size**2, 4.5e5 if is_lively else 1.5e5)
+        most = min(max(n_rows // 10, 2), 30)
+        self.thin = self.schedule.thin or max(1, min(round(allowance / work_per_round), most))
+
     def burn(self, n_rows: int, n_steps: int, n_shifts: int = 0, is_greedy: bool = False) -> None:
         """Adapt on the first rows. Afterwards `score` is the recent log posterior."""
         for sampler in self.samplers:
@@ -105,7 +106,7 @@ class Ladder:
         work, scores = 0.0, []
         for step in range(n_steps):
             work += (self.run(1 + self.cold.n_leaves) / self.thin - work) / min(step + 1, 8)
-            self.thin = self.schedule.thin or _rounds_per_draw(n_rows, work)
+            self._choose_thin(n_rows, work, is_lively=False)
             scores.append(self.cold.log_posterior)
         self.score = float(np.mean(scores[-3:])) if scores else -np.inf
         if scores:
@@ -114,7 +115,7 @@ class Ladder:
             n_leaves = self.cold.n_leaves
             self.n_tree_moves = 2 * n_leaves if is_lively else (n_leaves + 1) // 2
             work *= (self.n_tree_moves + 1 + n_leaves) / (2 + 2 * n_leaves)
-            self.thin = self.schedule.thin or _rounds_per_draw(n_rows, work, is_lively)
+            self._choose_thin(n_rows, work, is_lively)
         for sampler in self.samplers:
             sampler.repairs = sampler.is_greedy = False
             np.asarray(sampler.tallies).fill(0)

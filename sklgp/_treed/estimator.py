@@ -311,13 +311,18 @@ default="from_dtype"
     def _check_kernel(self, points: Floats) -> None:
         if len(columns := self._gp_columns()):
             check_kernel(self.kernel, points[:, columns], on_sphere=False)
+        parts = KernelParts.of(self.kernel)
+        if not (parts.variance > 0 and np.isfinite(parts.lengths).all()):
+            raise ValueError("kernel needs a positive constant and finite length scales.")
 
     def _rows(self, X: ArrayLike) -> Rows:
         check_is_fitted(self)
         if len(self._categorical) == 0:
             return super()._rows(X)
         table = as_objects(X)
-        validate_data(self, X if hasattr(X, "columns") else table, reset=False, skip_check_array=True)
+        validate_data(
+            self, X if hasattr(X, "columns") else table, reset=False, skip_check_array=True
+        )
         return self._roles.split(encode(table, self.categories_))
 
     def _columns(self, name: str) -> Indices:
@@ -387,7 +392,9 @@ default="from_dtype"
             warn_unless_settled(kernels, all(fit.converged for fit in fits))
 
         powers = np.geomspace(1, 1 / self.max_temperature, self.n_temperatures)
-        schedule = Schedule(self.n_chains, self.n_burn, self.n_draws, self.thin, self.n_trees, powers)
+        schedule = Schedule(
+            self.n_chains, self.n_burn, self.n_draws, self.thin, self.n_trees, powers
+        )
         tasks = [
             task
             for target, fit in enumerate(fits)

@@ -49,9 +49,7 @@ class Rules(NamedTuple):
         return {places[node]: rows for node, rows in self.descend(table) if self.left[node] < 0}
 
 
-def _draw_rules(
-    state: State, fits: Fits, splits: SplitColumns, rng: np.random.Generator
-) -> Rules:
+def _draw_rules(state: State, fits: Fits, splits: SplitColumns, rng: np.random.Generator) -> Rules:
     """Place each threshold in its gap, and send unseen categories the way of a random row."""
     left, right, column, _ = state.nodes.T.copy()
     counts, chances = np.zeros(len(left)), rng.random(len(left))

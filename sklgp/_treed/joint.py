@@ -12,7 +12,7 @@ from .._sites import first_rows, label_sites
 from .._typing import Floats, Indices
 from .forest import Forest
 from .leaf_posterior import LeafPosterior
-from .scatter import add_lower
+from .queries import add_lower
 
 # Up to here a dense Cholesky factorisation takes about a tenth of a second.
 _MAX_DENSE_DRAWS = 2000
@@ -120,6 +120,8 @@ class ForestJoint:
         for draw in np.unique(sources):
             samples = np.flatnonzero(sources == draw)
             for leaf, rows in self.forest.leaves_of(draw, self.table):
-                out[np.ix_(rows, samples)] = self._within(leaf, rows).sample(len(samples), rng)[:, 0]
+                out[np.ix_(rows, samples)] = self._within(leaf, rows).sample(len(samples), rng)[
+                    :, 0
+                ]
         out *= self.forest.unit
         return out[:, None]

@@ -37,6 +37,10 @@ def _operands(kernel: Kernel, operator: type) -> list[Kernel]:
     return _operands(kernel.k1, operator) + _operands(kernel.k2, operator)
 
 
+def _is_fixed(kernel: Kernel) -> bool:
+    return all(spec.fixed for spec in kernel.hyperparameters)
+
+
 class KernelParts(NamedTuple):
     """A kernel of the form ``constant * correlation + white``."""
 
@@ -55,12 +59,11 @@ class KernelParts(NamedTuple):
         others = [factor for factor in factors if type(factor) is not ConstantKernel]
         if len(others) == 1 and type(others[0]) in (RBF, Matern):
             parts = cls(others[0], next(iter(constants), None), next(iter(whites), None))
-            is_plain = max(len(constants), len(whites)) <= 1 and parts.variance > 0
-            if is_plain and not MAX_NU < parts.nu < np.inf:
+            if max(len(constants), len(whites)) <= 1 and not MAX_NU < parts.nu < np.inf:
                 return parts
         raise ValueError(
             f"kernel must be an RBF or a Matern (nu up to {MAX_NU:g}, or infinite), optionally "
-            f"times one positive ConstantKernel and plus one WhiteKernel, got {kernel}."
+            f"times one ConstantKernel and plus one WhiteKernel, got {kernel}."
         )
 
     @property
@@ -81,15 +84,15 @@ class KernelParts(NamedTuple):
 
     @property
     def fixes_lengths(self) -> bool:
-        return bool(self.correlation.n_dims == 0)
+        return _is_fixed(self.correlation)
 
     @property
     def fixes_variance(self) -> bool:
-        return self.constant is not None and self.constant.n_dims == 0
+        return self.constant is not None and _is_fixed(self.constant)
 
     @property
     def fixes_noise(self) -> bool:
-        return self.white is None or self.white.n_dims == 0
+        return self.white is None or _is_fixed(self.white)
 
     def log_length_bounds(self) -> Floats:
         """Return a lower and an upper bound for each log length scale."""

@@ -17,6 +17,7 @@ from .._parallel import batches, stop_if_cancelled
 from .._search import MetricSearch
 from .._typing import Floats, Indices
 from .problem import Problem
+from .queries import krige_from_all
 from .state import Fits, State
 
 # A leaf is factorised once for many queries, so prediction stays exact beyond the likelihood.
@@ -104,15 +105,17 @@ class LeafPosterior:
         """Return the rows of the leaf that are nearest to embedded queries."""
         return self._search.query(queries, min(N_NEIGHBORS, len(self.points)))
 
-    def _krige(self, queries: Floats, with_spread: bool) -> tuple[Floats, Floats]:
+    def _krige(self, queries: Floats, means: Floats, variances: Floats, with_spread: bool) -> None:
+        """Fill in the kriged trend terms and y, and the relative variances."""
         if self.is_exact:
-            return self.dense.predict(queries, with_spread)
+            form = (self.correlation.families[0], self.correlation.shapes[0])
+            known = (self.points, np.ascontiguousarray(self.dense.factor), self.dense.dual)
+            krige_from_all(*form, *known, queries, means, variances if with_spread else None)
+            return
         designs = self.neighbors(queries)
-        mean, variance = np.empty((len(queries), self._values.shape[1])), np.empty(len(queries))
         patch = self.correlation.patch(self.points, queries, designs.shape[1] + 1)
-        if not krige(patch, designs, self._values, self.row_noise, mean, variance, None):
+        if not krige(patch, designs, self._values, self.row_noise, means, variances, None):
             raise IndefiniteKernelError
-        return mean, variance
 
     def predict(
         self, points: Floats, basis: Floats, with_spread: bool = True
@@ -120,12 +123,10 @@ class LeafPosterior:
         """Return the means, the kriging variances, and the loadings on the trend's errors."""
         kriged, field = np.zeros((len(points), basis.shape[1] + 1)), np.zeros(len(points))
         if self.is_curved:
-            queries, n_rows = self.embed(points), len(self.points)
-            # Small batches of correlations stay in cache.
-            size = max(64, 65536 // n_rows) if self.is_exact else 1024
-            for part in batches(len(points), 1, size):
+            queries = self.embed(points)
+            for part in batches(len(points), len(self.points) ** 2 / 2 if self.is_exact else 5e5):
                 stop_if_cancelled()
-                kriged[part], field[part] = self._krige(queries[part], with_spread)
+                self._krige(queries[part], kriged[part], field[part], with_spread)
         unexplained = basis - kriged[:, :-1]
         mean = kriged[:, -1] + unexplained @ self._coefficients
         return mean, self.variance * field, unexplained @ self._root

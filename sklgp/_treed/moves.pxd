@@ -3,7 +3,7 @@ from libc.stdint cimport uint64_t
 from .._core.simd cimport Workspace, idx
 from .cuts cimport CutProposal
 from .leaf cimport Evidence
-from .prior cimport LeafPrior
+from .hierarchy cimport LeafPrior
 from .tree cimport Tree
 
 cdef enum:

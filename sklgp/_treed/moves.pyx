@@ -8,7 +8,7 @@ from libc.string cimport memcpy
 from .._core.simd cimport Workspace, idx
 from .cuts cimport CutProposal
 from .leaf cimport Evidence
-from .prior cimport LeafPrior
+from .hierarchy cimport LeafPrior
 from .stream cimport below, log_uniform, uniform
 from .tree cimport Node, Tree
 

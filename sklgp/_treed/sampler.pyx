@@ -197,13 +197,13 @@ cdef class Sampler(TreeMoves):
         self.evidence.charge(self.tree.n_leaves * (2000 + 100 * self.prior.n_real))
 
     def run(self, idx n_rounds, idx n_tree_moves):
-        """Run rounds, each of some tree moves and a sweep, and return the work that they took."""
+        """Run rounds, each a sweep and some tree moves, and return the work that they took."""
         cdef double before = self.evidence.work
         with nogil:
             for _ in range(n_rounds):
+                self.sweep()
                 for _ in range(n_tree_moves if self.tree.capacity > 1 else 0):
                     self.move_tree()
-                self.sweep()
         return self.evidence.work - before
 
     def settle(self, idx n_shifts):
