@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, Kernel, Matern, WhiteKernel
@@ -112,7 +113,7 @@ def largest_leaf_kernel(forest: Forest, draw: int, tree: Bunch, columns: Indices
 
 
 def _leaf_text(tree: Bunch, node: int, names: Sequence[str], digits: int) -> str:
-    curved = [names[column] for column in np.flatnonzero(np.isfinite(tree.length_scale[node]))]
+    curved = list(compress(names, np.isfinite(tree.length_scale[node])))
     model = "linear" if tree.coef[node].any() else "constant"
     return (
         f"leaf {node}: {tree.n_node_samples[node]} rows, mean {tree.value[node]:.{digits}g}, "
@@ -130,7 +131,8 @@ def _threshold_text(threshold: float, values: Floats, digits: int) -> str:
 
 def tree_text(tree: Bunch, names: Sequence[str], digits: int, table: Floats) -> str:
     """Return one line per side of a rule, and one per leaf."""
-    lines, conditions = [], {}
+    lines: list[str] = []
+    conditions: dict[int, str] = {}
     for node in range(tree.node_count):
         if node in conditions:
             lines.append("|   " * (tree.depth[node] - 1) + "|--- " + conditions[node])

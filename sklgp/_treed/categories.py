@@ -40,8 +40,8 @@ def categorical_columns(X: Any, selection: ArrayLike | slice | None) -> Indices:
         return np.empty(0, dtype=np.intp)
     names = np.array(list(X.columns), dtype=object) if is_frame else None
     n_columns = (X if is_frame else as_objects(X)).shape[1]
-    is_mask = np.asarray(selection).dtype.kind == "b"
-    if is_mask and np.shape(selection) == (n_columns,) and not np.any(selection):
+    mask = np.asarray(selection)
+    if mask.dtype.kind == "b" and mask.shape == (n_columns,) and not mask.any():
         return np.empty(0, dtype=np.intp)
     return resolve_columns("categorical_features", selection, n_columns, names)
 

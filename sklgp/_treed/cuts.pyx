@@ -97,7 +97,7 @@ cdef class CutProposal(Workspace):
         return self.keys[place] >> 32
 
     cdef void draw(self, Tree tree, idx node, uint64_t* stream) noexcept nogil:
-        """Give the node a rule. `drawn_evidence` is that of its children, or infinity if unknown."""
+        """Give the node a rule. `drawn_evidence` is its children's, or infinity if unknown."""
         cdef idx i, place = 0, low = 0, high = self.n_levels - 1
         cdef double remainder = uniform(stream)
         cdef char* mask = tree.mask(node)

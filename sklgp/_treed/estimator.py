@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.gaussian_process.kernels import Kernel
+from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._base import BaseGPRegressor
@@ -94,10 +95,11 @@ default="from_dtype"
     split_prior : pair of floats, default=(0.5, 2.0)
         A node splits with prior probability ``split_prior[0] / (1 + depth) ** split_prior[1]``.
     leaf_priors : dict, default=None
-        Replaces some of the priors on the leaves. "length_scale", "noise_ratio", "trend_ratio"
-        and "variance" take (median, spread between leaves, spread of their shared centre), with
-        spreads on the log scale. "degrees" is the strength of the variance's prior, and "linear"
-        the probability of a linear leaf. The guide gives the defaults.
+        Replaces some of the priors on the leaves. "length_scale", "noise_ratio",
+        "intercept_ratio", "trend_ratio" and "variance" take (median, spread between leaves, spread
+        of their shared centre), with spreads on the log scale. "degrees" is the strength of the
+        variance's prior, with a process and without. "linear" is the probability of a linear leaf.
+        The guide gives the defaults.
     n_chains : int, default=4
         The number of independent chains.
     n_burn : int, default=40
@@ -373,7 +375,7 @@ default="from_dtype"
             if changed := [name for name in signature if signature[name] != last.signature[name]]:
                 raise ValueError(f"warm_start cannot continue after a change to {changed[0]}.")
             # A continued chain must not replay the numbers that brought it here.
-            rng = np.random.default_rng([rng.integers(2**63), last.n_fits])
+            rng = np.random.default_rng([int(rng.integers(2**63)), last.n_fits])
         noise = np.broadcast_to(data.known_noise, data.targets.shape)
         fits = [
             # The same random numbers for each target, so that none depends on the others.
@@ -410,7 +412,8 @@ default="from_dtype"
         table, has_labels = self.X_train_, len(self._categorical) > 0
         table = encode(table, self.categories_) if has_labels else table
         targets = self.y_train_.reshape(len(table), -1).T
-        self.trees_, reports = [], []
+        self.trees_: list[Bunch] = []
+        reports = []
         for fit, own, y, offset, scale in zip(fits, chains, targets, *self._scaling, strict=True):
             forest = fit.forest(own)
             scores = [chain.summaries[draw, 0] for chain in own for draw, *_ in chain.kept]

@@ -19,8 +19,8 @@ from .layout import LeafColumns, SplitColumns
 from .leaf_kernel import DEFAULT_NUS, DEFAULT_STRETCHES, KernelParts, LeafKernel
 from .priors import Priors
 from .problem import NOISE_FLOOR, Problem
-from .start import N_START_ROWS, default_kernel, fit_kernel, resume_state, save_state, single_leaf
-from .state import LENGTHS, NOISE, TREND, VARIANCE
+from .start import N_START_ROWS, default_kernels, fit_kernel, resume_state, save_state, single_leaf
+from .state import LENGTHS, NOISE, VARIANCE
 
 MAX_LEAF_COLUMNS = 100
 
@@ -137,28 +137,26 @@ class TargetFit:
         settings, reals, sample = self.settings, priors.medians.copy(), slice(N_START_ROWS)
         table, y, known = self.table[sample], self.y[sample], self.known_noise[sample]
         search = (settings.optimizer, settings.runner, self.rng)
+        found = reals.copy()
         if not self.is_curved:
-            found = np.array([0.0, reals[TREND], 0.0])
+            found[NOISE] = 0
         elif settings.kernel is None:
             y, basis = y / self.unit, self.columns.basis(table)
             if len(y) > 3 * basis.shape[1]:
                 y = y - basis @ np.linalg.lstsq(basis, y, rcond=1e-8)[0]
             known = known / self.unit / self.unit + self.fixed_noise
-            kernel = default_kernel(self.n_lengths)
-            parts = KernelParts.of(
-                fit_kernel(kernel, self.columns.points(table), y, known, *search)[0]
-            )
-            ratio = parts.noise / parts.variance
-            found = np.log([ratio, np.exp(reals[TREND]), parts.variance, *parts.lengths])
+            kernels, points = default_kernels(self.n_lengths), self.columns.points(table)
+            parts = KernelParts.of(fit_kernel(kernels, points, y, known, *search)[0])
+            found[[NOISE, VARIANCE]] = np.log([parts.noise / parts.variance, parts.variance])
+            found[LENGTHS:] = np.log(parts.lengths)
         else:
             self.fitted_kernel, self.converged = fit_kernel(
-                settings.kernel, table[:, settings.gp_features], y, known, *search
+                [settings.kernel], table[:, settings.gp_features], y, known, *search
             )
             parts = KernelParts.of(self.fitted_kernel)
-            ratio = max(parts.noise / parts.variance, NOISE_FLOOR)
-            variance = np.log(parts.variance) - 2 * np.log(self.unit)
-            lengths = self._relative_lengths(np.log(parts.lengths))
-            found = np.array([np.log(ratio), reals[TREND], variance, *lengths])
+            found[NOISE] = np.log(max(parts.noise / parts.variance, NOISE_FLOOR))
+            found[VARIANCE] = np.log(parts.variance) - 2 * np.log(self.unit)
+            found[LENGTHS:] = self._relative_lengths(np.log(parts.lengths))
         is_taken = priors.spreads > 0
         if self.parts:
             is_taken[VARIANCE] |= self.parts.fixes_variance

@@ -4,13 +4,14 @@ from .._core.block cimport Block
 from .._core.patch cimport Patch
 from .._core.simd cimport Correlation, Workspace, idx
 
-# A leaf's parameters are one vector: the logs of its noise ratio, trend ratio and variance, its
-# log length scales (or index weights), a 0 or 1 for each of those, and its form.
+# A leaf's parameters are one vector: the logs of its noise ratio, trend ratio, variance and
+# intercept ratio, its log length scales (or index weights), a 0 or 1 for each, and its form.
 cdef enum:
     NOISE = 0
     TREND = 1
     VARIANCE = 2
-    LENGTHS = 3
+    INTERCEPT = 3
+    LENGTHS = 4
     LINEAR = -1
 
 

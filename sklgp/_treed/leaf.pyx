@@ -1,7 +1,9 @@
 """The evidence of one leaf, with its trend and, if conjugate, its variance integrated out.
 
-In units of the leaf's variance, y has covariance K + trend_ratio F F', where K is the correlation
-plus the noise. A *fit* holds all that the rows say: log|K|, then the triangle of [F y]' K^-1 [F y].
+In units of the leaf's variance, y has covariance K + F T F'. K is the correlation plus the noise,
+F the trend's terms, and T a diagonal of the intercept ratio and then the trend ratio.
+
+A *fit* holds all that the rows say: log|K|, then the triangle of [F y]' K^-1 [F y].
 A *triangle* is a matrix U'DU, stored as D on the diagonal and the unit triangle U above it.
 """
 
@@ -40,8 +42,16 @@ cdef inline void absorb(double* triangle, idx width, double* row, double weight)
         triangle += width
 
 
+cdef inline double bounded(double x) noexcept nogil:
+    return min(max(x, -100.0), 100.0)
+
+
 cdef inline double bounded_exp(double x) noexcept nogil:
-    return exp(min(max(x, -100.0), 100.0))
+    return exp(bounded(x))
+
+
+cdef inline double term_precision(const double* theta, idx term) noexcept nogil:
+    return bounded_exp(-theta[TREND if term else INTERCEPT])
 
 
 cdef class LeafPatch(Patch):
@@ -211,14 +221,15 @@ cdef class Evidence(Workspace):
     cdef double from_posterior(self, double log_det, idx n, const double* theta) noexcept nogil:
         """Return the log evidence, once `posterior` holds the rows and the trend's prior."""
         cdef idx j
-        cdef double product = 1, trend = bounded_exp(theta[TREND])
+        cdef double product = 1
         cdef double scatter = self.posterior[self.width ** 2 - 1]
         cdef double degrees = self.degrees[self.is_linear]
         for j in range(self.width - 1):
-            product *= self.posterior[j * (self.width + 1)] * trend
-            if product > 1e100:
+            product *= self.posterior[j * (self.width + 1)]
+            if not 1e-100 < product < 1e100:
                 log_det, product = log_det + log(product), 1
-        log_det += log(product)
+        log_det += log(product) + bounded(theta[INTERCEPT])
+        log_det += (self.width - 2) * bounded(theta[TREND])
         if not self.conjugate:
             scatter *= bounded_exp(-theta[VARIANCE])
             return -0.5 * (log_det + n * (log(2 * M_PI) + theta[VARIANCE]) + scatter)
@@ -231,13 +242,12 @@ cdef class Evidence(Workspace):
     cdef double score(self, const double* fit, idx n, const double* theta) noexcept nogil:
         """Return the log evidence of a fit, and leave the trend's triangle in `posterior`."""
         cdef idx j
-        cdef double precision = bounded_exp(-theta[TREND])
         self.is_linear = not self.patch.configure(theta)
         memcpy(self.posterior, fit + 1, self.width ** 2 * sizeof(double))
         for j in range(self.width - 1):
             memset(self.row, 0, self.width * sizeof(double))
             self.row[j] = 1
-            absorb(self.posterior, self.width, self.row, precision)
+            absorb(self.posterior, self.width, self.row, term_precision(theta, j))
         self.work += 200 + self.width ** 3
         return self.from_posterior(fit[0], n, theta)
 
@@ -256,7 +266,7 @@ cdef class Evidence(Workspace):
         self.noise_terms(theta, curved, &own, &per_known)
         memset(self.posterior, 0, self.width ** 2 * sizeof(double))
         for i in range(self.width - 1):
-            self.posterior[i * (self.width + 1)] = bounded_exp(-theta[TREND])
+            self.posterior[i * (self.width + 1)] = term_precision(theta, i)
         for i in range(n):
             if curved:
                 noise = self.block.factor[i * (self.block.stride + 1)] ** 2

@@ -31,7 +31,7 @@ class LeafKernel(NamedTuple):
     single_index: bool
 
 
-def _operands(kernel: Kernel, operator: type) -> list[Kernel]:
+def _operands(kernel: Kernel, operator: type[Kernel]) -> list[Kernel]:
     if type(kernel) is not operator:
         return [kernel]
     return _operands(kernel.k1, operator) + _operands(kernel.k2, operator)

@@ -8,18 +8,19 @@ from numpy.typing import NDArray
 
 from .._typing import Floats
 from .._validation import as_floats
-from .state import LENGTHS, NOISE, TREND, VARIANCE
+from .state import INTERCEPT, LENGTHS, NOISE, TREND, VARIANCE
 
 # A triple is a median, the spread of the logs between leaves, and that of their shared centre.
 DEFAULT_PRIORS: dict[str, Any] = {
     "length_scale": (0.3, 0.5, 0.8),
-    "noise_ratio": (0.01, 2.0, 3.5),
-    "trend_ratio": (0.03, 2.0, 3.0),
+    "noise_ratio": (0.01, 2.5, 3.0),
+    "intercept_ratio": (0.1, 2.0, 2.5),
+    "trend_ratio": (0.1, 2.0, 2.5),
     "variance": (1.0, 2.5, 1.0),
     "degrees": (8.0, 1.0),
-    "linear": 0.5,
+    "linear": 0.6,
 }
-_TRIPLES = ("length_scale", "noise_ratio", "trend_ratio", "variance")
+_TRIPLES = ("length_scale", "noise_ratio", "intercept_ratio", "trend_ratio", "variance")
 _WIDEST = 10.0
 
 
@@ -89,6 +90,7 @@ class Priors(NamedTuple):
         table = np.empty((LENGTHS + n_lengths, 3))
         table[NOISE], table[TREND] = settings["noise_ratio"], settings["trend_ratio"]
         table[VARIANCE], table[LENGTHS:] = settings["variance"], settings["length_scale"]
+        table[INTERCEPT] = settings["intercept_ratio"]
         table[:, 0] = np.log(table[:, 0])
         if single_index:
             # A weight is a signed inverse length scale.

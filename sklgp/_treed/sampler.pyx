@@ -8,7 +8,7 @@ from libc.math cimport exp, log, sqrt
 from libc.string cimport memcpy
 
 from .._core.simd cimport idx
-from .leaf cimport LENGTHS, LINEAR, NOISE, TREND, VARIANCE
+from .leaf cimport INTERCEPT, LENGTHS, LINEAR, NOISE, TREND, VARIANCE
 from .moves cimport LIKELIHOOD, PRIOR, SHARED, STEP, SWITCH, TreeMoves
 from .stream cimport below, log_uniform, normal, uniform
 from .tree cimport Node
@@ -96,7 +96,7 @@ cdef class Sampler(TreeMoves):
         cdef idx k, n_choices = 0, n_rows = self.tree.nodes[node].count
         cdef double step, gain
         for k in range(self.prior.n_real):
-            if k != TREND and self.prior.matters(self.tree.theta(node), k):
+            if k != TREND and k != INTERCEPT and self.prior.matters(self.tree.theta(node), k):
                 self.choices[n_choices] = k
                 n_choices += 1
         if n_choices == 0:
@@ -106,15 +106,22 @@ cdef class Sampler(TreeMoves):
             k = self.choices[below(&self.stream, n_choices)]
             self.nudge(k, self.stride(k, n_rows))
         else:
-            # The variance trades against both ratios, and grows as a power of the length scales.
+            # The variance trades against the ratios, and grows as a power of the length scales.
             gain = self.stride(NOISE, n_rows)
             step = gain / log_uniform(&self.stream, 2, 12)
             self.nudge(VARIANCE, gain)
             self.nudge(NOISE, -gain)
             self.nudge(TREND, -gain)
+            self.nudge(INTERCEPT, -gain)
             for k in range(LENGTHS, self.prior.n_real):
                 self.nudge(k, step)
         self.conclude_leaf(node, False)
+
+    cdef int step_trend(self, idx node, idx k) except -1 nogil:
+        if self.prior.free[k]:
+            self.begin_leaf(STEP, node)
+            self.nudge(k, 1.5 * self.prior.spreads[k] * normal(&self.stream))
+            self.conclude_leaf(node, True)
 
     cdef int switch(self, idx node) except -1 nogil:
         """Take one column in or out of the correlation, or change the leaf's form.
@@ -144,6 +151,9 @@ cdef class Sampler(TreeMoves):
             )
         else:
             return 0
+        if below(&self.stream, 2):
+            # The trend takes over what the correlation gives up.
+            self.nudge(TREND, 2 * self.prior.spreads[TREND] * normal(&self.stream))
         self.nudge(NOISE, 0.5 * self.stride(NOISE, self.tree.nodes[node].count))
         self.conclude_leaf(node, False)
 
@@ -187,10 +197,9 @@ cdef class Sampler(TreeMoves):
                 self.switch(node)
         # These need no factorisation, so they can afford to be thorough.
         for _ in range(3):
-            for i in range(self.tree.n_leaves if self.prior.free[TREND] else 0):
-                self.begin_leaf(STEP, self.tree.leaves[i])
-                self.nudge(TREND, 1.5 * self.prior.spreads[TREND] * normal(&self.stream))
-                self.conclude_leaf(self.tree.leaves[i], True)
+            for i in range(self.tree.n_leaves):
+                self.step_trend(self.tree.leaves[i], TREND)
+                self.step_trend(self.tree.leaves[i], INTERCEPT)
             self.prior.update_shared(self.thetas, self.tree.n_leaves, &self.stream)
             if self.evidence.conjugate and self.prior.shared_spreads[VARIANCE] > 0:
                 self.move_variance_center()

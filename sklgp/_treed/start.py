@@ -20,14 +20,21 @@ from .state import LENGTHS, LINEAR, State
 N_START_ROWS = 256
 
 
-def default_kernel(n_columns: int) -> Kernel:
-    """Return a kernel for columns of unit range, and a target of unit size."""
-    correlation = RBF(np.full(n_columns, 0.3 * np.sqrt(n_columns)), (0.01, 30.0))
-    return ConstantKernel(1.0, (1e-3, 100.0)) * correlation + WhiteKernel(0.05, (1e-8, 10.0))
+def default_kernels(n_columns: int) -> list[Kernel]:
+    """Return starts for columns of unit range and a target of unit size.
+
+    From a length scale that is far too long, a search would take fine detail for noise.
+    """
+    return [
+        ConstantKernel(1.0, (1e-3, 100.0))
+        * RBF(np.full(n_columns, length * np.sqrt(n_columns)), (0.002, 30.0))
+        + WhiteKernel(0.1, (1e-8, 10.0))
+        for length in (0.3, 0.1, 0.03, 0.01)
+    ]
 
 
 def fit_kernel(
-    kernel: Kernel,
+    kernels: list[Kernel],
     points: Floats,
     y: Floats,
     known_noise: Floats,
@@ -35,13 +42,19 @@ def fit_kernel(
     runner: Runner,
     rng: np.random.Generator,
 ) -> tuple[Kernel, bool]:
-    """Maximise the likelihood of one stationary GP, and say whether the search converged."""
+    """Fit one stationary GP from the likeliest kernel, and say whether the search converged."""
+    kernel = kernels[0]
     if kernel.n_dims == 0 or optimizer.method is None:
         return kernel, True
     points = np.ascontiguousarray(points)
     data = Observations.from_rows(points, label_sites(points), y[:, None], known_noise)
     loss = Likelihood(NativeForm(kernel, points.shape[1]), data, exact_blocks(len(data.points)))
-    starts = [kernel.theta, *optimizer.restarts(kernel.bounds, rng)]
+    thetas = [one.theta for one in kernels]
+    if len(thetas) > 1:
+        # The first is the safest, as its gradient does not vanish, so it has a head start.
+        losses = [loss(theta, eval_gradient=False) for theta in thetas]
+        thetas = [thetas[np.argmin(losses - 0.1 * len(y) * np.eye(len(thetas))[0])]]
+    starts = [*thetas, *optimizer.restarts(kernel.bounds, rng)]
     best = optimizer.best_of(loss, starts, kernel.bounds, len(y), 1e-4, runner)
     return kernel.clone_with_theta(best.theta), best.converged
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from .._typing import Floats, Indices
 
 # Places in a leaf's parameters, as in leaf.pxd. The switches and the form follow the lengths.
-NOISE, TREND, VARIANCE, LENGTHS = range(4)
+NOISE, TREND, VARIANCE, INTERCEPT, LENGTHS = range(5)
 LINEAR = -1
 
 

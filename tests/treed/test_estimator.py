@@ -73,8 +73,9 @@ def test_diagnostics_on_known_chains():
     assert_allclose(effective_size(noise), 20000, rtol=0.1)
     assert_allclose(effective_size(filters.lfilter([1], [1, -0.8], noise)), 20000 / 9, rtol=0.15)
     assert r_hat(noise) < 1.005
-    assert min(r_hat(noise + [[1], [0], [0], [0]]), r_hat(noise * [[4], [1], [1], [1]])) > 1.05
-    assert effective_size(noise + [[3], [0], [0], [0]]) < 20
+    first = np.eye(4, 1)
+    assert min(r_hat(noise + first), r_hat(noise * (1 + 3 * first))) > 1.05
+    assert effective_size(noise + 3 * first) < 20
     assert r_hat(np.ones((2, 8))) == 1 and np.isnan(r_hat(noise[:, :3]))
 
 
@@ -82,6 +83,14 @@ def test_friedmans_function_is_curved_in_three_columns():
     model = TreedGPRegressor().fit(*make_friedman1(200, noise=1, random_state=0))
     assert model.linear_probability_[:3].max() < 0.05 < 0.9 < model.linear_probability_[3:].min()
     assert model.split_probability_.max() < 0.05
+
+
+def test_fine_detail_is_not_taken_for_noise():
+    rng = np.random.default_rng(0)
+    rows = rng.random((250, 1))
+    values = np.sin(150 * rows[:, 0])
+    model = TreedGPRegressor(**QUICK).fit(rows, values + rng.normal(0, 0.1, 250))
+    assert rmse(model.predict(rows), values) < 0.08
 
 
 def test_a_plane_is_not_split():

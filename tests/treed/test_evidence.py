@@ -13,7 +13,7 @@ from sklgp._treed.grouping import GROUP_SIZE, group_rows
 from sklgp._treed.leaf import Evidence
 
 X, y = make_data(40, 3)
-REALS = [-3.0, 0.4, -0.5, -1.0, 0.3, -0.6]
+REALS = [-3.0, 0.4, -0.5, 1.1, -1.0, 0.3, -0.6]
 
 
 @pytest.mark.parametrize("conjugate", [True, False])
@@ -72,13 +72,13 @@ def test_a_large_leaf_has_the_core_vecchia_likelihood():
         np.ones(300),
         None,
     )
-    no_trend = np.array([np.log(0.01), -60, 0, -np.log(3), 0, 1, 1, 0])
+    no_trend = np.array([np.log(0.01), -60, 0, -60, -np.log(3), 0, 1, 1, 0])
     assert_allclose(Evidence(problem).log_evidence(rows, no_trend), -loss, atol=1e-5)
 
 
 def test_vecchia_blocks_are_near_the_exact_evidence():
     problem = grouped_problem(600, max_exact=64)
-    theta, rows = np.array([-6.0, 0, 0, -1, 0.5, 1, 1, 1]), np.arange(600)
+    theta, rows = np.array([-6.0, 0, 0, 0, -1, 0.5, 1, 1, 1]), np.arange(600)
     exact = dense_evidence(problem, rows, theta)
     assert 0 < abs(Evidence(problem).log_evidence(rows, theta) - exact) < 0.02 * 600
 

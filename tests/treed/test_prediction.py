@@ -28,7 +28,7 @@ def dense_draw(model, draw):
         points = np.vstack([sites.points[rows], columns.points(Z[queries])])
         points = points @ factors[:, None] if sites.single_index else points * factors
         basis = np.vstack([sites.values[rows, :-1], columns.basis(Z[queries])])
-        joint = 0.5 * basis @ basis.T + leaves.own_noise[leaf] * np.eye(len(points))
+        joint = 2 + 0.5 * basis @ basis.T + leaves.own_noise[leaf] * np.eye(len(points))
         joint += factors.any() * Matern(nu=leaves.nus[leaf])(points)
         joint[:n, :n] += np.diag(leaves.per_known_noise[leaf] * sites.known_noise[rows])
         weights, values = np.linalg.solve(joint[:n, :n], joint[:n, n:]), sites.values[rows, -1]
@@ -54,7 +54,8 @@ def dense_draw(model, draw):
     ],
 )
 def test_the_mixture_matches_dense_algebra(instruction_set, options, noise_variance):
-    priors = {"trend_ratio": (0.5, 0, 0), "variance": (0.7, 2, 0), "degrees": (6, 2)}
+    priors = {"trend_ratio": (0.5, 0, 0), "intercept_ratio": (2.5, 0, 0)}
+    priors |= {"variance": (0.7, 2, 0), "degrees": (6, 2)}
     model = TreedGPRegressor(leaf_priors=priors, **QUICK, **options).fit(X, y, noise_variance)
     assert model.tree_.n_leaves > 1
     means, covariances, degrees = map(
@@ -72,7 +73,8 @@ def test_the_mixture_matches_dense_algebra(instruction_set, options, noise_varia
 
 def test_a_fixed_kernel_without_a_tree_gives_scikit_learns_numbers():
     kernel = C(1.3, "fixed") * Matern([0.3, 0.6], "fixed") + WhiteKernel(0.02, "fixed")
-    options = {"leaf_model": "gp", "max_depth": 0, "leaf_priors": {"trend_ratio": (1e-20, 0, 0)}}
+    no_trend = dict.fromkeys(["trend_ratio", "intercept_ratio"], (1e-20, 0, 0))
+    options = {"leaf_model": "gp", "max_depth": 0, "leaf_priors": no_trend}
     for normalize_y in (True, False):
         shared = {"alpha": 0.01, "normalize_y": normalize_y}
         model = TreedGPRegressor(kernel, **shared, **options, **QUICK).fit(3 * X, y)

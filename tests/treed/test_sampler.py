@@ -21,6 +21,7 @@ FIXED = {
     "length_scale": (0.2, 0, 0),
     "noise_ratio": (0.3, 0, 0),
     "trend_ratio": (0.5, 0, 0),
+    "intercept_ratio": (0.5, 0, 0),
     "variance": (0.3, 0, 0),
     "linear": 0.3,
 }
@@ -32,7 +33,7 @@ def tiny_problem(**options):
 
 
 def enumerate_trees(problem, power):
-    """Return the probability of each tree, as a tuple of its rules and leaves' forms in preorder."""
+    """Return each tree's probability, by its rules and its leaves' forms in preorder."""
     theta = start_of(problem).thetas[0]
     rules = []
     for column, size in enumerate(problem.n_levels):
@@ -154,6 +155,7 @@ def geweke_scores(conjugate, n_draws, dropped=None):
         "length_scale": (0.4, 0.6, 0.5),
         "noise_ratio": (0.3, 0.8, 0.5),
         "trend_ratio": (0.5, 0.8, 0.5),
+        "intercept_ratio": (0.8, 0.7, 0.5),
         "variance": (0.5, 0.6, 0.5),
         "degrees": (8, 4),
         "linear": 0.3,
@@ -178,12 +180,12 @@ def geweke_scores(conjugate, n_draws, dropped=None):
             root = vectors * np.sqrt(spectrum * (variance if conjugate else np.exp(theta[2])))
             problem.values[members, -1] = root @ rng.standard_normal(len(members))
         sampler.use_rows(6)
-        own = ((theta[:5] - state.centers) / priors.spreads)[priors.free]
+        own = ((theta[:6] - state.centers) / priors.spreads)[priors.free]
         normal = np.append(own, (state.centers - priors.medians) / priors.shared_spreads)
         # Three of the five cuts leave two rows on each side.
-        events = [theta[-1] < 0, theta[-1] == 0, theta[5], theta[6] * state.inclusion[1]]
+        events = [theta[-1] < 0, theta[-1] == 0, theta[6], theta[7] * state.inclusion[1]]
         events = np.array([*events, len(state.nodes) > 1]) - [0.3, 0.35, 0.5, 1 / 3, 0.54 / 0.64]
-        first = ((state.thetas[-2:][0, :5] - state.centers) / priors.spreads)[priors.free]
+        first = ((state.thetas[-2:][0, :6] - state.centers) / priors.spreads)[priors.free]
         siblings = ((first - own)[:2] ** 2 - 2).sum() * (len(state.nodes) > 1)
         rows.append([*normal, *(normal**2 - 1), *events, siblings])
     means = np.reshape(rows, (40, n_draws // 40, -1)).mean(axis=1)

@@ -48,10 +48,10 @@ def start_of(problem):
 def leaf_covariance(problem, rows, theta):
     """Return the covariance of y in units of the variance, and the degrees of its prior."""
     n_columns = problem.points.shape[1]
-    noise, trend, variance = np.exp(theta[:3])
-    lengths, is_on, form = theta[3 : 3 + n_columns], theta[3 + n_columns : -1] > 0, int(theta[-1])
-    basis, points = problem.values[rows, :-1], problem.points[rows]
-    covariance = trend * basis @ basis.T + noise * np.eye(len(rows))
+    noise, trend, variance, intercept = np.exp(theta[:4])
+    lengths, is_on, form = theta[4 : 4 + n_columns], theta[4 + n_columns : -1] > 0, int(theta[-1])
+    basis, points = problem.values[rows, 1:-1], problem.points[rows]
+    covariance = intercept + trend * basis @ basis.T + noise * np.eye(len(rows))
     if not problem.conjugate:
         covariance += np.diag(problem.known_noise[rows] / variance)
     if form < 0 or not is_on.any():
