@@ -189,7 +189,7 @@ def geweke_scores(conjugate, n_draws, dropped=None):
         siblings = ((first - own)[:2] ** 2 - 2).sum() * (len(state.nodes) > 1)
         rows.append([*normal, *(normal**2 - 1), *events, siblings])
     means = np.reshape(rows, (40, n_draws // 40, -1)).mean(axis=1)
-    return means.mean(axis=0) / means.std(axis=0, ddof=1) * np.sqrt(40)
+    return means.mean(axis=0) / (means.std(axis=0, ddof=1) + 1e-12) * np.sqrt(40)
 
 
 @pytest.mark.parametrize("conjugate", [True, False])
