@@ -3,15 +3,17 @@
 import functools
 import multiprocessing
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from joblib import Parallel, cpu_count, delayed, effective_n_jobs
 from joblib.parallel import get_active_backend
 from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
+
+from ._shipping import call, shipped
 
 Result = TypeVar("Result")
 
@@ -77,13 +79,15 @@ def _run_task(
 ) -> Result:
     _current_task.cancellation = cancellation
     try:
-        return function(*arguments)
+        # A worker process starts with a limit of its own.
+        with single_threaded_blas():
+            return function(*arguments)
     finally:
         del _current_task.cancellation
 
 
-def _worker_count(n_jobs: int | None) -> int:
-    backend, configured = get_active_backend(prefer="threads")
+def _worker_count(n_jobs: int | None, require: str | None) -> int:
+    backend, configured = get_active_backend(prefer="threads", require=require)
     if not getattr(backend, "uses_threads", False):
         return effective_n_jobs(n_jobs)
     if n_jobs is None and configured is not None and not backend.nesting_level:
@@ -96,38 +100,61 @@ def _worker_count(n_jobs: int | None) -> int:
     return max(1, min(cores, n_jobs if n_jobs > 0 else cpu_count() + 1 + n_jobs))
 
 
+def _in_pool(
+    function: Callable[..., Result], tasks: Sequence[tuple], n_workers: int, require: str | None
+) -> Generator[Result, None, None]:
+    backend, cancellation = (
+        get_active_backend(prefer="threads", require=require)[0],
+        _Cancellation(),
+    )
+    pool = Parallel(n_workers, prefer="threads", require=require, return_as="generator")
+    with ExitStack() as stack:
+        if not getattr(backend, "uses_threads", False):
+            function, tasks = call, stack.enter_context(shipped(function, tasks, backend))
+        try:
+            yield from pool(delayed(_run_task)(cancellation, function, *task) for task in tasks)
+        finally:
+            cancellation.requested = True
+
+
 @dataclass(frozen=True)
 class Runner:
     """Runs tasks as an estimator's `n_jobs` and `verbose` ask.
 
-    Without `serial_blas`, tasks that run one at a time may use BLAS's own threads.
+    Without `serial_blas`, tasks that run one at a time may use BLAS's own threads. When the
+    backend has other processes, the function, and any argument that is the same object in every
+    task, reach each worker once. `require` is joblib's.
     """
 
     n_jobs: int | None = 1
     verbose: int = 0
     serial_blas: bool = True
+    require: str | None = None
+
+    @property
+    def local(self) -> "Runner":
+        """A runner whose tasks stay in this process, for work that reads all the data."""
+        return replace(self, require="sharedmem")
 
     def stream(
         self, function: Callable[..., Result], tasks: Sequence[tuple], label: str
     ) -> Iterator[Result]:
         """Yield ``function(*task)`` for each task, in order."""
-        cancellation = _Cancellation()
         progress = tqdm(total=len(tasks), desc=label, unit="task") if self.verbose else None
         try:
-            n_workers = _worker_count(self.n_jobs) if len(tasks) > 1 else 1
+            n_workers = _worker_count(self.n_jobs, self.require) if len(tasks) > 1 else 1
             n_workers = min(n_workers, len(tasks))
             with single_threaded_blas() if self.serial_blas or n_workers > 1 else nullcontext():
                 if n_workers > 1:
-                    pool = Parallel(n_workers, prefer="threads", return_as="generator")
-                    results = pool(delayed(_run_task)(cancellation, function, *t) for t in tasks)
+                    results = _in_pool(function, tasks, n_workers, self.require)
                 else:
                     results = (function(*task) for task in tasks)
-                for result in results:
-                    if progress is not None:
-                        progress.update()
-                    yield result
+                with closing(results):
+                    for result in results:
+                        if progress is not None:
+                            progress.update()
+                        yield result
         finally:
-            cancellation.requested = True
             if progress is not None:
                 progress.close()
 
