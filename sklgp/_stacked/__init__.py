@@ -1,0 +1,1 @@
+"""Double Bayesian predictive stacking of conjugate spatial models."""

@@ -1,0 +1,135 @@
+"""The geometry of spatial cells: the split, the halos, and the weights that blend them."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from .._core.neighbors import Holes
+from .._parallel import Runner, batches
+from .._search import MetricSearch
+from .._typing import Floats, Indices
+from .level import Shares, groups_of
+
+# One core site in this many searches for the halo.
+_PROBE_STEP = 16
+_N_NEAR_SITES = 12
+_ANCHORS_PER_CELL = 4
+_N_NEAR_ANCHORS = 32
+# Anchors take over from sites as a query's gap grows between these shares of their reach.
+_WIDENING = (0.1, 0.4)
+
+
+def split(coordinates: Floats, size: int) -> Indices:
+    """Label distinct points by the leaves of a kd-tree, with about `size` points in each."""
+    labels, n_cells = np.empty(len(coordinates), dtype=np.intp), 0
+    pending = [(np.arange(len(coordinates)), coordinates.T.copy(), -(-len(coordinates) // size))]
+    while pending:
+        rows, columns, n_leaves = pending.pop()
+        if n_leaves == 1:
+            labels[rows] = n_cells
+            n_cells += 1
+            continue
+        column = columns[np.ptp(columns, axis=1).argmax()]
+        rank = len(rows) * (n_leaves // 2) // n_leaves
+        pivot = np.partition(column, rank)[rank]
+        # Equal values stay together, unless the metric tells none of the points apart.
+        cuts = [cut for cut in (column < pivot, column <= pivot) if 0 < cut.sum() < len(rows)]
+        left = min(cuts or [np.arange(len(rows)) < rank], key=lambda cut: abs(cut.sum() - rank))
+        for side in (np.flatnonzero(~left), np.flatnonzero(left)):
+            pending.append((rows[side], columns.take(side, axis=1), -(-len(side) // size)))
+    return labels
+
+
+def _halos(
+    search: MetricSearch, points: Floats, cells: Indices, cores: list[Indices], n_members: Indices
+) -> list[Indices]:
+    out = []
+    for core, size in zip(cores, n_members - list(map(len, cores)), strict=True):
+        reach = min(len(points), size + min(len(core), 2 * _PROBE_STEP))
+        near = np.unique(search.query(points[core[::_PROBE_STEP]], reach))
+        near = near[cells[near] != cells[core[0]]]
+        gaps = cdist(search.embed(points[near]), search.embed(points[core]), "sqeuclidean")
+        # Sites that tie, as on a grid, are ordered by number and not by rounding error.
+        order = np.argsort(gaps.min(axis=1).astype(np.float32), kind="stable")
+        out.append(near[order[:size]])
+    return out
+
+
+def find_halos(
+    search: MetricSearch, points: Floats, cells: Indices, size: int, runner: Runner
+) -> list[Indices]:
+    """Return, for each cell, up to `size` of the sites nearest to it. Sites are in random order."""
+    cores = groups_of(cells)
+    if size == 0:
+        return [core[:0] for core in cores]
+    n_members = size + np.bincount(cells)
+    cost = len(points) / len(cores) * (search.cost / _PROBE_STEP + 200 * size)
+    tasks = [(search, points, cells, cores[at], n_members[at]) for at in batches(len(cores), cost)]
+    return [halo for part in runner.stream(_halos, tasks, "Finding halos") for halo in part]
+
+
+def smoothstep(values: Floats, low: float, high: float) -> Floats:
+    """Rise from 0 at `low` to 1 at `high`, with no kink."""
+    position = np.clip((values - low) / (high - low), 0, 1)
+    return position * position * (3 - 2 * position)
+
+
+class _Votes(NamedTuple):
+    cells: Indices
+    weights: Floats
+    distances: Floats
+
+
+class _Voters:
+    """Sites that vote for their cells, with weights that reach zero as they leave the nearest."""
+
+    def __init__(self, points: Floats, cells: Indices, metric: Floats, count: int) -> None:
+        self.search, self._cells = MetricSearch(points, metric), cells
+        self._points, self._count = points, count
+
+    def vote(self, queries: Floats, holes: Holes | None = None) -> _Votes:
+        nearest = self.search.query(queries, min(self._count + 1, len(self._cells)), holes=holes)
+        distances = self.search.distances(
+            np.repeat(queries, nearest.shape[1], axis=0), self._points[nearest.ravel()]
+        ).reshape(nearest.shape)
+        reach = distances.max(axis=1, keepdims=True) * (1 if len(self._cells) > self._count else 2)
+        # The margin serves a query that is equally far from all of them.
+        weights = (1 + 1e-9 - distances / np.maximum(reach, 1e-300)) ** 2 * (nearest >= 0)
+        weights /= np.maximum(weights.sum(axis=1, keepdims=True), 1e-300)
+        return _Votes(self._cells[nearest], weights, distances)
+
+
+class Blender:
+    """Weighs cells at each query, continuously.
+
+    Among the data the nearest sites vote, so only the cells at a border share a query. In a gap
+    a few anchors per cell vote, so that all the cells around it do.
+    """
+
+    def __init__(self, points: Floats, cells: Indices, metric: Floats) -> None:
+        self.cells, self.n_cells = cells, int(cells.max()) + 1
+        self._sites = _Voters(points, cells, metric, _N_NEAR_SITES)
+        anchors = np.concatenate([core[:_ANCHORS_PER_CELL] for core in groups_of(cells)])
+        self._anchors = _Voters(points[anchors], cells[anchors], metric, _N_NEAR_ANCHORS)
+        self.search = self._sites.search
+        self.cost = 2 * self.search.cost + 500 * (_N_NEAR_SITES + _N_NEAR_ANCHORS)
+
+    def shares(self, queries: Floats) -> tuple[Shares, Floats]:
+        """Return the cells' weights, and each query's distance to the nearest site."""
+        near, wide = self._sites.vote(queries), self._anchors.vote(queries)
+        gaps = near.distances[:, 0]
+        width = smoothstep(gaps / np.maximum(wide.distances[:, -1], 1e-300), *_WIDENING)[:, None]
+        weights = np.hstack([(1 - width) * near.weights, width * wide.weights])
+        return self._tally(np.hstack([near.cells, wide.cells]), weights), gaps
+
+    def shares_around(self, queries: Floats, offsets: Floats, radii: Floats) -> Shares:
+        """Return the cells' weights as if each query were in a gap, whose middle is offset."""
+        centers = self._anchors.search.embed(queries) + offsets
+        votes = self._anchors.vote(queries, Holes(centers, radii))
+        return self._tally(votes.cells, votes.weights)
+
+    def _tally(self, cells: Indices, weights: Floats) -> Shares:
+        rows, places = np.nonzero(weights > 1e-14)
+        keys, labels = np.unique(rows * self.n_cells + cells[rows, places], return_inverse=True)
+        return Shares(*np.divmod(keys, self.n_cells), np.bincount(labels, weights[rows, places]))

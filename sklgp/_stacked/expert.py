@@ -1,0 +1,174 @@
+"""An expert: the conjugate models of one part, stacked on their held-out densities."""
+
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._core.covariance import IndefiniteKernelError
+from .._dense import DenseKriging
+from .._parallel import Runner, stop_if_cancelled
+from .._typing import Floats, Indices
+from .conjugate import Posterior, leave_fold_out, leave_one_out, update
+from .grid import Candidate, Grid
+from .priors import Prior
+from .solves import SPARE_CAPACITY, PartSolver
+from .table import Replicates, Table
+from .weights import stack
+
+MAX_ROWS = 5000
+# Up to here a matrix stays in cache, and the core's loops beat LAPACK.
+MAX_NATIVE_ROWS = 600
+
+
+class Part(NamedTuple):
+    """The data of one expert. The last `n_scored` rows choose its weights."""
+
+    table: Table
+    targets: Floats
+    n_scored: int
+    replicates: Replicates | None = None
+
+
+class Expert(NamedTuple):
+    """The candidates that have any weight, with their posteriors and duals.
+
+    Its own coefficients are those of the table's first terms. It keeps no factorisation.
+    """
+
+    candidates: Indices
+    weights: Floats
+    posterior: Posterior
+    dual: Floats
+
+    def save(self) -> dict[str, Any]:
+        """Return the expert as plain data."""
+        return {**self._asdict(), "posterior": self.posterior._asdict()}
+
+    @classmethod
+    def load(cls, saved: dict[str, Any]) -> "Expert":
+        """Rebuild an expert from plain data."""
+        return cls(**saved | {"posterior": Posterior(**saved["posterior"])})
+
+
+class Fitted(NamedTuple):
+    """An expert, its held-out log density at the scored rows, and its weights' optimality gap."""
+
+    expert: Expert
+    log_density: Floats
+    gap: float
+
+
+class _Scored(NamedTuple):
+    posterior: Posterior
+    dual: Floats
+    log_densities: Floats
+
+
+@dataclass(frozen=True)
+class ExpertFitter:
+    """Fits parts over one grid. Without `n_folds`, rows are left out one at a time."""
+
+    grid: Grid
+    prior: Prior
+    n_folds: int | None
+
+    def cost(self, n_rows: int) -> float:
+        """Estimate the multiply-adds for a part."""
+        return 1e7 + len(self.grid) * n_rows**2 * (30 + n_rows / 4)
+
+    def fit_each(self, parts: list[Part]) -> list[Fitted]:
+        return [self.fit(part) for part in parts]
+
+    def fit(self, part: Part, runner: Runner | None = None) -> Fitted:
+        """Fit every candidate, and stack them. A large part shares its candidates out."""
+        if self.n_folds is None and len(part.targets) <= MAX_NATIVE_ROWS:
+            posterior, dual, log_densities = self._score_natively(part)
+        else:
+            tasks = [(part, candidate) for candidate in self.grid]
+            scored = (
+                runner.map(self._score_densely, tasks, "Fitting candidates")
+                if runner
+                else [self._score_densely(*task) for task in tasks]
+            )
+            posteriors, duals, rows = zip(*scored, strict=True)
+            means, roots, scales, degrees = map(np.array, zip(*posteriors, strict=True))
+            posterior = Posterior(means, roots, scales, float(degrees[0]))
+            dual, log_densities = np.array(duals), np.array(rows)
+        if posterior.student_degrees <= 2:
+            raise ValueError(
+                f"A partition of {len(part.targets)} rows gives predictions of infinite variance. "
+                "Raise covariance_prior_degrees."
+            )
+        weights, gap = stack(log_densities)
+        active = np.flatnonzero(weights)
+        weights, log_densities = weights[active], log_densities[active]
+        peak = log_densities.max(axis=0)
+        expert = Expert(active, weights, posterior.take(active), dual[active])
+        return Fitted(expert, peak + np.log(weights @ np.exp(log_densities - peak)), gap)
+
+    def _values(self, part: Part) -> Floats:
+        return np.hstack([part.targets, part.table.terms[:, : len(self.prior.mean)]])
+
+    def _condition(
+        self, part: Part, grid: Grid, whitened: Floats, solved: Floats
+    ) -> tuple[Posterior, Floats, Floats]:
+        """Return the posteriors, the duals, and L such that P = K^-1 - L L'."""
+        n_rows, n_targets = part.targets.shape
+        if replicates := part.replicates:
+            extra = np.zeros((len(grid), len(replicates.root), whitened.shape[2]))
+            extra[..., :n_targets] = [replicates.whitened(one.noise_ratio) for one in grid]
+            whitened, n_rows = np.concatenate([whitened, extra], axis=1), n_rows + replicates.count
+        posterior, terms = update(self.prior, whitened, n_rows), solved[..., n_targets:]
+        return posterior, solved[..., :n_targets] - terms @ posterior.mean, terms @ posterior.root
+
+    def _score_natively(self, part: Part) -> _Scored:
+        table, values = part.table, self._values(part)
+        whitened, solved = np.empty((2, len(self.grid), *values.shape))
+        diagonals = np.empty((len(self.grid), part.n_scored))
+        noises = table.noise(np.array([[one.noise_ratio] for one in self.grid]))
+        solver, run = None, slice(0, 0)
+        for _, group in groupby(self.grid, lambda one: (one.nu, id(one.map))):
+            stop_if_cancelled()
+            alike = list(group)
+            run = slice(run.stop, run.stop + len(alike))
+            capacity = len(values) + SPARE_CAPACITY
+            patch = alike[0].covariance.patch(table.points, table.points[:0], capacity)
+            solver = solver or PartSolver(patch, values)
+            if not solver.run(patch, noises[run], whitened[run], solved[run], diagonals[run]):
+                raise IndefiniteKernelError
+        posterior, dual, loadings = self._condition(part, self.grid, whitened, solved)
+        scored = slice(-part.n_scored, None)
+        precisions = _less_loadings(diagonals, loadings[:, scored])
+        return _Scored(posterior, dual, leave_one_out(posterior, dual[:, scored], precisions))
+
+    def _score_densely(self, part: Part, candidate: Candidate) -> _Scored:
+        stop_if_cancelled()
+        table, values = part.table, self._values(part)
+        noise = table.noise(candidate.noise_ratio)
+        dense = DenseKriging(candidate.covariance, table.points, values, noise)
+        whitened = dense.factor.T @ dense.dual
+        posterior, (dual,), (loadings,) = self._condition(
+            part, [candidate], whitened[None], dense.dual[None]
+        )
+        stop_if_cancelled()
+        posterior, inverse = posterior.take(0), dense.precision()
+        if self.n_folds is None:
+            log_densities = leave_one_out(
+                posterior, dual, _less_loadings(np.diag(inverse), loadings)
+            )
+        else:
+            log_densities = np.empty(len(values))
+            for first in range(min(self.n_folds, len(values))):
+                stop_if_cancelled()
+                fold = slice(first, None, self.n_folds)
+                block = inverse[fold, fold] - loadings[fold] @ loadings[fold].T
+                np.fill_diagonal(block, _less_loadings(np.diag(inverse)[fold], loadings[fold]))
+                log_densities[fold] = leave_fold_out(posterior, dual[fold], block, self.prior)
+        return _Scored(posterior, dual, log_densities[-part.n_scored :])
+
+
+def _less_loadings(diagonal: Floats, loadings: Floats) -> Floats:
+    """Return the diagonal of P. A row that alone sets a coefficient leaves only rounding."""
+    return np.maximum(diagonal - (loadings**2).sum(axis=-1), 1e-14 * diagonal)
