@@ -3,12 +3,12 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from .._core.neighbors import Holes
 from .._parallel import Runner, batches
 from .._search import MetricSearch
 from .._typing import Floats, Indices
+from .halo import nearest_outside
 from .level import Shares, groups_of
 
 # One core site in this many searches for the halo.
@@ -42,30 +42,33 @@ def split(coordinates: Floats, size: int) -> Indices:
 
 
 def _halos(
-    search: MetricSearch, points: Floats, cells: Indices, cores: list[Indices], n_members: Indices
+    search: MetricSearch,
+    points: Floats,
+    places: Floats,
+    cells: Indices,
+    size: int,
+    cores: list[Indices],
 ) -> list[Indices]:
-    out = []
-    for core, size in zip(cores, n_members - list(map(len, cores)), strict=True):
-        reach = min(len(points), size + min(len(core), 2 * _PROBE_STEP))
-        near = np.unique(search.query(points[core[::_PROBE_STEP]], reach))
-        near = near[cells[near] != cells[core[0]]]
-        gaps = cdist(search.embed(points[near]), search.embed(points[core]), "sqeuclidean")
-        # Sites that tie, as on a grid, are ordered by number and not by rounding error.
-        order = np.argsort(gaps.min(axis=1).astype(np.float32), kind="stable")
-        out.append(near[order[:size]])
-    return out
+    probes = [core[::_PROBE_STEP] for core in cores]
+    found = search.query(points[np.concatenate(probes)], min(len(points), size + 2 * _PROBE_STEP))
+    groups = np.split(found, np.cumsum([len(one) for one in probes[:-1]], dtype=np.intp))
+    halos = np.empty((len(cores), size), dtype=np.intp)
+    return [
+        halo[: nearest_outside(places, cells, core, group.ravel(), halo)]
+        for core, group, halo in zip(cores, groups, halos, strict=True)
+    ]
 
 
-def find_halos(
-    search: MetricSearch, points: Floats, cells: Indices, size: int, runner: Runner
-) -> list[Indices]:
-    """Return, for each cell, up to `size` of the sites nearest to it. Sites are in random order."""
-    cores = groups_of(cells)
-    if size == 0:
-        return [core[:0] for core in cores]
-    n_members = size + np.bincount(cells)
-    cost = len(points) / len(cores) * (search.cost / _PROBE_STEP + 200 * size)
-    tasks = [(search, points, cells, cores[at], n_members[at]) for at in batches(len(cores), cost)]
+def find_halos(blender: "Blender", places: Floats, size: int, runner: Runner) -> list[Indices]:
+    """Return, for each cell, up to `size` of the sites nearest to it. Sites are in random order.
+
+    `places` are the sites in the blender's metric.
+    """
+    search, cores = blender.search, blender.cores
+    size = min(size, len(places))
+    cost = len(places) / len(cores) * (search.cost / _PROBE_STEP + 200 * size)
+    common = (search, blender.points, places, blender.cells, size)
+    tasks = [(*common, cores[part]) for part in batches(len(cores), cost)]
     return [halo for part in runner.stream(_halos, tasks, "Finding halos") for halo in part]
 
 
@@ -108,9 +111,10 @@ class Blender:
     """
 
     def __init__(self, points: Floats, cells: Indices, metric: Floats) -> None:
-        self.cells, self.n_cells = cells, int(cells.max()) + 1
+        self.points, self.cells, self.cores = points, cells, groups_of(cells)
+        self.n_cells = len(self.cores)
         self._sites = _Voters(points, cells, metric, _N_NEAR_SITES)
-        anchors = np.concatenate([core[:_ANCHORS_PER_CELL] for core in groups_of(cells)])
+        anchors = np.concatenate([core[:_ANCHORS_PER_CELL] for core in self.cores])
         self._anchors = _Voters(points[anchors], cells[anchors], metric, _N_NEAR_ANCHORS)
         self.search = self._sites.search
         self.cost = 2 * self.search.cost + 500 * (_N_NEAR_SITES + _N_NEAR_ANCHORS)

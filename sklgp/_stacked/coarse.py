@@ -52,7 +52,8 @@ def hidden_means(
         contrast -= shares[:, part] @ candidate.covariance.cross(rim[part], table.points)
     weights = np.array([contrast, cross]) @ precision
     weights[1] += queries.terms @ posterior.root @ loadings.T
-    for group in groups_of(hidden.sum(axis=1)):
+    alike = groups_of(hidden.sum(axis=1))
+    for group in (same[at : at + 100] for same in alike for at in range(0, len(same), 100)):
         stop_if_cancelled()
         rows = np.nonzero(hidden[group])[1].reshape(len(group), -1)
         errors = np.linalg.solve(precision[rows[..., None], rows[:, None]], dual[rows])

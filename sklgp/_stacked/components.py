@@ -12,7 +12,6 @@ from .._joint import to_correlation
 from .._likelihood import exact_blocks, whiten
 from .._parallel import stop_if_cancelled
 from .._typing import Floats, Indices
-from .conjugate import Posterior
 from .expert import MAX_NATIVE_ROWS, Expert
 from .grid import Candidate, Grid
 from .table import Table
@@ -40,7 +39,7 @@ class Request(NamedTuple):
     def cost(self, with_spread: bool) -> float:
         size, n_queries = len(self.table.points), len(self.points)
         solving = size**2 * (30 + size / 6 + n_queries / 2) if with_spread else 0
-        return len(self.expert.candidates) * (3e6 + 40 * size * n_queries + solving)
+        return len(self.expert.candidates) * (1e6 + 40 * size * n_queries + solving)
 
 
 class Components(NamedTuple):
@@ -60,12 +59,16 @@ class Components(NamedTuple):
     loadings: Floats
 
     @classmethod
+    def of_means(cls, rows: Indices, weights: Floats, mean: Floats) -> "Components":
+        return cls(rows, weights, mean, *[np.empty(0)] * 5)
+
+    @classmethod
     def join(cls, parts: Sequence["Components"]) -> "Components":
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     def total(self, values: Floats, n_rows: int) -> Floats:
         """Return each row's weighted sum of a value per component."""
-        flat = values.reshape(len(values), -1)
+        flat = values.reshape(len(values), np.prod(values.shape[1:], dtype=int))
         out = np.empty((n_rows, flat.shape[1]))
         for index, column in enumerate(flat.T):
             out[:, index] = np.bincount(self.rows, self.weights * column, n_rows)
@@ -133,49 +136,28 @@ def krige(
     return Kriged(mean, variance, kriged, terms.T @ terms)
 
 
-def _answer(
-    grid: Grid, shared: Posterior | None, request: Request, with_spread: bool
-) -> Iterator[Components]:
+def _answer(grid: Grid, request: Request, with_spread: bool) -> Iterator[Components]:
     expert, table, points, terms, rows, weights = request
-    n_queries, n_own = len(points), expert.posterior.mean.shape[1]
-    own_terms = np.ones((n_queries, n_own)) if shared else terms
     for index, candidate in enumerate(grid[j] for j in expert.candidates):
         posterior, share = expert.posterior.take(index), weights * expert.weights[index]
         kriged = krige(candidate, table, expert.dual[index], points, with_spread)
-        mean = kriged.mean + own_terms @ posterior.mean
-        if shared:
-            mean += terms @ shared.mean
+        mean = kriged.mean + terms @ posterior.mean
         if not with_spread:
-            yield Components(rows, share, mean, *[np.empty(0)] * 5)
+            yield Components.of_means(rows, share, mean)
             continue
-        own = (own_terms - kriged.terms[:, :n_own]) @ posterior.root
-        variances = np.diag(posterior.covariance)
-        field = (kriged.variance + (own**2).sum(axis=1))[:, None] * variances
-        loadings = np.zeros(terms.shape)
-        if shared and terms.size:
-            absorbed = kriged.terms + own @ posterior.root.T @ kriged.term_products[:n_own]
-            loadings = (terms - absorbed) @ shared.root
-            field += (loadings**2).sum(axis=1, keepdims=True) * np.diag(shared.covariance)
-        correlation = to_correlation(posterior.scale.copy())
+        loadings, variances = (terms - kriged.terms) @ posterior.root, np.diag(posterior.covariance)
         yield Components(
             rows,
             share,
             mean,
-            field,
-            np.tile(candidate.noise_ratio * variances, (n_queries, 1)),
-            np.tile(correlation, (n_queries, 1, 1)),
-            np.full(n_queries, posterior.student_degrees),
-            loadings,
+            (kriged.variance + (loadings**2).sum(axis=1))[:, None] * variances,
+            np.tile(candidate.noise_ratio * variances, (len(rows), 1)),
+            np.tile(to_correlation(posterior.scale.copy()), (len(rows), 1, 1)),
+            np.full(len(rows), posterior.student_degrees),
+            np.zeros(terms.shape),
         )
 
 
-def answer(
-    grid: Grid, shared: Posterior | None, with_spread: bool, requests: list[Request]
-) -> Components:
-    """Predict each request's queries.
-
-    With `shared` coefficients, the experts have fitted what those leave, each with its own level.
-    """
-    return Components.join(
-        [one for request in requests for one in _answer(grid, shared, request, with_spread)]
-    )
+def answer_globally(grid: Grid, with_spread: bool, requests: list[Request]) -> Components:
+    """Predict with experts that each have their own coefficients."""
+    return Components.join([one for each in requests for one in _answer(grid, each, with_spread)])

@@ -61,7 +61,7 @@ class StackedSpatialRegressor(BaseGPRegressor):
     grid : dict or list of dict, default=None
         The candidates, as in ``ParameterGrid``. The keys are "length_scale" (each a number, or one
         per kernel column), "noise_ratio" (the noise's variance over the field's) and "nu". A key
-        that is left out gets the fitted nu, or a third of, once and thrice the fitted value.
+        that is left out gets the fitted nu, or three values around the fitted one.
     cv : int, default=None
         The folds that score the candidates. None leaves out one row at a time, which is faster.
     trend : {None, "constant", "linear", "quadratic"}, default=None
@@ -300,7 +300,7 @@ class StackedSpatialRegressor(BaseGPRegressor):
             fitter = StackFitter(settings, pilots, own_prior, data.rows, targets, own_noise)
             outcomes.append(fitter.fit())
         self._model = [outcome.stack for outcome in outcomes]
-        vars(self).update(describe(outcomes, data, self._scaling))
+        self.__dict__.update(describe(outcomes, data, self._scaling))
         warn_unless_settled(
             [kernel for outcome in outcomes for kernel in outcome.pilot.fitted],
             all(outcome.pilot.converged for outcome in outcomes),
@@ -417,7 +417,7 @@ class StackedSpatialRegressor(BaseGPRegressor):
         if stack.cells:
             shares = stack.cells.shares(points, self._runner)[0]
         else:
-            size = 3 * len(points) * np.count_nonzero(stack.wide_weights)
+            size = 3 * len(points) * int(np.count_nonzero(stack.wide_weights))
             check_output_size("The weights", size, "They are constant: see partition_weights_.")
             shares = Shares.constant(np.ones(len(points)), stack.wide_weights)
         shape = (len(points), len(stack.main.experts))

@@ -1,5 +1,6 @@
 """An expert: the conjugate models of one part, stacked on their held-out densities."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -49,7 +50,7 @@ class Expert(NamedTuple):
     @classmethod
     def load(cls, saved: dict[str, Any]) -> "Expert":
         """Rebuild an expert from plain data."""
-        return cls(**saved | {"posterior": Posterior(**saved["posterior"])})
+        return cls(**saved)._replace(posterior=Posterior(**saved["posterior"]))
 
 
 class Fitted(NamedTuple):
@@ -79,23 +80,26 @@ class ExpertFitter:
         return 1e7 + len(self.grid) * n_rows**2 * (30 + n_rows / 4)
 
     def fit_each(self, parts: list[Part]) -> list[Fitted]:
-        return [self.fit(part) for part in parts]
+        """Fit every candidate in each part, and stack them."""
+        if self.n_folds or max(len(part.targets) for part in parts) > MAX_NATIVE_ROWS:
+            return [self.fit_densely(part) for part in parts]
+        return list(map(self._stack, parts, self._score_natively(parts)))
 
-    def fit(self, part: Part, runner: Runner | None = None) -> Fitted:
-        """Fit every candidate, and stack them. A large part shares its candidates out."""
-        if self.n_folds is None and len(part.targets) <= MAX_NATIVE_ROWS:
-            posterior, dual, log_densities = self._score_natively(part)
-        else:
-            tasks = [(part, candidate) for candidate in self.grid]
-            scored = (
-                runner.map(self._score_densely, tasks, "Fitting candidates")
-                if runner
-                else [self._score_densely(*task) for task in tasks]
-            )
-            posteriors, duals, rows = zip(*scored, strict=True)
-            means, roots, scales, degrees = map(np.array, zip(*posteriors, strict=True))
-            posterior = Posterior(means, roots, scales, float(degrees[0]))
-            dual, log_densities = np.array(duals), np.array(rows)
+    def fit_densely(self, part: Part, runner: Runner | None = None) -> Fitted:
+        """Fit one part through its whole inverse. A runner shares out the candidates."""
+        tasks = [(part, candidate) for candidate in self.grid]
+        scored = (
+            runner.map(self._score_densely, tasks, "Fitting candidates")
+            if runner
+            else [self._score_densely(*task) for task in tasks]
+        )
+        posteriors, duals, log_densities = zip(*scored, strict=True)
+        means, roots, scales, degrees = map(np.array, zip(*posteriors, strict=True))
+        posterior = Posterior(means, roots, scales, float(degrees[0]))
+        return self._stack(part, _Scored(posterior, np.array(duals), np.array(log_densities)))
+
+    def _stack(self, part: Part, scored: _Scored) -> Fitted:
+        posterior, dual, log_densities = scored
         if posterior.student_degrees <= 2:
             raise ValueError(
                 f"A partition of {len(part.targets)} rows gives predictions of infinite variance. "
@@ -119,29 +123,37 @@ class ExpertFitter:
         if replicates := part.replicates:
             extra = np.zeros((len(grid), len(replicates.root), whitened.shape[2]))
             extra[..., :n_targets] = [replicates.whitened(one.noise_ratio) for one in grid]
-            whitened, n_rows = np.concatenate([whitened, extra], axis=1), n_rows + replicates.count
+            whitened, n_rows = (
+                np.concatenate([whitened, extra], axis=1),
+                n_rows + replicates.degrees,
+            )
         posterior, terms = update(self.prior, whitened, n_rows), solved[..., n_targets:]
         return posterior, solved[..., :n_targets] - terms @ posterior.mean, terms @ posterior.root
 
-    def _score_natively(self, part: Part) -> _Scored:
-        table, values = part.table, self._values(part)
-        whitened, solved = np.empty((2, len(self.grid), *values.shape))
-        diagonals = np.empty((len(self.grid), part.n_scored))
-        noises = table.noise(np.array([[one.noise_ratio] for one in self.grid]))
-        solver, run = None, slice(0, 0)
-        for _, group in groupby(self.grid, lambda one: (one.nu, id(one.map))):
-            stop_if_cancelled()
+    def _score_natively(self, parts: list[Part]) -> Iterator[_Scored]:
+        points = np.vstack([part.table.points for part in parts])
+        capacity = max(len(part.targets) for part in parts) + SPARE_CAPACITY
+        patches, run = [], slice(0, 0)
+        for _, group in groupby(self.grid, lambda one: (one.nu, one.map.tobytes())):
             alike = list(group)
             run = slice(run.stop, run.stop + len(alike))
-            capacity = len(values) + SPARE_CAPACITY
-            patch = alike[0].covariance.patch(table.points, table.points[:0], capacity)
-            solver = solver or PartSolver(patch, values)
-            if not solver.run(patch, noises[run], whitened[run], solved[run], diagonals[run]):
-                raise IndefiniteKernelError
-        posterior, dual, loadings = self._condition(part, self.grid, whitened, solved)
-        scored = slice(-part.n_scored, None)
-        precisions = _less_loadings(diagonals, loadings[:, scored])
-        return _Scored(posterior, dual, leave_one_out(posterior, dual[:, scored], precisions))
+            patches.append((alike[0].covariance.patch(points, points[:0], capacity), run))
+        solver = PartSolver(patches[0][0], len(self.prior.scale) + len(self.prior.mean))
+        ratios, first = np.array([[one.noise_ratio] for one in self.grid]), 0
+        for part in parts:
+            values, diagonals = self._values(part), np.empty((len(ratios), part.n_scored))
+            whitened, solved = np.empty((2, len(ratios), *values.shape))
+            noises = part.table.noise(ratios)
+            for patch, run in patches:
+                stop_if_cancelled()
+                outputs = whitened[run], solved[run], diagonals[run]
+                if not solver.run(patch, first, values, noises[run], *outputs):
+                    raise IndefiniteKernelError
+            first += len(values)
+            posterior, dual, loadings = self._condition(part, self.grid, whitened, solved)
+            scored = slice(-part.n_scored, None)
+            precisions = _less_loadings(diagonals, loadings[:, scored])
+            yield _Scored(posterior, dual, leave_one_out(posterior, dual[:, scored], precisions))
 
     def _score_densely(self, part: Part, candidate: Candidate) -> _Scored:
         stop_if_cancelled()

@@ -64,7 +64,7 @@ class Outcome(NamedTuple):
 
 
 def read_labels(labels: ArrayLike | None, data: TrainingData) -> Indices | None:
-    """Number the user's labels of the training rows, in sorted order."""
+    """Return the user's labels of the training rows as ranks."""
     if labels is None:
         return None
     array = np.asarray(labels)
@@ -194,10 +194,10 @@ class StackFitter:
         pilot = self.pilots.fit(sample)
         center, pooled = pilot.center, _pool(sample, pilot)
         points = pooled.table.points
-        if labels is None:
-            labels = split(MetricSearch(points[:1], center.map).embed(points), size)
-        blender, cores = Blender(points, labels, center.map), groups_of(labels)
-        halos = find_halos(blender.search, points, labels, halo, runner.local)
+        places = MetricSearch(points[:1], center.map).embed(points)
+        labels = split(places, size) if labels is None else labels
+        blender = Blender(points, labels, center.map)
+        cores, halos = blender.cores, find_halos(blender, places, halo, runner.local)
         shared = pooled_posterior(
             center, self._prior(pilot), pooled, len(sample.sites), labels, cores, halos, runner
         )

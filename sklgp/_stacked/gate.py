@@ -198,6 +198,9 @@ def learn_gate(
     offsets = search.embed(others) - search.embed(held_out.points)
     shifts = _MAX_SHIFT * radii * np.sqrt(rng.random(len(radii)))
     offsets *= (shifts / (np.linalg.norm(offsets, axis=1) + 1e-100))[:, None]
+    # In many dimensions a ball of a cell's size can hold everything.
+    distances = cdist(search.embed(held_out.points) + offsets, search.embed(wide.table.points))
+    radii = np.minimum(radii, np.quantile(distances, 3 * _MAX_HIDDEN, axis=1))
     blocks = _hold_out(
         cells, blender, wide, is_residual, held_out, targets[: len(radii)], offsets, radii, runner
     )

@@ -23,7 +23,7 @@ _MAX_DENSE_SITES = 1000
 
 
 class Draws(NamedTuple):
-    """Posterior draws, on the last axis of each array. `values` has shape (rows, targets, draws)."""
+    """Posterior draws, on the last axis. `values` has shape (rows, targets, draws)."""
 
     coefficients: Floats
     covariance: Floats

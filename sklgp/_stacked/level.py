@@ -1,13 +1,16 @@
 """A set of experts over one table and one grid."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._parallel import Runner
 from .._typing import Floats, Indices
-from .components import Components, Request, answer, in_tasks, max_queries
+from .cell_components import answer_locally
+from .components import Components, Request, answer_globally, in_tasks, max_queries
 from .conjugate import Posterior
 from .expert import MAX_NATIVE_ROWS, Expert, ExpertFitter, Fitted, Part
 from .grid import Candidate, Grid
@@ -38,7 +41,7 @@ def groups_of(labels: Indices) -> list[Indices]:
 def fit_parts(fitter: ExpertFitter, parts: list[Part], runner: Runner) -> list[Fitted]:
     """Fit each part. A task is sent the rows of its own parts only."""
     if len(parts) == 1 and len(parts[0].targets) > MAX_NATIVE_ROWS:
-        return [fitter.fit(parts[0], runner)]
+        return [fitter.fit_densely(parts[0], runner)]
     tasks = in_tasks(parts, [fitter.cost(len(part.targets)) for part in parts])
     done = runner.stream(fitter.fit_each, [(task,) for task in tasks], "Fitting partitions")
     return [fitted for task in done for fitted in task]
@@ -101,6 +104,10 @@ class Level:
                 requests.append(
                     self.request(index, points, terms, shares.rows[part], shares.weights[part])
                 )
-        arguments = (self.grid, self.shared, with_spread)
+        function: Callable[..., Components] = answer_globally
+        if self.shared:
+            function = partial(answer_locally, self.shared)
         tasks = in_tasks(requests, [request.cost(with_spread) for request in requests])
-        return runner.map(answer, [(*arguments, task) for task in tasks], "Predicting")
+        return runner.map(
+            function, [(self.grid, with_spread, task) for task in tasks], "Predicting"
+        )

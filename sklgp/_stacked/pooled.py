@@ -6,15 +6,16 @@ first. Then each cell is conditioned on those, and on the part of its halo in ea
 
 import numpy as np
 
+from .._dense import DenseKriging
 from .._likelihood import Blocks, whiten
-from .._parallel import Runner, stop_if_cancelled
+from .._parallel import Runner
 from .._typing import Floats, Indices
 from .components import in_tasks
 from .conjugate import Posterior, update
-from .expert import Part
+from .expert import MAX_NATIVE_ROWS, Part
 from .grid import Candidate
 from .priors import Prior
-from .table import Pooled
+from .table import Pooled, Table
 
 # These carry the dependence over long distances, which decides the intercept.
 _N_SKELETON = 120
@@ -22,13 +23,18 @@ _N_SKELETON = 120
 
 def _triangle(candidate: Candidate, parts: list[Part]) -> Floats:
     """Return a triangle with the inner products of the parts' whitened, scored rows."""
-    whitened = []
-    for table, targets, n_scored, _ in parts:
-        stop_if_cancelled()
-        blocks = Blocks(np.arange(len(targets))[None], np.array([n_scored], np.intp), np.ones(1))
-        values, noise = np.hstack([targets, table.terms]), table.noise(candidate.noise_ratio)
-        whitened.append(whiten(candidate.covariance, table.points, values, noise, blocks))
-    return np.asarray(np.linalg.qr(np.vstack(whitened), mode="r"))
+    table, sizes = Table.join([part.table for part in parts]), [len(part.targets) for part in parts]
+    rows = np.full((len(parts), max(sizes)), -1, dtype=np.intp)
+    rows[np.arange(max(sizes)) < np.c_[sizes]] = np.arange(sum(sizes))
+    blocks = Blocks(rows, np.array([part.n_scored for part in parts], np.intp), np.ones(len(rows)))
+    values = np.hstack([np.vstack([part.targets for part in parts]), table.terms])
+    covariance, noise = candidate.covariance, table.noise(candidate.noise_ratio)
+    if len(parts) == 1 and sizes[0] > MAX_NATIVE_ROWS:
+        dense = DenseKriging(covariance, table.points, values, noise)
+        whitened = (dense.factor.T @ dense.dual)[-parts[0].n_scored :]
+    else:
+        whitened = whiten(covariance, table.points, values, noise, blocks)
+    return np.asarray(np.linalg.qr(whitened, mode="r"))
 
 
 def pooled_posterior(

@@ -81,7 +81,8 @@ def posterior_draws(
 ) -> Bunch:
     """Put independent groups of targets side by side."""
     (offset, scale), n_samples = scaling, len(groups[0].noise_ratio)
-    covariance, ratios = np.zeros((len(scale), len(scale), n_samples)), []
+    covariance = np.zeros((len(scale), len(scale), n_samples))
+    ratios: list[Floats] = []
     for group in groups:
         own = slice(len(ratios), len(ratios) + len(group.covariance))
         covariance[own, own] = group.covariance

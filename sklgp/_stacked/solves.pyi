@@ -1,11 +1,30 @@
 from .._core.block import Block
 from .._core.patch import Patch
-from .._typing import Floats
+from .._typing import Floats, Indices
 
 SPARE_CAPACITY: int
 
 class PartSolver(Block):
-    def __init__(self, patch: Patch, values: Floats) -> None: ...
+    def __init__(self, patch: Patch, n_values: int) -> None: ...
     def run(
-        self, patch: Patch, noises: Floats, whitened: Floats, solved: Floats, diagonals: Floats
+        self,
+        patch: Patch,
+        first: int,
+        values: Floats,
+        noises: Floats,
+        whitened: Floats,
+        solved: Floats,
+        diagonals: Floats,
     ) -> bool: ...
+
+def krige_runs(
+    patch: Patch,
+    runs: Indices,
+    terms: Floats,
+    noise: Floats,
+    duals: Floats,
+    mean: Floats,
+    variance: Floats,
+    kriged: Floats,
+    products: Floats,
+) -> bool: ...

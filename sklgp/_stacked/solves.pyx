@@ -1,9 +1,9 @@
-"""The algebra that scores one small part under many candidates, with no full inverse."""
+"""The algebra of small parts: scoring them under many candidates, and kriging from them."""
 
 from libc.string cimport memcpy, memset
 
 from .._core.block cimport Block
-from .._core.patch cimport Patch
+from .._core.patch cimport Patch, noise_floor
 from .._core.simd cimport MAX_LANES, idx
 
 cdef enum:
@@ -15,26 +15,23 @@ SPARE_CAPACITY = MAX_LANES
 
 
 cdef class PartSolver(Block):
-    """Holds the buffers for one part's `values`. Its patches hold just that part's points."""
+    """Buffers for many parts. A part is a run of the points that its patches hold."""
 
     cdef idx size
     cdef idx* rows
     cdef double* column
     cdef double* panel
 
-    def __init__(self, Patch patch, const double[:, ::1] values):
-        cdef idx i
-        Block.__init__(self, patch, values.shape[1])
-        self.size = values.shape[0]
-        memcpy(self.values, &values[0, 0], self.size * self.n_values * sizeof(double))
-        self.rows, self.column = self.indices(self.size), self.doubles(patch.capacity)
-        self.panel = self.doubles(self.size * WIDTH)
-        for i in range(self.size):
-            self.rows[i] = i
+    def __init__(self, Patch patch, idx n_values):
+        Block.__init__(self, patch, n_values)
+        self.rows, self.column = self.indices(patch.capacity), self.doubles(patch.capacity)
+        self.panel = self.doubles(patch.capacity * WIDTH)
 
     def run(
         self,
         Patch patch,
+        idx first,
+        const double[:, ::1] values,
         const double[:, ::1] noises,
         double[:, :, ::1] whitened,
         double[:, :, ::1] solved,
@@ -44,9 +41,13 @@ cdef class PartSolver(Block):
 
         `diagonals` gets the end of the inverse's diagonal. Returns False for an invalid kernel.
         """
-        cdef idx i, j, c, n = self.size
+        cdef idx i, j, c, n = values.shape[0]
         cdef bint valid = True
-        self.patch = patch
+        self.patch, self.size = patch, n
+        memcpy(self.values, &values[0, 0], n * self.n_values * sizeof(double))
+        memset(self.column + n, 0, MAX_LANES * sizeof(double))
+        for i in range(n):
+            self.rows[i] = first + i
         with nogil:
             patch.load(self.rows, n)
             for j in range(noises.shape[0]):
@@ -89,3 +90,58 @@ cdef class PartSolver(Block):
                 )
                 out[i - first] += self.loops.dot(row, row, stop - start)
             stop = start
+
+
+def krige_runs(
+    Patch patch,
+    const idx[:, ::1] runs,
+    const double[:, ::1] terms,
+    const double[::1] noise,
+    const double[:, ::1] duals,
+    double[:, ::1] mean,
+    double[::1] variance,
+    double[:, ::1] kriged,
+    double[:, ::1] products,
+):
+    """Predict runs of queries from runs of points. Returns False for an invalid kernel.
+
+    A row of `runs` holds the first point and their number, the first query and their number, and
+    the first rows in `duals` and in the outputs, which start at zero. `products` gets the first
+    row of X' K^-1 X beside each query. If `variance` is empty, only the means are found.
+    """
+    cdef idx r, i, j, c, n, n_queries, out, width = terms.shape[1]
+    cdef bint valid = True, with_spread = variance.shape[0] > 0
+    cdef Block block = Block(patch, width)
+    cdef idx* rows = block.indices(patch.capacity)
+    cdef double* cross = block.doubles(patch.capacity)
+    cdef const double* row
+    with nogil:
+        for r in range(runs.shape[0]):
+            n, n_queries, out = runs[r, 1], runs[r, 3], runs[r, 5]
+            for i in range(n):
+                rows[i] = runs[r, 0] + i
+            for j in range(n_queries):
+                rows[n + j] = patch.n_points + runs[r, 2] + j
+            patch.load(rows, n + n_queries)
+            for j in range(n_queries):
+                patch.column(n + j, cross)
+                for c in range(duals.shape[1]):
+                    for i in range(n):
+                        mean[out + j, c] += cross[i] * duals[runs[r, 4] + i, c]
+            if not with_spread:
+                continue
+            memcpy(block.noise, &noise[runs[r, 0]], n * sizeof(double))
+            memcpy(block.values, &terms[runs[r, 0], 0], n * width * sizeof(double))
+            valid = block.factorize(n, False)
+            if not valid:
+                break
+            for i in range(n):
+                row = block.factor + i * block.stride + n
+                for j in range(n_queries):
+                    variance[out + j] += row[j] * row[j]
+                    for c in range(width):
+                        kriged[out + j, c] += row[j] * row[n_queries + c]
+                        products[out + j, c] += row[n_queries] * row[n_queries + c]
+            for j in range(n_queries):
+                variance[out + j] = max(1 - variance[out + j], 0) + noise_floor(1)
+    return valid

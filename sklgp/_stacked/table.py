@@ -1,5 +1,6 @@
 """Training rows as the experts see them, singly or pooled by site."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +24,13 @@ class Table(NamedTuple):
 
     def take(self, rows: Indices | slice) -> "Table":
         """Return some of the rows."""
-        return Table(*(column[rows] for column in self))
+        if isinstance(rows, slice):
+            return Table(*(column[rows] for column in self))
+        return Table(*(column.take(rows, axis=0) for column in self))
+
+    @classmethod
+    def join(cls, tables: Sequence["Table"]) -> "Table":
+        return cls(*map(np.concatenate, zip(*tables, strict=True)))
 
     def noise(self, ratio: float | Floats) -> Floats:
         return self.known_noise + self.shares * ratio
@@ -67,7 +74,7 @@ class Replicates(NamedTuple):
     """
 
     root: Floats
-    count: int
+    degrees: int
     known_noise: float
     noise_ratio: float
 

@@ -159,11 +159,11 @@ def test_the_gradient_of_the_variance_factors():
     assert_allclose(gate.factor_loss(point, features, blocks)[1], expected, rtol=1e-7)
 
 
-def test_no_task_gets_all_the_data_and_the_model_grows_linearly(monkeypatch):
+def test_tasks_do_not_grow_and_the_model_grows_linearly(monkeypatch):
     sizes, stream = {}, Runner.stream
 
     def spy(runner, function, tasks, label):
-        if runner.require is None:
+        if label in ("Pooling cells", "Fitting partitions"):
             sizes[n_rows] = max(sizes.get(n_rows, 0), *(len(pickle.dumps(t)) for t in tasks or [0]))
         return stream(runner, function, tasks, label)
 
@@ -175,5 +175,12 @@ def test_no_task_gets_all_the_data_and_the_model_grows_linearly(monkeypatch):
         assert np.bincount(model.partition_labels_).max() <= 64
         assert_array_equal(model.partition_labels_.shape, n_rows)
         saved.append(len(pickle.dumps(model)))
-    assert sizes[60000] < 1.5 * sizes[20000]
+    assert sizes[60000] < 1.2 * sizes[20000]
     assert 2.5 < saved[1] / saved[0] < 3.1
+
+
+def test_a_row_is_predicted_alike_alone_and_in_a_crowd(instruction_set, two_targets):
+    model, Z = two_targets[2], np.random.default_rng(0).random((3000, 4))
+    crowd = np.array(model.predict(Z, return_std=True))
+    assert_allclose(model.predict(Z[:20], return_std=True), crowd[:, :20], rtol=1e-9)
+    assert_allclose(model.predict(Z[:20]), crowd[0, :20], rtol=1e-9)

@@ -197,3 +197,11 @@ def test_bad_labels_and_oversized_partitions_are_refused():
         assert vars(model).keys() == model.get_params().keys()
     with pytest.raises(ValueError, match="GiB"):
         StackedSpatialRegressor().fit(X, y).sample_posterior(many, 10**6)
+
+
+def test_cells_in_many_dimensions():
+    rows = np.random.default_rng(0).standard_normal((400, 40))
+    model = StackedSpatialRegressor(
+        RBF(12.0) + WhiteKernel(0.01), optimizer=None, partition_size=40
+    )
+    assert model.fit(rows[:350], rows[:350, 0]).score(rows[350:], rows[350:, 0]) > 0.8
