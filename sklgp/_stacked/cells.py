@@ -34,8 +34,13 @@ def split(coordinates: Floats, size: int) -> Indices:
         rank = len(rows) * (n_leaves // 2) // n_leaves
         pivot = np.partition(column, rank)[rank]
         # Equal values stay together, unless the metric tells none of the points apart.
-        cuts = [cut for cut in (column < pivot, column <= pivot) if 0 < cut.sum() < len(rows)]
-        left = min(cuts or [np.arange(len(rows)) < rank], key=lambda cut: abs(cut.sum() - rank))
+        cuts = {np.count_nonzero(cut): cut for cut in (column < pivot, column <= pivot)}
+        counts = [count for count in cuts if 0 < count < len(rows)]
+        left = (
+            cuts[min(counts, key=lambda n: abs(n - rank))]
+            if counts
+            else np.arange(len(rows)) < rank
+        )
         for side in (np.flatnonzero(~left), np.flatnonzero(left)):
             pending.append((rows[side], columns.take(side, axis=1), -(-len(side) // size)))
     return labels
@@ -87,8 +92,8 @@ class _Votes(NamedTuple):
 class _Voters:
     """Sites that vote for their cells, with weights that reach zero as they leave the nearest."""
 
-    def __init__(self, points: Floats, cells: Indices, metric: Floats, count: int) -> None:
-        self.search, self._cells = MetricSearch(points, metric), cells
+    def __init__(self, points: Floats, cells: Indices, search: MetricSearch, count: int) -> None:
+        self.search, self._cells = search, cells
         self._points, self._count = points, count
 
     def vote(self, queries: Floats, holes: Holes | None = None) -> _Votes:
@@ -110,13 +115,15 @@ class Blender:
     a few anchors per cell vote, so that all the cells around it do.
     """
 
-    def __init__(self, points: Floats, cells: Indices, metric: Floats) -> None:
+    def __init__(
+        self, points: Floats, cells: Indices, metric: Floats, search: MetricSearch
+    ) -> None:
         self.points, self.cells, self.cores = points, cells, groups_of(cells)
         self.n_cells = len(self.cores)
-        self._sites = _Voters(points, cells, metric, _N_NEAR_SITES)
+        self._sites = _Voters(points, cells, search, _N_NEAR_SITES)
         anchors = np.concatenate([core[:_ANCHORS_PER_CELL] for core in self.cores])
-        self._anchors = _Voters(points[anchors], cells[anchors], metric, _N_NEAR_ANCHORS)
-        self.search = self._sites.search
+        self.search, thinned = search, MetricSearch(points[anchors], metric)
+        self._anchors = _Voters(points[anchors], cells[anchors], thinned, _N_NEAR_ANCHORS)
         self.cost = 2 * self.search.cost + 500 * (_N_NEAR_SITES + _N_NEAR_ANCHORS)
 
     def shares(self, queries: Floats) -> tuple[Shares, Floats]:

@@ -1,6 +1,7 @@
 """The steps that turn training rows into a fitted stack."""
 
 from dataclasses import dataclass
+from operator import call
 from typing import NamedTuple
 
 import numpy as np
@@ -195,8 +196,10 @@ class StackFitter:
         center, pooled = pilot.center, _pool(sample, pilot)
         points = pooled.table.points
         places = MetricSearch(points[:1], center.map).embed(points)
-        labels = split(places, size) if labels is None else labels
-        blender = Blender(points, labels, center.map)
+        tasks = [(MetricSearch, points, center.map), (split, places, size)]
+        search, *made = runner.local.map(call, tasks if labels is None else tasks[:1], "Splitting")
+        labels = made[0] if labels is None else labels
+        blender = Blender(points, labels, center.map, search)
         cores, halos = blender.cores, find_halos(blender, places, halo, runner.local)
         shared = pooled_posterior(
             center, self._prior(pilot), pooled, len(sample.sites), labels, cores, halos, runner

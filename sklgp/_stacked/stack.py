@@ -8,6 +8,7 @@ import numpy as np
 
 from .._columns import Rows
 from .._parallel import Runner, batches
+from .._search import MetricSearch
 from .._trend import TrendBasis
 from .._typing import Floats
 from .cells import Blender
@@ -98,7 +99,8 @@ class Stack:
         """Rebuild the model, with its trees, from plain data."""
         if cells := saved["cells"]:
             level, center = Level.load(cells["level"]), Candidate(**cells["center"])
-            blender = Blender(level.table.points, cells["labels"], center.map)
+            search = MetricSearch(level.table.points, center.map)
+            blender = Blender(level.table.points, cells["labels"], center.map, search)
             cells = Cells(level, blender, center, Gate(**cells["gate"]), cells["is_residual"])
         basis = TrendBasis(**saved["basis"])
         return cls(basis, Level.load(saved["wide"]), saved["wide_weights"], cells)

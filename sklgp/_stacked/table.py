@@ -51,12 +51,15 @@ class Pooled(NamedTuple):
 
 def pool_sites(rows: Table, targets: Floats, sites: Indices, noise_ratio: float) -> Pooled:
     """Average the rows of each site, by their precision under this noise ratio."""
-    n_targets = targets.shape[1]
+    n_targets, first = targets.shape[1], first_rows(sites)
+    if len(first) == len(sites):
+        no_contrasts = np.empty((0, n_targets + rows.terms.shape[1]))
+        return Pooled(rows.take(first), targets.take(first, axis=0), first[:0], no_contrasts)
     values, noise = np.hstack([targets, rows.terms]), rows.noise(noise_ratio)
     weights = pooling_weights(sites, noise)
     means = pool(sites, values, weights)
     table = Table(
-        rows.points[first_rows(sites)],
+        rows.points[first],
         means[:, n_targets:],
         np.bincount(sites, weights**2 * rows.known_noise),
         np.bincount(sites, weights**2),
