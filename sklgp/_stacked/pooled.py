@@ -1,0 +1,62 @@
+"""The posterior of the coefficients from all the cells together.
+
+It is the conjugate posterior under a block Vecchia likelihood. A few sites from all over come
+first. Then each cell is conditioned on those, and on the part of its halo in earlier cells.
+"""
+
+import numpy as np
+
+from .._dense import DenseKriging
+from .._likelihood import Blocks, whiten
+from .._parallel import Runner
+from .._typing import Floats, Indices
+from .components import in_tasks
+from .conjugate import Posterior, update
+from .expert import MAX_NATIVE_ROWS, Part
+from .grid import Candidate
+from .priors import Prior
+from .table import Pooled, Table
+
+# These carry the dependence over long distances, which decides the intercept.
+_N_SKELETON = 120
+
+
+def _triangle(candidate: Candidate, parts: list[Part]) -> Floats:
+    """Return a triangle with the inner products of the parts' whitened, scored rows."""
+    table, sizes = Table.join([part.table for part in parts]), [len(part.targets) for part in parts]
+    rows = np.full((len(parts), max(sizes)), -1, dtype=np.intp)
+    rows[np.arange(max(sizes)) < np.c_[sizes]] = np.arange(sum(sizes))
+    blocks = Blocks(rows, np.array([part.n_scored for part in parts], np.intp), np.ones(len(rows)))
+    values = np.hstack([np.vstack([part.targets for part in parts]), table.terms])
+    covariance, noise = candidate.covariance, table.noise(candidate.noise_ratio)
+    if len(parts) == 1 and sizes[0] > MAX_NATIVE_ROWS:
+        dense = DenseKriging(covariance, table.points, values, noise)
+        whitened = (dense.factor.T @ dense.dual)[-parts[0].n_scored :]
+    else:
+        whitened = whiten(covariance, table.points, values, noise, blocks)
+    return np.asarray(np.linalg.qr(whitened, mode="r"))
+
+
+def pooled_posterior(
+    candidate: Candidate,
+    prior: Prior,
+    pooled: Pooled,
+    n_rows: int,
+    cells: Indices,
+    cores: list[Indices],
+    halos: list[Indices],
+    runner: Runner,
+) -> Posterior:
+    """Return the posterior under one candidate. The sites are in random order."""
+    skeleton = np.arange(min(_N_SKELETON, len(cells)))
+    parts = [Part(pooled.table.take(skeleton), pooled.targets[skeleton], len(skeleton))]
+    for cell, (core, halo) in enumerate(zip(cores, halos, strict=True)):
+        scored = core[core >= len(skeleton)]
+        rows = np.concatenate(
+            [skeleton, halo[(cells[halo] < cell) & (halo >= len(skeleton))], scored]
+        )
+        if len(scored):
+            parts.append(Part(pooled.table.take(rows), pooled.targets[rows], len(scored)))
+    tasks = in_tasks(parts, [3e6 + len(part.targets) ** 3 / 3 for part in parts])
+    triangles = runner.map(_triangle, [(candidate, task) for task in tasks], "Pooling cells")
+    return update(prior, np.vstack([*triangles, pooled.contrasts]), n_rows)
