@@ -3,17 +3,29 @@
 import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
 
+from ._gibbs_parts import adapt_kernel
 from ._typing import Floats
+from .kernels import Gibbs
 
 _POSITIVE = ("length_scale", "nu", "alpha", "periodicity")
 _NOT_NEGATIVE = ("constant_value", "noise_level")
 
 
+def _owner_is_gibbs(kernel: Kernel, path: str) -> bool:
+    return isinstance(kernel.get_params().get(path.rpartition("__")[0], kernel), Gibbs)
+
+
 def check_kernel(kernel: Kernel, points: Floats, on_sphere: bool) -> None:
     """Raise a ValueError unless the kernel can be evaluated on these points."""
+    try:
+        kernel = adapt_kernel(kernel, points)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"kernel has a Gibbs part that does not suit X: {error}") from error
     for path, value in kernel.get_params().items():
         name = path.rpartition("__")[2]
-        if name not in _POSITIVE + _NOT_NEGATIVE:
+        if name not in _POSITIVE + _NOT_NEGATIVE or (
+            value is None and _owner_is_gibbs(kernel, path)
+        ):
             continue
         values = np.asarray(value)
         is_valid = values.dtype.kind in "fiu" and np.all(

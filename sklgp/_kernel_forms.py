@@ -15,11 +15,13 @@ from sklearn.gaussian_process.kernels import (
     WhiteKernel,
 )
 
-from ._core.covariance import NativeCovariance, ObjectCovariance
+from ._core.covariance import GibbsCovariance, NativeCovariance, ObjectCovariance
 from ._core.matern import MAX_NU
 from ._core.patch import RATIONAL_QUADRATIC_FAMILY, TABULATED_MATERN_FAMILY, matern_family
+from ._gibbs_parts import field_mask, free_fields, has_gibbs, leaves, without_fields
 from ._typing import Floats
-from .kernels import FreeMatern, RotatedMatern
+from .kernels import FreeMatern, Gibbs, RotatedMatern
+from .kernels._gibbs import FIELDS
 from .kernels._rotated import sheared_map
 
 # A product of sums multiplies out to many terms. Past this, the object is no slower.
@@ -153,6 +155,38 @@ class NativeForm:
         return out[self._free]
 
 
+class GibbsForm:
+    """Constants times one adapted `Gibbs` kernel, plus white noise."""
+
+    def __init__(self, kernel: Kernel, n_dims: int) -> None:
+        self.kernel, self.n_dims = kernel, n_dims
+        plain = (ConstantKernel, WhiteKernel)
+        if [type(leaf) for leaf, _ in leaves(kernel) if type(leaf) not in plain] != [Gibbs]:
+            raise _NotNativeError
+        self._stationary = NativeForm(without_fields(kernel), n_dims)
+        if len(self._stationary.covariance().families) > 1:
+            raise _NotNativeError
+        ((gibbs, places),) = free_fields(kernel)
+        self._lattice, self._is_field = gibbs.lattice, field_mask(kernel)
+        self._fields = np.array([getattr(gibbs, name) for name in FIELDS], dtype=np.float64)
+        self._is_free = np.repeat([name in places for name in FIELDS], self._lattice.size)
+
+    def covariance(self, theta: Floats | None = None) -> GibbsCovariance:
+        """Return the covariance at `theta`, or at the kernel's own values."""
+        fields = self._fields.copy()
+        if theta is not None:
+            fields.ravel()[self._is_free], theta = theta[self._is_field], theta[~self._is_field]
+        return GibbsCovariance(self._stationary.covariance(theta), self._lattice, fields)
+
+    def theta_gradient(self, theta: Floats, gradient: Floats) -> Floats:
+        """Convert a gradient in the native patch's parameters, then the white noise's variance."""
+        in_fields, rest = np.split(gradient, [self._fields.size])
+        out = np.empty(len(theta))
+        out[self._is_field] = in_fields[self._is_free]
+        out[~self._is_field] = self._stationary.theta_gradient(theta[~self._is_field], rest)
+        return out
+
+
 @dataclass(frozen=True)
 class ObjectForm:
     """A kernel that is evaluated by calling it."""
@@ -166,7 +200,7 @@ class ObjectForm:
         return ObjectCovariance(kernel, self.n_dims)
 
 
-KernelForm: TypeAlias = NativeForm | ObjectForm
+KernelForm: TypeAlias = NativeForm | GibbsForm | ObjectForm
 
 
 def kernel_form(kernel: Kernel, points: Floats) -> KernelForm:
@@ -174,6 +208,6 @@ def kernel_form(kernel: Kernel, points: Floats) -> KernelForm:
     if points.ndim != 2 or points.dtype != np.float64:
         return ObjectForm(kernel, 0)
     try:
-        return NativeForm(kernel, points.shape[1])
+        return (GibbsForm if has_gibbs(kernel) else NativeForm)(kernel, points.shape[1])
     except _NotNativeError:
         return ObjectForm(kernel, points.shape[1])

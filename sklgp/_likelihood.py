@@ -10,9 +10,15 @@ from typing import NamedTuple
 import numpy as np
 
 from ._core import vecchia
-from ._core.covariance import Covariance, IndefiniteKernelError, NativeCovariance
+from ._core.covariance import (
+    Covariance,
+    GibbsCovariance,
+    IndefiniteKernelError,
+    NativeCovariance,
+    ObjectCovariance,
+)
 from ._core.patch import RELATIVE_NOISE_FLOOR, ObjectPatch, Patch
-from ._kernel_forms import KernelForm, NativeForm
+from ._kernel_forms import KernelForm, ObjectForm
 from ._parallel import batches, stop_if_cancelled
 from ._search import Search
 from ._sites import first_rows, label_rows, pool
@@ -145,7 +151,7 @@ class Likelihood:
         capacity = max(part.rows.shape[1] for part in self._blocks)
         no_queries = self._points[:0]
         patch: Patch
-        if isinstance(covariance, NativeCovariance):
+        if not isinstance(covariance, ObjectCovariance):
             white = covariance.white
             patch = covariance.patch(self._points, no_queries, capacity)
         else:
@@ -158,9 +164,12 @@ class Likelihood:
             loss += vecchia.negative_log_likelihood(
                 patch, *part, self._values, noise, self._shares, gradient if differentiate else None
             )
-        if not (isinstance(self.form, NativeForm) and isinstance(covariance, NativeCovariance)):
+        if isinstance(self.form, ObjectForm) or isinstance(covariance, ObjectCovariance):
             return loss, gradient[:-1]
-        loss += self._add_replicates(covariance, gradient)
+        if isinstance(covariance, GibbsCovariance):
+            loss += self._add_replicates(covariance.stationary, gradient[covariance.fields.size :])
+        else:
+            loss += self._add_replicates(covariance, gradient)
         return loss, self.form.theta_gradient(theta, gradient) if differentiate else theta
 
     def _add_replicates(self, covariance: NativeCovariance, gradient: Floats) -> float:

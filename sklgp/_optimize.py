@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import optimize
+from scipy import linalg, optimize
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process.kernels import Kernel
 
@@ -17,6 +17,7 @@ from ._typing import Floats
 Objective = Callable[..., Any]
 
 _MAX_ITERATIONS = 500
+_MAX_STEP = 1e5
 
 
 class Optimum(NamedTuple):
@@ -25,6 +26,17 @@ class Optimum(NamedTuple):
     theta: Floats
     loss: float
     converged: bool = True
+
+
+def _whitening(curvature: Floats, is_bounded: Floats) -> Floats:
+    """Return axes of unit curvature, of which only its own moves a bounded parameter."""
+    order = np.argsort(is_bounded, kind="stable")
+    n_free = len(order) - is_bounded.sum()
+    upper = linalg.cholesky(curvature[np.ix_(order, order)], check_finite=False)
+    upper[n_free:, n_free:] = np.diag(np.linalg.norm(upper[n_free:, n_free:], axis=0))
+    axes = np.empty_like(upper)
+    axes[np.ix_(order, order)] = linalg.lapack.dtrtri(upper)[0]
+    return axes
 
 
 @dataclass(frozen=True)
@@ -82,6 +94,62 @@ class Optimizer:
             raise ValueError(
                 "Drawing starts for n_restarts_optimizer > 0 requires that all bounds are finite."
             )
+
+    def run_whitened(
+        self,
+        objective: Objective,
+        start: Floats,
+        bounds: Floats,
+        curvature: Floats,
+        least_gain: float,
+        max_iterations: int,
+    ) -> Optimum:
+        """Search many parameters, in coordinates where a guess at the Hessian is the identity.
+
+        A parameter has two finite bounds or none. The search ends when steps gain less than
+        `least_gain` each.
+        """
+        if self.method is None:
+            return Optimum(start, objective(start, eval_gradient=False))
+        start = np.clip(start, *bounds.T)
+        is_bounded = np.isfinite(bounds).all(axis=1)
+        axes = _whitening(curvature, is_bounded)
+        # With every side finite, L-BFGS-B's first step is the Newton step.
+        box = np.tile([-_MAX_STEP, _MAX_STEP], (len(start), 1))
+        box[is_bounded] = ((bounds - start[:, None]) / np.diag(axes)[:, None])[is_bounded]
+
+        def whitened(step: Floats, eval_gradient: bool = True) -> Any:
+            result = objective(start + axes @ step, eval_gradient=eval_gradient)
+            return (result[0], result[1] @ axes) if eval_gradient else result
+
+        if callable(self.method):
+            step, loss = self.method(whitened, np.zeros(len(start)), bounds=box)
+            return Optimum(start + axes @ step, float(loss))
+        first = whitened(np.zeros(len(start)))
+        if not np.isfinite(first[0]):
+            return Optimum(start, np.inf, False)
+        losses, ceiling = [first[0]], first[0] + 10 * first[1] @ first[1] + 1
+
+        def capped(step: Floats) -> tuple[float, Floats]:
+            loss, gradient = whitened(step) if step.any() else first
+            return (loss, gradient) if loss < ceiling else (ceiling, np.zeros(len(step)))
+
+        def stop_if_settled(intermediate_result: optimize.OptimizeResult) -> None:
+            losses.append(intermediate_result.fun)
+            if len(losses) > 2 and losses[-3] - losses[-1] < 2 * least_gain:
+                raise StopIteration
+
+        result = optimize.minimize(
+            capped,
+            np.zeros(len(start)),
+            jac=True,
+            bounds=optimize.Bounds(*box.T),
+            method="L-BFGS-B",
+            callback=stop_if_settled,
+            options={"ftol": 0, "gtol": 1e-6, "maxcor": 20, "maxiter": max_iterations},
+        )
+        theta = np.clip(start + axes @ result.x, *bounds.T)
+        return Optimum(theta, float(result.fun), result.nit < max_iterations)
 
     def restarts(self, bounds: Floats, rng: np.random.Generator) -> list[Floats]:
         """Draw the extra starts, uniformly within the bounds."""

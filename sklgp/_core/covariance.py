@@ -10,6 +10,8 @@ import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
 
 from .._typing import Floats, Indices
+from .gibbs import MAX_LOG_FACTOR, GibbsPatch
+from .lattice import Lattice
 from .patch import NativePatch, ObjectPatch, Patch, signal_variance
 
 
@@ -69,6 +71,49 @@ class NativeCovariance:
 
 
 @dataclass(frozen=True)
+class GibbsCovariance:
+    """A `stationary` covariance of one term, whose amplitude and length change over space.
+
+    `fields` holds the nodes of their log factors, in two rows.
+    """
+
+    stationary: NativeCovariance
+    lattice: Lattice
+    fields: Floats
+
+    @property
+    def white(self) -> float:
+        return self.stationary.white
+
+    def patch(self, points: Floats, queries: Floats, capacity: int) -> GibbsPatch:
+        term, splines = self.stationary, self.lattice.splines()
+        correlation = (term.families[0], term.variances[0], term.shapes[0], self.metric())
+        return GibbsPatch(*correlation, splines, self.fields, points, queries, capacity)
+
+    def cross(self, queries: Floats, points: Floats) -> Floats:
+        """Return the signal's covariances, with shape (queries, points)."""
+        out = np.empty((len(queries), len(points)))
+        self.patch(points, queries, len(points) + 1).cross(out)
+        return out
+
+    def variance(self, points: Floats) -> Floats:
+        logs = self.lattice.evaluate(points, self.fields[0])
+        factors = np.exp(np.clip(logs, -MAX_LOG_FACTOR, MAX_LOG_FACTOR))
+        return self.stationary.variance(points) * factors * factors
+
+    def noise(self, points: Floats) -> Floats:
+        return self.stationary.noise(points)
+
+    def cost(self, size: int, n_columns: int | None = None) -> float:
+        """Estimate the multiply-adds to factorise `size` rows, across `n_columns` points."""
+        return 2 * self.stationary.cost(size, n_columns)
+
+    def metric(self) -> Floats:
+        """Return the inverse length scales, or zero for columns that the kernel ignores."""
+        return self.stationary.maps[0] * (self.lattice.high > self.lattice.low)
+
+
+@dataclass(frozen=True)
 class ObjectCovariance:
     """A kernel that has no native form."""
 
@@ -103,4 +148,4 @@ class ObjectCovariance:
         return np.ones(self.n_dims)
 
 
-Covariance: TypeAlias = NativeCovariance | ObjectCovariance
+Covariance: TypeAlias = NativeCovariance | GibbsCovariance | ObjectCovariance

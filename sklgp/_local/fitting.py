@@ -8,7 +8,8 @@ from sklearn.gaussian_process.kernels import Kernel
 
 from .._default_kernels import DefaultKernels
 from .._default_search import DefaultSearch
-from .._kernel_forms import NativeForm, kernel_form
+from .._gibbs_parts import adapt_kernel
+from .._kernel_forms import ObjectForm, kernel_form
 from .._likelihood import Observations
 from .._optimize import Optimizer
 from .._outliers import outlier_noise
@@ -133,13 +134,16 @@ class FieldFitter:
 
     def _fit_given(self, kernel: Kernel) -> Kernel:
         optimizer, runner = self.settings.optimizer, self.settings.runner
-        pooled = isinstance(kernel_form(kernel, self.points), NativeForm)
+        # A search fills in what a Gibbs kernel leaves open better than `adapt_kernel` can.
+        start, kernel = kernel, adapt_kernel(kernel, self.points)
+        pooled = not isinstance(kernel_form(kernel, self.points), ObjectForm)
         n_exact = min(self.settings.n_neighbors or 0, _MAX_EXACT_LIKELIHOOD)
         self._refit_trend(kernel)
         for _ in range(_MAX_TREND_ROUNDS if optimizer.method and kernel.n_dims else 0):
             kernel, self.converged = fit_kernel(
-                kernel, self._observations(pooled), n_exact, optimizer, self.rng, runner
+                start, self._observations(pooled), n_exact, optimizer, self.rng, runner
             )
+            start = kernel
             if not self._refit_trend(kernel):
                 break
             optimizer = replace(optimizer, n_restarts=0)
@@ -189,7 +193,7 @@ class FieldFitter:
         """Choose the design and, for default kernels, the blend and its variance."""
         settings, leader, design = self.settings, Member(kernels[0], sites), self.designs[0]
         is_default, runner = settings.kernel is None, settings.runner
-        is_native = isinstance(kernel_form(kernels[0], self.points), NativeForm)
+        is_native = not isinstance(kernel_form(kernels[0], self.points), ObjectForm)
         holdout = None
         if (
             len(self.points) >= _MIN_SITES_TO_VALIDATE

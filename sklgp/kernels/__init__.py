@@ -1,9 +1,10 @@
 """Kernels that scikit-learn lacks. They combine with its own, and work in its estimators."""
 
 from ._free_matern import FreeMatern
+from ._gibbs import Gibbs
 from ._rotated import RotatedMatern
 
 # Pickles name the public path, so the private modules are free to move.
-FreeMatern.__module__ = RotatedMatern.__module__ = __name__
+FreeMatern.__module__ = Gibbs.__module__ = RotatedMatern.__module__ = __name__
 
-__all__ = ["FreeMatern", "RotatedMatern"]
+__all__ = ["FreeMatern", "Gibbs", "RotatedMatern"]

@@ -1,0 +1,252 @@
+"""The covariance of a patch under a Matern kernel whose length and amplitude change over space.
+
+With a and l the amplitude and length factors, m = 2 / (l^2 + l'^2), and r the distance after
+the map, it is variance * a a' * (l l' m)^(d / 2) * correlation(r^2 m).
+"""
+
+from libc.math cimport exp, fabs, sqrt
+from libc.string cimport memcpy, memset
+
+from .patch cimport Patch, describe
+from .simd cimport MAX_LANES, Correlation, idx, padded, row_stride
+from .splines cimport Splines
+
+# The fields are clipped here, so that no step of a search overflows.
+cdef double LIMIT = 30
+MAX_LOG_FACTOR = LIMIT
+
+
+cdef class GibbsPatch(Patch):
+    """`fields` has a row of nodes for the log amplitude, and one for the log length.
+
+    The parameters are those nodes, and then those of a `NativePatch` with one term.
+    """
+
+    cdef const double[:, ::1] points, queries, fields
+    cdef const double[::1] inverse_lengths
+    cdef Splines splines
+    cdef Correlation form
+    cdef double variance
+    cdef idx stride, n_varying
+    # Per point.
+    cdef double* offsets
+    cdef double* mapped
+    cdef double* amplitudes
+    cdef double* lengths
+    cdef double* logs
+    cdef idx* nodes
+    cdef double* node_weights
+    cdef double* amplitude_slopes
+    cdef double* length_slopes
+    cdef double* run
+    cdef double* ratios
+    # Per pair, packed.
+    cdef double* values
+    cdef double* scales
+    cdef double* distances
+    cdef double* slopes
+    cdef double* packed_weights
+    cdef double* factors
+    cdef double* gradient
+
+    def __init__(
+        self, int family, double variance, double shape, inverse_lengths, Splines splines, fields,
+        points, queries, idx capacity,
+    ):
+        self.variance, self.inverse_lengths = variance, inverse_lengths
+        self.splines, self.fields = splines, fields
+        self.points, self.queries, self.capacity = points, queries, capacity
+        self.n_points, self.n_dims = points.shape
+        self.n_varying = splines.columns.shape[0] * splines.columns.shape[1]
+        self.n_parameters = fields.size + 2 + self.n_dims
+        self.stride = row_stride(capacity)
+        self.offsets = self.doubles(self.n_dims * self.stride)
+        self.mapped = self.doubles(self.n_dims * self.stride)
+        self.amplitudes, self.lengths = self.doubles(self.stride), self.doubles(self.stride)
+        self.logs = self.doubles(2 * self.stride)
+        self.nodes = self.indices(capacity * splines.n_weights)
+        self.node_weights = self.doubles(capacity * splines.n_weights)
+        self.amplitude_slopes = self.doubles(self.stride)
+        self.length_slopes = self.doubles(self.stride)
+        self.run, self.ratios = self.doubles(self.stride), self.doubles(self.stride)
+        self.factors, self.gradient = self.doubles(self.n_dims), self.doubles(self.n_parameters)
+        describe(&self.form, self, family, shape, False)
+
+    cdef inline const double* point(self, idx row) noexcept nogil:
+        if row < self.n_points:
+            return &self.points[row, 0]
+        return &self.queries[row - self.n_points, 0]
+
+    cdef void place(self, idx i, const double* point, const double* origin) noexcept nogil:
+        """Put a point in place i, unstretched."""
+        cdef idx k, n_weights = self.splines.n_weights
+        cdef idx* nodes = self.nodes + i * n_weights
+        cdef double* weights = self.node_weights + i * n_weights
+        cdef double offset, amplitude = 0, length = 0
+        for k in range(self.n_dims):
+            offset = min(max(point[k] - origin[k], -1e150), 1e150)
+            self.offsets[k * self.stride + i] = offset
+            self.mapped[k * self.stride + i] = offset * self.inverse_lengths[k]
+        self.splines.weigh(point, nodes, weights)
+        for k in range(n_weights):
+            amplitude += weights[k] * self.fields[0, nodes[k]]
+            length += weights[k] * self.fields[1, nodes[k]]
+        self.logs[2 * i], self.logs[2 * i + 1] = amplitude, length
+        self.amplitudes[i] = exp(min(max(amplitude, -LIMIT), LIMIT))
+        self.lengths[i] = exp(min(max(length, -LIMIT), LIMIT))
+
+    cdef void resize(self, idx size) noexcept nogil:
+        cdef idx i
+        self.size = size
+        for i in range(size, padded(size)):
+            self.amplitudes[i], self.lengths[i] = 0, 1
+        for i in range(self.n_dims):
+            self.factors[i] = 1
+
+    cdef int load(self, const idx* rows, idx size) except -1 nogil:
+        cdef idx i
+        for i in range(size):
+            self.place(i, self.point(rows[i]), self.point(rows[0]))
+        self.resize(size)
+
+    cdef int stretch(self, const double* factors) except -1 nogil:
+        cdef idx k
+        memcpy(self.factors, factors, self.n_dims * sizeof(double))
+        for k in range(self.n_dims):
+            self.loops.scale_into(
+                self.offsets + k * self.stride, self.size, self.inverse_lengths[k] * factors[k],
+                False, self.mapped + k * self.stride,
+            )
+
+    cdef int diagonal(self, double* out) except -1 nogil:
+        cdef idx i
+        for i in range(self.size):
+            out[i] = self.variance * self.amplitudes[i] * self.amplitudes[i]
+
+    cdef void warp(
+        self, idx i, idx start, idx n, double* distances, double* scales
+    ) noexcept nogil:
+        """Multiply squared distances from point i by m, and write the correlation's factors."""
+        cdef idx j, _
+        cdef double own = self.lengths[i], size = self.variance * self.amplitudes[i], m
+        cdef const double* lengths = self.lengths + start
+        cdef const double* amplitudes = self.amplitudes + start
+        cdef double* ratios = self.ratios
+        for j in range(n):
+            m = 2 / (own * own + lengths[j] * lengths[j])
+            distances[j] *= m
+            ratios[j] = own * lengths[j] * m
+        for j in range(n):
+            scales[j] = size * amplitudes[j]
+        for _ in range(self.n_varying // 2):
+            for j in range(n):
+                scales[j] *= ratios[j]
+        if self.n_varying % 2:
+            for j in range(n):
+                scales[j] *= sqrt(ratios[j])
+
+    cdef int column(self, idx point, double* out) except -1 nogil:
+        cdef idx j
+        cdef double* run = self.run
+        self.loops.point_distances(
+            self.mapped, self.stride, self.n_dims, self.size, self.mapped + point, self.stride, run
+        )
+        self.warp(point, 0, self.size, run, out)
+        self.loops.correlate(&self.form, self.size, run, NULL, NULL)
+        for j in range(self.size):
+            out[j] *= run[j]
+
+    cdef int matrix(self, double* out, idx stride, bint for_gradient) except -1 nogil:
+        cdef idx i, start, length, at = 0, lanes = self.loops.lanes
+        cdef idx end = (self.size + lanes - 1) & -lanes
+        cdef idx triangle = padded(padded(self.capacity) * (self.capacity // 2 + MAX_LANES))
+        if self.values == NULL:
+            with gil:
+                self.values, self.scales = self.doubles(triangle), self.doubles(triangle)
+        if for_gradient and self.slopes == NULL:
+            with gil:
+                self.slopes, self.distances = self.doubles(triangle), self.doubles(triangle)
+                self.packed_weights = self.doubles(triangle)
+        cdef double* values = self.values
+        cdef double* scales = self.scales
+        length = self.loops.pair_distances(self.mapped, self.stride, self.n_dims, self.size, values)
+        for i in range(self.size):
+            start = i & -lanes
+            self.warp(i, start, end - start, values + at, scales + at)
+            at += end - start
+        if for_gradient:
+            memcpy(self.distances, values, length * sizeof(double))
+        self.loops.correlate(
+            &self.form, length, values, self.slopes if for_gradient else NULL, NULL
+        )
+        for i in range(length):
+            values[i] *= scales[i]
+        self.loops.unpack_into(values, self.size, 1, False, out, stride)
+
+    cdef double differentiate_points(self) noexcept nogil:
+        """Find the slopes in each point's log amplitude and log length, and return their K sum.
+
+        It leaves each pair's weight times its scale and m in `packed_weights`.
+        """
+        cdef idx i, j, at = 0, lanes = self.loops.lanes, end = (self.size + lanes - 1) & -lanes
+        cdef double own, m, share, weighted, pulled, half = 0.5 * self.n_varying
+        cdef double in_amplitude, in_length, total = 0
+        cdef double* weights = self.packed_weights
+        memset(self.amplitude_slopes, 0, self.stride * sizeof(double))
+        memset(self.length_slopes, 0, self.stride * sizeof(double))
+        for i in range(self.size):
+            at -= i & -lanes
+            own, in_amplitude, in_length = self.lengths[i] * self.lengths[i], 0, 0
+            for j in range(i, self.size):
+                m = 2 / (own + self.lengths[j] * self.lengths[j])
+                share, weighted = own * m, weights[at + j] * self.values[at + j]
+                weights[at + j] *= self.scales[at + j]
+                pulled = weights[at + j] * self.slopes[at + j] * self.distances[at + j]
+                weights[at + j] *= m
+                in_amplitude += weighted
+                in_length += half * weighted * (1 - share) - pulled * share
+                self.amplitude_slopes[j] += weighted
+                self.length_slopes[j] += half * weighted * (share - 1) - pulled * (2 - share)
+            self.amplitude_slopes[i] += in_amplitude
+            self.length_slopes[i] += in_length
+            total += in_amplitude
+            at += end
+        return total
+
+    cdef int parameter_gradient(
+        self, const double* weights, idx stride, double* out
+    ) except -1 nogil:
+        cdef idx i, k, n_nodes = self.fields.shape[1], n_weights = self.splines.n_weights
+        cdef double in_amplitude, in_length
+        self.loops.pack_weights(weights, stride, self.size, self.packed_weights)
+        memset(out, 0, self.n_parameters * sizeof(double))
+        out[2 * n_nodes] = self.differentiate_points()
+        for i in range(self.size):
+            in_amplitude = self.amplitude_slopes[i] * (fabs(self.logs[2 * i]) < LIMIT)
+            in_length = self.length_slopes[i] * (fabs(self.logs[2 * i + 1]) < LIMIT)
+            for k in range(i * n_weights, (i + 1) * n_weights):
+                out[self.nodes[k]] += in_amplitude * self.node_weights[k]
+                out[n_nodes + self.nodes[k]] += in_length * self.node_weights[k]
+        for k in range(self.n_dims):
+            out[2 * n_nodes + 2 + k] = 2 * self.factors[k] * self.loops.pair_moment(
+                self.packed_weights, self.slopes, self.mapped + k * self.stride,
+                self.offsets + k * self.stride, self.size,
+            )
+
+    cdef int stretch_gradient(self, const double* weights, idx stride, double* out) except -1 nogil:
+        cdef idx k
+        self.parameter_gradient(weights, stride, self.gradient)
+        for k in range(self.n_dims):
+            out[k] = self.gradient[self.n_parameters - self.n_dims + k] * self.inverse_lengths[k]
+
+    def cross(self, double[:, ::1] out):
+        """Fill out[q, i] with the covariance of query q and training point i."""
+        cdef idx i, q, n = self.n_points
+        with nogil:
+            for i in range(n):
+                self.place(i, self.point(i), self.point(0))
+            self.resize(n)
+            for q in range(out.shape[0]):
+                # The query goes in the spare place after the points.
+                self.place(n, self.point(n + q), self.point(0))
+                self.column(n, &out[q, 0])

@@ -1,0 +1,54 @@
+"""Quadratic B-splines on a box, which keep their edge values beyond it."""
+
+from .simd cimport Workspace, idx
+
+
+cdef class Splines(Workspace):
+    """One tensor product of `shape` nodes for each row of `columns`."""
+
+    def __init__(self, columns, shape, low, high):
+        self.columns, self.shape, self.low, self.high = columns, shape, low, high
+        self.n_weights = len(columns) * 3 ** len(shape)
+
+    cdef void weigh(self, const double* point, idx* nodes, double* weights) noexcept nogil:
+        """Write the `n_weights` nodes that reach a point, and their weights."""
+        cdef idx group, axis, column, count, n_cells, cell, i, k, node
+        cdef double t, weight
+        cdef double[3] along
+        for group in range(self.columns.shape[0]):
+            nodes[0], weights[0], count = group, 1, 1
+            for axis in range(self.shape.shape[0]):
+                column, n_cells = self.columns[group, axis], self.shape[axis] - 2
+                t = (point[column] - self.low[column]) / (self.high[column] - self.low[column])
+                t = min(max(t, 0), 1) * n_cells
+                cell = min(<idx> t, n_cells - 1)
+                t -= cell
+                along[0], along[1], along[2] = 0.5 * (1 - t) * (1 - t), 0.5 + t - t * t, 0.5 * t * t
+                for i in range(count - 1, -1, -1):
+                    node, weight = nodes[i] * self.shape[axis] + cell, weights[i]
+                    for k in range(3):
+                        nodes[3 * i + k], weights[3 * i + k] = node + k, weight * along[k]
+                count *= 3
+            nodes += count
+            weights += count
+
+    def tabulate(self, const double[:, ::1] points, idx[:, ::1] nodes, double[:, ::1] weights):
+        """Write each point's nodes and weights."""
+        cdef idx i
+        with nogil:
+            for i in range(points.shape[0]):
+                self.weigh(&points[i, 0], &nodes[i, 0], &weights[i, 0])
+
+    def evaluate(self, const double[:, ::1] points, const double[::1] field, double[::1] out):
+        """Write the field's value at each point."""
+        cdef idx i, k
+        cdef idx* nodes = self.indices(self.n_weights)
+        cdef double* weights = self.doubles(self.n_weights)
+        cdef double total
+        with nogil:
+            for i in range(points.shape[0]):
+                self.weigh(&points[i, 0], nodes, weights)
+                total = 0
+                for k in range(self.n_weights):
+                    total += weights[k] * field[nodes[k]]
+                out[i] = total

@@ -1,0 +1,400 @@
+"""The Matern kernel whose length scale and amplitude change over space."""
+
+from numbers import Integral, Real
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.spatial.distance import cdist
+from sklearn.base import clone
+from sklearn.gaussian_process.kernels import Hyperparameter, Kernel
+
+from .._columns import varying_columns
+from .._core.gibbs import MAX_LOG_FACTOR
+from .._core.lattice import LEAST_NODES, MAX_JOINT_COLUMNS, Lattice, lattice_shape
+from .._core.matern import MAX_NU
+from .._core.patch import correlate, matern_family
+from .._typing import Floats
+from .._validation import as_floats, check_option
+from ._arguments import brief, centered_arguments
+
+FIELDS = ("amplitude_field", "length_field")
+MAX_NODES = 1500
+_MAX_DEFAULT_NODES = 400
+_NODES_PER_ROOT_ROW = 1.5
+_UNADAPTED_NU = 1.5
+
+
+class Gibbs(Kernel):
+    r"""Matern or RBF kernel whose length scale and amplitude are fitted fields over space.
+
+    In the form of Paciorek and Schervish, with :math:`\rho` the stationary correlation and d
+    the number of columns,
+
+    .. math::
+        k = \sigma^2 a a' \left(\frac{2 l l'}{l^2 + l'^2}\right)^{d/2}
+            \rho\left(\sqrt{\frac{2}{l^2 + l'^2}} \, |(x - x') / \ell|\right)
+
+    The logs of the factors a(x) and l(x) are quadratic B-splines over a box, and keep their edge
+    values beyond it. With more than three columns each is a sum of one function per column.
+
+    sklgp's estimators fill in from the data whatever is None, and fit the fields under a
+    smoothness penalty. Any other estimator needs ``Gibbs().adapted_to(X)``, and applies no
+    penalty. Like scikit-learn's kernels it has no noise: add a ``WhiteKernel`` for that.
+
+    Parameters
+    ----------
+    length_scale : float or array-like of shape (n_features,), default=None
+        The lengths that l(x) multiplies. None means one per column, started from the data.
+    nu : float, default=None
+        The smoothness: up to 50, or infinity for the RBF. None lets an estimator choose among
+        0.5, 1.5 and 2.5, and otherwise means 1.5.
+    variance : float, default=1.0
+        The variance where a(x) is 1.
+    n_nodes : int or tuple of int, default=None
+        The most nodes that a field has, up to 1,500; or the number along each varying column,
+        at least 3; or, above three columns, a tuple of one number for them all. None means 1.5
+        times the root of the number of rows, up to 400.
+    stiffness : float, default=None
+        The weight of the penalty, which is half the sum of squared differences of log a(x)^2
+        and of log l(x)^2 between neighbouring nodes. A higher one gives smoother fields. None
+        lets an estimator choose among powers of 16, and otherwise means 1.
+    domain : array-like of shape (2, n_features), default=None
+        The low and high corners of the box. Columns in which they are equal are ignored. None
+        means the training rows' bounding box.
+    amplitude_field, length_field : array-like of shape (n_nodes,), default=None
+        The nodes of log a(x) and log l(x). None means zeros. They may be negative, so `theta`
+        holds them as they are and not as logs.
+    length_scale_bounds : pair of floats or "fixed", default=None
+        Limits on `length_scale` during fitting. None means 1e-8 of the box's shortest side and
+        1e5 of its longest.
+    variance_bounds : pair of floats or "fixed", default=(1e-10, 1e10)
+        Limits on `variance` during fitting.
+    amplitude_field_bounds, length_field_bounds : "free" or "fixed", default="free"
+        Whether the field is fitted.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn.gaussian_process.kernels import WhiteKernel
+    >>> from sklgp import LocalApproxGPRegressor
+    >>> from sklgp.kernels import Gibbs
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.random((300, 1))
+    >>> y = np.sin(3 / (X[:, 0] + 0.1)) + rng.normal(0, 0.05, 300)
+    >>> kernel = LocalApproxGPRegressor(Gibbs() + WhiteKernel()).fit(X, y).kernel_.k1
+    >>> left, right = kernel.local_length_scale([[0.1], [0.9]])[:, 0]
+    >>> bool(right > 5 * left)
+    True
+    """
+
+    def __init__(
+        self,
+        length_scale: ArrayLike | None = None,
+        nu: float | None = None,
+        variance: float = 1.0,
+        n_nodes: int | tuple[int, ...] | None = None,
+        stiffness: float | None = None,
+        domain: ArrayLike | None = None,
+        amplitude_field: ArrayLike | None = None,
+        length_field: ArrayLike | None = None,
+        length_scale_bounds: ArrayLike | None = None,
+        variance_bounds: ArrayLike = (1e-10, 1e10),
+        amplitude_field_bounds: str = "free",
+        length_field_bounds: str = "free",
+    ) -> None:
+        self.length_scale = length_scale
+        self.nu = nu
+        self.variance = variance
+        self.n_nodes = n_nodes
+        self.stiffness = stiffness
+        self.domain = domain
+        self.amplitude_field = amplitude_field
+        self.length_field = length_field
+        self.length_scale_bounds = length_scale_bounds
+        self.variance_bounds = variance_bounds
+        self.amplitude_field_bounds = amplitude_field_bounds
+        self.length_field_bounds = length_field_bounds
+
+    def adapted_to(self, X: ArrayLike) -> Self:
+        """Return a copy in which what is None is set from these rows.
+
+        `nu` and `stiffness` depend on the targets, and stay as they are.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Training inputs.
+
+        Returns
+        -------
+        kernel : Gibbs
+            A kernel that can be evaluated and fitted by any estimator.
+        """
+        points, out = np.atleast_2d(as_floats("X", X)), clone(self)
+        if out.domain is None:
+            low = points.min(axis=0)
+            out.domain = np.array([low, np.where(varying_columns(points), points.max(axis=0), low)])
+        low, high = out._corners(points.shape[1])
+        varies, widths = high > low, np.where(high > low, high - low, (high - low).max() or 1)
+        if out.length_scale is None:
+            out.length_scale = widths / 2 if len(widths) > 1 else widths[0] / 2
+        if out.length_scale_bounds is None:
+            out.length_scale_bounds = (1e-8 * widths.min(), 1e5 * widths.max())
+        count = out.n_nodes
+        if count is None:
+            count = min(_MAX_DEFAULT_NODES, 1 + int(_NODES_PER_ROOT_ROW * np.sqrt(len(points))))
+        if isinstance(count, Integral) and 0 < int(count) <= MAX_NODES:
+            extents = (widths / out._lengths(len(widths)))[varies]
+            out.n_nodes = lattice_shape(extents, int(count))
+        for name in FIELDS:
+            if getattr(out, name) is None:
+                setattr(out, name, np.zeros(out.lattice.size))
+        out._check()
+        return out
+
+    @property
+    def is_adapted(self) -> bool:
+        """Whether the box, the nodes, the fields and the length scales are all set."""
+        needed = ("domain", "length_scale", "length_scale_bounds", *FIELDS)
+        return np.iterable(self.n_nodes) and all(getattr(self, one) is not None for one in needed)
+
+    def _corners(self, n_columns: int | None = None) -> Floats:
+        corners = as_floats("domain", self.domain)  # type: ignore[arg-type]
+        if corners.ndim != 2 or len(corners) != 2 or (corners[0] > corners[1]).any():
+            raise ValueError(f"domain must hold a low and a high corner, got {self.domain!r}.")
+        if n_columns not in (None, corners.shape[1]):
+            raise ValueError(f"domain has {corners.shape[1]} columns, but X has {n_columns}.")
+        return np.ascontiguousarray(corners)
+
+    def _lengths(self, n_columns: int) -> Floats:
+        lengths = np.ravel(as_floats("length_scale", self.length_scale))  # type: ignore[arg-type]
+        if len(lengths) not in (1, n_columns) or (lengths <= 0).any():
+            raise ValueError(
+                f"length_scale must be 1 or {n_columns} positive numbers, got {self.length_scale!r}."
+            )
+        return lengths
+
+    @property
+    def lattice(self) -> Lattice:
+        """The nodes of the fields."""
+        low, high = self._corners()
+        n_varying, shape = int((high > low).sum()), np.asarray(self.n_nodes)
+        n_axes = n_varying if n_varying <= MAX_JOINT_COLUMNS else 1
+        is_valid = shape.shape == (n_axes,) and (
+            n_axes == 0
+            or (
+                shape.dtype.kind in "iu"
+                and shape.min() >= LEAST_NODES
+                and shape.prod(dtype=float) * n_varying / n_axes <= MAX_NODES
+            )
+        )
+        if not is_valid:
+            raise ValueError(
+                f"n_nodes must be a positive integer, or {n_axes} integers of at least "
+                f"{LEAST_NODES}, for at most {MAX_NODES:,} nodes over the {n_varying} varying "
+                f"columns. Got {self.n_nodes!r}."
+            )
+        return Lattice(low, high, tuple(shape.tolist()))
+
+    @property
+    def smoothness(self) -> float:
+        """The value of `nu` in use."""
+        return _UNADAPTED_NU if self.nu is None else self.nu
+
+    def _check(self) -> None:
+        if not self.is_adapted:
+            raise ValueError(
+                "This Gibbs kernel has no box to lay its fields over yet. Fit it in an sklgp "
+                "estimator, or call adapted_to(X) first."
+            )
+        nu = self.smoothness
+        if not (isinstance(nu, Real) and (0 < nu <= MAX_NU or nu == np.inf)):
+            raise ValueError(f"nu must be None, in (0, {MAX_NU:g}] or infinite, got {nu!r}.")
+        stiffness = 1 if self.stiffness is None else self.stiffness
+        for name, value in {"variance": self.variance, "stiffness": stiffness}.items():
+            if not (isinstance(value, Real) and 0 < float(value) < np.inf):
+                raise ValueError(f"{name} must be a positive number, got {value!r}.")
+        size = self.lattice.size
+        for name in FIELDS:
+            check_option(f"{name}_bounds", getattr(self, f"{name}_bounds"), ("free", "fixed"))
+            if as_floats(name, getattr(self, name)).shape != (size,):
+                raise ValueError(f"{name} must have one value for each of the {size} nodes.")
+
+    def _field_spec(self, name: str) -> Hyperparameter:
+        size = 0 if getattr(self, name) is None else np.size(getattr(self, name))
+        is_fixed = size == 0 or str(getattr(self, f"{name}_bounds")) == "fixed"
+        bounds = "fixed" if is_fixed else (-MAX_LOG_FACTOR, MAX_LOG_FACTOR)
+        return Hyperparameter(name, "numeric", bounds, size)
+
+    @property
+    def hyperparameter_amplitude_field(self) -> Hyperparameter:
+        """The specification of `amplitude_field`."""
+        return self._field_spec("amplitude_field")
+
+    @property
+    def hyperparameter_length_field(self) -> Hyperparameter:
+        """The specification of `length_field`."""
+        return self._field_spec("length_field")
+
+    @property
+    def hyperparameter_length_scale(self) -> Hyperparameter:
+        """The specification of `length_scale`."""
+        if self.length_scale is None or self.length_scale_bounds is None:
+            return Hyperparameter("length_scale", "numeric", "fixed", 0)
+        size = np.size(self.length_scale)
+        return Hyperparameter("length_scale", "numeric", self.length_scale_bounds, size)
+
+    @property
+    def hyperparameter_variance(self) -> Hyperparameter:
+        """The specification of `variance`."""
+        return Hyperparameter("variance", "numeric", self.variance_bounds)
+
+    def _free(self) -> list[Hyperparameter]:
+        return [spec for spec in self.hyperparameters if not spec.fixed]
+
+    @property
+    def theta(self) -> Floats:
+        """The two fields, then the logs of the length scales and the variance, unless fixed."""
+        values = {spec.name: np.ravel(getattr(self, spec.name)) for spec in self._free()}
+        parts = [one if name in FIELDS else np.log(one) for name, one in values.items()]
+        return np.concatenate([[], *parts])
+
+    @theta.setter
+    def theta(self, theta: Floats) -> None:
+        if len(theta) != self.n_dims:
+            raise ValueError(f"theta must have {self.n_dims} entries, got {len(theta)}.")
+        for spec in self._free():
+            part, theta = np.split(np.array(theta, dtype=np.float64), [spec.n_elements])
+            if spec.name not in FIELDS:
+                part = np.exp(part if len(part) > 1 else part[0])
+            setattr(self, spec.name, part)
+
+    @property
+    def bounds(self) -> Floats:
+        """The limits on `theta`."""
+        parts = [one.bounds if one.name in FIELDS else np.log(one.bounds) for one in self._free()]
+        return np.vstack([np.empty((0, 2)), *parts])
+
+    def is_stationary(self) -> bool:
+        """Return False."""
+        return False
+
+    def _points(self, X: ArrayLike) -> Floats:
+        self._check()
+        points = np.atleast_2d(as_floats("X", X))
+        self._corners(points.shape[1])
+        return points
+
+    def _logs(self, points: Floats) -> Floats:
+        fields = [np.array(getattr(self, name), dtype=np.float64) for name in FIELDS]
+        logs = [self.lattice.evaluate(points, field) for field in fields]
+        return np.clip(logs, -MAX_LOG_FACTOR, MAX_LOG_FACTOR)
+
+    def local_amplitude(self, X: ArrayLike) -> Floats:
+        """Return the prior standard deviation at each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The kernel's inputs.
+
+        Returns
+        -------
+        amplitude : ndarray of shape (n_samples,)
+            In normalised units, if the estimator normalised y.
+        """
+        return np.exp(self._logs(self._points(X))[0]) * np.sqrt(self.variance)
+
+    def local_length_scale(self, X: ArrayLike) -> Floats:
+        """Return the length scales at each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The kernel's inputs.
+
+        Returns
+        -------
+        length_scale : ndarray of shape (n_samples, n_features)
+            In the columns' units. Ignored columns get infinity.
+        """
+        points = self._points(X)
+        low, high = self._corners()
+        lengths = np.where(high > low, self._lengths(len(low)), np.inf)
+        return np.exp(self._logs(points)[1])[:, None] * lengths
+
+    def diag(self, X: ArrayLike) -> Floats:
+        """Return the diagonal of the kernel matrix.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples_X, n_features)
+            The argument.
+
+        Returns
+        -------
+        K_diag : ndarray of shape (n_samples_X,)
+            The variances.
+        """
+        return self.local_amplitude(X) ** 2
+
+    def __call__(
+        self, X: ArrayLike, Y: ArrayLike | None = None, eval_gradient: bool = False
+    ) -> Floats | tuple[Floats, Floats]:
+        """Return the kernel matrix, and optionally its gradient.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples_X, n_features)
+            Left argument.
+        Y : array-like of shape (n_samples_Y, n_features), default=None
+            Right argument. None means `X`.
+        eval_gradient : bool, default=False
+            Whether to return the gradient in `theta`. It needs ``Y=None``.
+
+        Returns
+        -------
+        K : ndarray of shape (n_samples_X, n_samples_Y)
+            The covariances.
+        K_gradient : ndarray of shape (n_samples_X, n_samples_X, n_dims)
+            Only with `eval_gradient`.
+        """
+        points, lattice, nu = self._points(X), self.lattice, self.smoothness
+        others = points if Y is None else self._points(Y)
+        lengths, varies = self._lengths(points.shape[1]), lattice.high > lattice.low
+        left, right = centered_arguments(X, Y, eval_gradient, len(lengths))
+        left, right = left * varies / lengths, right * varies / lengths
+        logs = self._logs(points)
+        (amplitude, length), (other_amplitude, other_length) = map(
+            np.exp, (logs[..., None], self._logs(others))
+        )
+        mixing, power = 2 / (length**2 + other_length**2), varies.sum() / 2
+        squared = mixing * cdist(left, right, "sqeuclidean")
+        values, slopes, _ = correlate(matern_family(nu), nu, squared, eval_gradient)
+        scales = self.variance * amplitude * other_amplitude
+        scales = scales * (length * other_length * mixing) ** power
+        values = scales * values
+        if not eval_gradient:
+            return values
+
+        slopes, share = scales * slopes, length**2 * mixing
+        in_own_logs = [values, power * values * (1 - share) - slopes * squared * share]
+        weights, parts = lattice.matrix(points).toarray(), {"variance": values[..., None]}
+        for name, slope, log in zip(FIELDS, in_own_logs, logs, strict=True):
+            half = slope[..., None] * (weights * (np.abs(log) < MAX_LOG_FACTOR)[:, None])[:, None]
+            parts[name] = half + half.swapaxes(0, 1)
+        steps = mixing[..., None] * (left[:, None] - left) ** 2
+        parts["length_scale"] = (
+            -2 * slopes[..., None] * (steps if len(lengths) > 1 else squared[..., None])
+        )
+        chosen = [parts[spec.name] for spec in self._free()]
+        return values, np.concatenate([np.empty((*values.shape, 0)), *chosen], axis=2)
+
+    def __repr__(self) -> str:
+        shown = {
+            name: getattr(self, name) for name in ("length_scale", "nu", "variance", "stiffness")
+        }
+        parts = [f"{name}={brief(value)}" for name, value in shown.items() if value is not None]
+        parts += [] if self.n_nodes is None else [f"n_nodes={self.n_nodes}"]
+        return f"{type(self).__name__}({', '.join(parts)})"
