@@ -1,0 +1,139 @@
+"""The fitted model of one target."""
+
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._columns import Rows
+from .._core.lattice import Lattice
+from .._trend import TrendBasis
+from .._typing import Floats
+from .detail import Detail, split_noise
+from .frame import Frame
+from .member import Member
+from .noise import NoiseField
+
+
+class Spread(NamedTuple):
+    """The parts of each row's variance, for targets of unit size.
+
+    `wavelets` is the members' average variance, and `disagreement` has their means' deviations,
+    scaled to add their variance. `beyond` is the prior outside the box. Kriging leaves a `share`
+    of those three, and adds `detail`.
+    """
+
+    wavelets: Floats
+    disagreement: Floats
+    beyond: Floats
+    share: Floats
+    detail: Floats
+    noise: Floats
+
+    def signal(self) -> Floats:
+        """Return the variance of the noise-free function."""
+        smooth = self.wavelets + (self.disagreement**2).sum(axis=1) + self.beyond
+        return self.share * smooth + self.detail
+
+
+@dataclass(frozen=True)
+class Field:
+    """An ensemble of shifted grids, a noise field, and perhaps a kriged detail.
+
+    They model the target over `unit`. `inflation` widens the detail's variances, which were
+    fitted to residuals that the wavelets had shrunk.
+    """
+
+    frame: Frame
+    trend: TrendBasis
+    unit: float
+    members: list[Member]
+    noise: NoiseField
+    detail: Detail | None
+    inflation: float
+    far_variance: float
+
+    def save(self) -> dict[str, Any]:
+        """Return the field as plain data."""
+        saved = {spec.name: getattr(self, spec.name) for spec in fields(self)}
+        for name in ("frame", "trend", "noise", "detail"):
+            part = saved[name]
+            saved[name] = part and {spec.name: getattr(part, spec.name) for spec in fields(part)}
+        saved["noise"]["lattice"] = dict(vars(self.noise.lattice))
+        return saved | {"members": [member.save() for member in self.members]}
+
+    @classmethod
+    def load(cls, saved: dict[str, Any]) -> "Field":
+        """Rebuild a field from plain data."""
+        lattice = Lattice(**saved["noise"]["lattice"])
+        parts = {
+            "frame": Frame(**saved["frame"]),
+            "trend": TrendBasis(**saved["trend"]),
+            "members": [Member.load(member) for member in saved["members"]],
+            "noise": NoiseField(**saved["noise"] | {"lattice": lattice}),
+            "detail": saved["detail"] and Detail(**saved["detail"]),
+        }
+        return cls(**saved | parts)
+
+    @property
+    def cost(self) -> float:
+        """A rough count of the multiply-adds for one query."""
+        wavelets = sum(1e4 + len(member.mean) ** 2 / 50 for member in self.members)
+        return wavelets + (self.detail.cost if self.detail else 0)
+
+    def noise_and_detail(self, points: Floats) -> tuple[Floats, Floats]:
+        """Return the learned noise, and the detail's prior variance, at points in the box."""
+        noise = self.noise(points)
+        if self.detail is None:
+            return noise, np.zeros(len(points))
+        white, rest = split_noise(noise, self.detail.nugget)
+        white += self.detail.white * rest
+        return self.inflation * white, self.inflation * self.detail.variance * rest
+
+    def prior_variance(self, points: Floats) -> Floats:
+        """Return what each level adds to the prior variance, with shape (levels, points)."""
+        inside = np.clip(points, 0, self.frame.sides)
+        parts = [one.basis.combine(inside, one.variances, squared=True) for one in self.members]
+        return np.mean(parts, axis=0)
+
+    def krige(self, rows: Rows, points: Floats) -> tuple[Floats, Floats]:
+        """Return the detail's mean, and the share of its variance that is left."""
+        if self.detail is None:
+            return np.zeros(len(points)), np.zeros(len(points))
+        mean, variance = self.detail.krige(rows.points, self.detail.neighbors(rows.points))
+        scale = np.sqrt(split_noise(self.noise(points), self.detail.nugget)[1])
+        return scale * mean, variance / max(self.detail.variance, 1e-300)
+
+    def _beyond(self, points: Floats, inside: Floats) -> Floats:
+        """Return the variance that the features leave out, given the variance that they have."""
+        out, distance = np.zeros(len(points)), self.frame.distance(points)
+        far = np.flatnonzero(distance > 0)
+        for member in self.members if len(far) else []:
+            out[far] += member.basis.missing_variance(points[far], member.variances)
+        out /= len(self.members)
+        # A calm edge says nothing of what lies a box's length away.
+        return out - np.expm1(-(distance**2)) * np.maximum(self.far_variance - inside - out, 0)
+
+    def predict(self, rows: Rows, with_spread: bool = True) -> tuple[Floats, Spread | None]:
+        """Predict a batch of rows, for a target of unit size."""
+        points, terms = self.frame(rows.points), self.trend(rows)
+        means = np.column_stack([member.predict(points, terms) for member in self.members])
+        mean, (correction, left) = means.mean(axis=1), self.krige(rows, points)
+        if not with_spread:
+            return mean + correction, None
+        wavelets = np.mean(
+            [
+                one.kept_variance(points, terms) + one.left_out_variance(points)
+                for one in self.members
+            ],
+            axis=0,
+        )
+        noise, detail = self.noise_and_detail(points)
+        return mean + correction, Spread(
+            wavelets,
+            (means - mean[:, None]) / np.sqrt(len(self.members)),
+            self._beyond(points, wavelets),
+            (noise + left * detail + 1e-300) / (noise + detail + 1e-300),
+            left * detail,
+            noise,
+        )

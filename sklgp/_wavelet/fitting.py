@@ -1,0 +1,244 @@
+"""The steps that turn training rows into a fitted field."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.gaussian_process.kernels import Kernel
+
+from .._columns import Rows
+from .._likelihood import Observations
+from .._optimize import Optimizer, Optimum
+from .._parallel import Runner, batches
+from .._sites import label_sites
+from .._trend import TrendBasis, least_squares
+from .._typing import Floats, Indices
+from . import sizes
+from .bound import Batch, Objective, Solution, Sums, split_batches
+from .detail import Detail, Leftovers
+from .detail_search import DetailSearch
+from .field import Field
+from .frame import Frame
+from .member import Member
+from .noise import LOG_LIMITS, NoiseField, Residuals, noise_pull
+from .pilot import pilot_sides
+from .prior import N_GLOBAL, Prior, typical_theta
+
+# The first rounds learn the fields from this many rows.
+_MAX_SAMPLE = 25000
+_N_ROUNDS = 3
+_ROUND_STEPS = 20
+_FINAL_STEPS = 5
+_STARTING_NOISE = 0.1
+# Nodes of the two fields, per root of the number of sites.
+_AMPLITUDE_NODES = 1.5
+_NOISE_NODES = 3.0
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The estimator's parameters, as a fit needs them."""
+
+    kernel: Kernel | None
+    taps: Floats
+    n_inducing: int | None
+    n_levels: int | None
+    n_shifts: int
+    heteroscedastic: bool
+    kriges_detail: bool
+    optimizer: Optimizer
+    runner: Runner
+
+
+class Fit(NamedTuple):
+    """A field, each member's bound, and whether the search for a user's kernel converged."""
+
+    field: Field
+    bounds: Floats
+    converged: bool
+
+
+def _residuals(member: Member, batch: Batch) -> Floats:
+    """Return the rows' expected squared errors, and the variance of their fitted values."""
+    terms, target = batch.columns[:, :-1], batch.columns[:, -1]
+    squares = (target - member.predict(batch.points, terms)) ** 2
+    squares += member.left_out_variance(batch.points)
+    return np.array([squares, member.kept_variance(batch.points, terms)])
+
+
+def _ensemble_mean(members: list[Member], points: Floats, terms: Floats) -> Floats:
+    return np.mean([member.predict(points, terms) for member in members], axis=0)
+
+
+class FieldFitter:
+    """Fits one target."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        rows: Rows,
+        target: Floats,
+        known_noise: Floats,
+        rng: np.random.Generator,
+    ) -> None:
+        self.settings, self.rng, self.runner = settings, rng, settings.runner
+        # Sites get a random order that does not depend on the order of the rows.
+        labels = label_sites(rows.points)
+        self.n_sites = int(labels.max()) + 1
+        labels = rng.permutation(self.n_sites)[labels]
+        order = np.argsort(labels, kind="stable")
+        self.rows, self.sites = rows.take(order), labels[order]
+        self.unit = float(np.hypot.reduce(np.abs(target)) / np.sqrt(len(target))) or 1.0
+        self.known_noise = known_noise[order] / self.unit / self.unit
+        self.trend = TrendBasis.from_rows(self.rows, None)
+        self.columns = np.column_stack([self.trend(self.rows), target[order] / self.unit])
+        self.sample = np.sort(rng.permutation(len(order))[:_MAX_SAMPLE])
+
+        self.frame = self._frame()
+        self.points = self.frame(self.rows.points)
+        self.n_inducing = settings.n_inducing or sizes.default_inducing(
+            self.frame, self.n_sites, settings.kriges_detail
+        )
+        n_levels = settings.n_levels or sizes.default_levels(
+            settings.taps, self.frame, self.n_sites, self.n_inducing
+        )
+        bases = sizes.shifted_bases(settings.taps, self.frame, n_levels, settings.n_shifts, rng)
+        root = np.sqrt(min(self.n_sites, _MAX_SAMPLE))
+        amplitude, noise = (
+            self.frame.lattice(_AMPLITUDE_NODES * root),
+            self.frame.lattice(_NOISE_NODES * root),
+        )
+        self.priors = [Prior(basis, amplitude) for basis in bases]
+        self.theta = typical_theta(amplitude)
+        self.noise = NoiseField(noise, np.log(_STARTING_NOISE), np.zeros(noise.size))
+
+    def _frame(self) -> Frame:
+        frame, sample = Frame.around(self.rows.points), self.sample
+        if len(frame.extents) == 1:
+            return frame
+        values = self.columns[sample, -1:]
+        if len(self.trend.terms):
+            coefficients = least_squares([np.roll(self.columns[sample], 1, axis=1)], 1)[0]
+            values = values - self.columns[sample, :-1] @ coefficients
+        sites = np.unique(self.sites[sample], return_inverse=True)[1]
+        points = frame(self.rows.points[sample])
+        data = Observations.from_rows(points, sites, values, np.zeros(len(sample)))
+        return replace(frame, sides=pilot_sides(data.points, data.values[:, 0]))
+
+    def _batches(self, parts: list[Indices]) -> list[Batch]:
+        """Return the rows, weighted by the present noise."""
+        return [
+            Batch(
+                self.points[rows],
+                self.columns[rows],
+                1 / (self.known_noise[rows] + self.noise(self.points[rows])),
+            )
+            for rows in parts
+        ]
+
+    def _objective(self, prior: Prior, rows: list[Batch]) -> Objective:
+        sums = Sums.accumulate(
+            prior.basis, prior.variances(self.theta), self.n_inducing, rows, self.runner
+        )
+        level = self.noise.level
+        return Objective(prior, sums, lambda log_factor: noise_pull(level + log_factor))
+
+    def _search(
+        self, objective: Objective, theta: Floats, noise_range: Floats, n_steps: int
+    ) -> Optimum:
+        start = np.append(theta, 0)
+        bounds = np.vstack([np.tile([-np.inf, np.inf], (len(theta), 1)), noise_range])
+        least_gain = 0.1 + 1e-4 * objective.sums.n_rows
+        return self.settings.optimizer.run_whitened(
+            objective, start, bounds, objective.curvature(start), least_gain, n_steps
+        )
+
+    @staticmethod
+    def _member(objective: Objective, parameters: Floats) -> tuple[Member, Solution]:
+        variances, solution = objective.solution(parameters)
+        basis, kept = objective.prior.basis, objective.sums.kept
+        return Member(basis, variances, kept, solution.mean, solution.root), solution
+
+    def _random_starts(self) -> list[Floats]:
+        """Draw the restarts, which go to the user's kernel if there is one."""
+        optimizer = self.settings.optimizer
+        if self.settings.kernel is not None:
+            return []
+        around = self.theta[:N_GLOBAL, None] + [-1.5, 1.5]
+        return [
+            np.append(start, self.theta[N_GLOBAL:])
+            for start in optimizer.restarts(around, self.rng.spawn(1)[0])
+        ]
+
+    def _round(self, prior: Prior, parts: list[Indices], starts: list[Floats]) -> None:
+        """Choose features, fit their variances and the noise's level, then refit the noise."""
+        rows = self._batches(parts)
+        objective = self._objective(prior, rows)
+        typical = np.log(np.median(np.concatenate([1 / batch.precisions for batch in rows])))
+        noise_range = np.clip(LOG_LIMITS + [np.log(100), 0] - typical, [-np.inf, 0], [0, np.inf])
+        tasks: list[tuple] = [(objective, start, noise_range, _ROUND_STEPS) for start in starts]
+        ends = self.runner.map(self._search, tasks, "Fitting variances")
+        best = min(ends, key=lambda end: end.loss).theta
+        self.theta, member = best[:-1], self._member(objective, best)[0]
+
+        tasks = [(member, batch) for batch in rows]
+        squares, fitted = np.hstack(self.runner.map(_residuals, tasks, "Fitting the noise"))
+        precisions = np.concatenate([batch.precisions for batch in rows]) / np.exp(best[-1])
+        chosen = np.concatenate(parts)
+        residuals = Residuals(
+            squares, np.clip(1 - fitted * precisions, 1e-3, 1), self.known_noise[chosen]
+        )
+        self.noise = self.noise.refit(self.points[chosen], residuals, self.settings.heteroscedastic)
+
+    def _finish(self, objective: Objective) -> tuple[Member, float, float]:
+        """Adapt the variances to one grid and all the rows, under the final noise."""
+        end = self._search(objective, self.theta, np.zeros(2), _FINAL_STEPS)
+        member, solution = self._member(objective, end.theta)
+        return member, solution.bound, solution.degrees
+
+    def _detail(self, members: list[Member]) -> tuple[Detail | None, bool]:
+        settings, points = self.settings, self.rows.points
+        if not settings.kriges_detail:
+            return None, True
+        tasks = [
+            (members, self.points[part], self.columns[part, :-1])
+            for part in batches(len(points), 2e4 * len(members))
+        ]
+        mean = np.concatenate(self.runner.map(_ensemble_mean, tasks, "Finding residuals"))
+        residuals = self.columns[:, -1] - mean
+        data = Observations.from_rows(points, self.sites, residuals[:, None], self.known_noise)
+        search = DetailSearch(data, self.frame, self.noise, settings.optimizer, self.runner)
+        if settings.kernel is not None:
+            (kernel, converged), nugget = search.fit_given(settings.kernel, self.rng), 0.0
+        elif found := search.fit_default(len(members[0].kept)):
+            (kernel, nugget), converged = found, True
+        else:
+            return None, True
+        rows = Leftovers(points, self.sites, residuals, self.noise(self.points), self.known_noise)
+        return Detail.from_rows(kernel, nugget, rows, self.frame.n_terms > 1), converged
+
+    def fit(self) -> Fit:
+        """Learn the fields on one grid after another, then fit every grid and the detail."""
+        parts = [self.sample[rows] for rows in split_batches(self.points[self.sample])]
+        for index in range(_N_ROUNDS):
+            starts = [self.theta] + (self._random_starts() if index == 0 else [])
+            self._round(self.priors[index % len(self.priors)], parts, starts)
+
+        rows = self._batches(split_batches(self.points))
+        tasks = [(self._objective(prior, rows),) for prior in self.priors]
+        members, bounds, degrees = map(
+            list, zip(*self.runner.map(self._finish, tasks, "Fitting grids"), strict=True)
+        )
+        kriged, converged = self._detail(members)
+        inflation = 1 / max(1 - np.mean(degrees) / len(self.points), 0.1)
+        field = Field(self.frame, self.trend, self.unit, members, self.noise, kriged, inflation, 0)
+        sample = self.points[self.sample[:: -(-len(self.sample) // 2000)]]
+        prior = field.prior_variance(sample).sum(axis=0)
+        far_variance = (
+            max(prior.mean(), np.mean(self.columns[:, -1] ** 2)) + self.noise(sample).max()
+        )
+        return Fit(
+            replace(field, far_variance=float(far_variance)),
+            np.array(bounds) - len(self.points) * np.log(self.unit),
+            converged,
+        )

@@ -1,0 +1,70 @@
+"""The variational posterior on one shifted grid."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from .._typing import Floats, Indices
+from .basis import Basis
+from .bound import left_out
+from .features import take_submatrix
+
+
+@dataclass
+class Member:
+    """The kept features' coefficients, then the trend's, have this mean and triangular root.
+
+    The other features keep their prior `variances`.
+    """
+
+    basis: Basis
+    variances: Floats
+    kept: Indices
+    mean: Floats
+    root: Floats
+
+    def __post_init__(self) -> None:
+        self.root = np.ascontiguousarray(self.root)
+        self.places = self.basis.places(self.kept)
+        self.trend = self.mean[len(self.kept) :]
+        self._covariance = self.root @ self.root.T
+        self._coefficients = np.zeros(self.basis.size)
+        self._coefficients[self.kept] = self.mean[: len(self.kept)]
+        self._left_out = self.variances * left_out(self.basis, self.kept)
+
+    def save(self) -> dict[str, Any]:
+        """Return the member as plain data."""
+        return {
+            **{spec.name: getattr(self, spec.name) for spec in fields(self)},
+            "basis": {spec.name: getattr(self.basis, spec.name) for spec in fields(self.basis)},
+            "root": self.root[np.triu_indices(len(self.root))],
+        }
+
+    @classmethod
+    def load(cls, saved: dict[str, Any]) -> "Member":
+        """Rebuild a member from plain data."""
+        root = np.zeros((len(saved["mean"]),) * 2)
+        root[np.triu_indices(len(root))] = saved["root"]
+        return cls(**saved | {"basis": Basis(**saved["basis"]), "root": root})
+
+    def level_means(self, points: Floats) -> Floats:
+        """Return what each level adds to the mean, with shape (levels, points)."""
+        return self.basis.combine(points, self._coefficients)
+
+    def predict(self, points: Floats, terms: Floats) -> Floats:
+        """Return the mean."""
+        return self.level_means(points).sum(axis=0) + terms @ self.trend
+
+    def kept_variance(self, points: Floats, terms: Floats) -> Floats:
+        """Return the posterior variance of the kept features and the trend."""
+        out = np.empty(len(points))
+        for rows, active, block in self.basis.blocks(points, self.places, terms):
+            covariance = np.empty((len(active), len(active)))
+            take_submatrix(self._covariance, active, covariance)
+            out[rows] = np.einsum("ij,ij->j", covariance @ block, block)
+        return np.maximum(out, 0)
+
+    def left_out_variance(self, points: Floats) -> Floats:
+        """Return the prior variance of the other features, and of the levels beyond the finest."""
+        return self.basis.combine(points, self._left_out, squared=True).sum(axis=0)
