@@ -1,6 +1,7 @@
 """Choose what a kernel's Gibbs parts leave open: lengths, lattices, smoothness and stiffness."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from sklearn.gaussian_process.kernels import Kernel
 from ._core.covariance import IndefiniteKernelError
 from ._core.kriging import krige
 from ._core.patch import RELATIVE_NOISE_FLOOR
+from ._default_search import likelihood_of
 from ._gibbs_fit import fit_fields
 from ._gibbs_parts import adapt_kernel, field_mask, leaves, replace_gibbs, without_fields
 from ._kernel_forms import ObjectForm, kernel_form
@@ -23,7 +25,7 @@ from .kernels._gibbs import FIELDS, Gibbs
 
 _SMOOTHNESSES = (0.5, 1.5, 2.5)
 _STIFFNESSES = (4096.0, 256.0, 16.0, 1.0)
-_LENGTH_FACTORS = (2.0, 0.5, 0.1, 0.02, 0.002)
+_LENGTH_FACTORS = (2.0, 0.5, 0.1, 0.02, 1e-3, 1e-5)
 # Long distances get extra weight, so that the choices serve gaps too. The head is scored jointly,
 # so it is kept short enough to leave terms to hold out.
 _SPATIAL = Sampling(n_blocks=4500, n_given=20, n_scored=1, n_exact=10, tilt=0.5)
@@ -79,8 +81,12 @@ class GibbsSearch:
     def __init__(
         self, kernel: Kernel, data: Observations, optimizer: Optimizer, runner: Runner
     ) -> None:
+        adapted = adapt_kernel(kernel, data.points)
+        if isinstance(kernel_form(adapted, data.points), ObjectForm):
+            # Its likelihood takes single rows. The replicates' means will do to choose by.
+            data = replace(data, counts=np.ones(len(data.counts)))
         self.given, self.data, self.optimizer, self.runner = kernel, data, optimizer, runner
-        self._sample(adapt_kernel(kernel, data.points))
+        self._sample(adapted)
 
     def _sample(self, kernel: Kernel) -> None:
         """Choose the terms, with neighbours in this kernel's metric."""
@@ -102,7 +108,7 @@ class GibbsSearch:
             self.fitted = [self.fitted[0], kept]
 
     def _loss(self, kernel: Kernel) -> Likelihood:
-        return Likelihood(kernel_form(kernel, self.data.points), self.data, self.fitted)
+        return likelihood_of(self.data, self.fitted, kernel)
 
     def _judge(self, kernel: Kernel) -> _Trial:
         if self.held is None:

@@ -77,8 +77,8 @@ class Basis:
         return out
 
     def energies(self, points: Floats, weights: Floats) -> Floats:
-        """Return each feature's weighted sum of squares over the points."""
-        out, features = np.zeros(self.size), self._features()
+        """Return each feature's sum of squares over the points, plain and weighted."""
+        out, features = np.zeros((2, self.size)), self._features()
         for part in self._parts(len(points)):
             features.add_energies(points[part], weights[part], out)
         return out

@@ -1,5 +1,6 @@
 """The collapsed variational bound, from sums over the rows that are taken once."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from .._parallel import Runner, stop_if_cancelled
 from .._typing import Floats, Indices
 from .basis import Basis, tiles
 from .features import add_submatrix
+from .noise import noise_pull
 from .prior import Prior
 
 # The levels beyond the finest count as white noise. Each has a quarter of the last one's variance.
@@ -34,11 +36,6 @@ def split_batches(points: Floats) -> list[Indices]:
     return list(tiles(points, _BATCH_ROWS))
 
 
-def _energies(basis: Basis, batch: Batch) -> Floats:
-    scales = (np.ones(len(batch.points)), batch.precisions)
-    return np.array([basis.energies(batch.points, weights) for weights in scales])
-
-
 def _gram(basis: Basis, places: Indices, batch: Batch) -> Floats:
     out = np.zeros((len(places) + batch.columns.shape[1],) * 2)
     for _, active, block in basis.blocks(
@@ -48,7 +45,7 @@ def _gram(basis: Basis, places: Indices, batch: Batch) -> Floats:
     return out
 
 
-def _total(results: Any) -> Floats:
+def _total(results: Iterator[Floats]) -> Floats:
     total = next(results)
     for result in results:
         total += result
@@ -85,8 +82,8 @@ class Sums:
         cls, basis: Basis, variances: Floats, n_kept: int, batches: list[Batch], runner: Runner
     ) -> "Sums":
         """Keep the features that explain the most, and sum over the batches."""
-        tasks: list[tuple] = [(basis, batch) for batch in batches]
-        plain, weighted = _total(runner.stream(_energies, tasks, "Choosing features"))
+        tasks: list[tuple] = [(batch.points, batch.precisions) for batch in batches]
+        plain, weighted = _total(runner.stream(basis.energies, tasks, "Choosing features"))
         # Halfway between what a feature does for the error and for the bound.
         scores = variances * np.sqrt(plain * weighted)
         useful = np.flatnonzero(scores > 0)
@@ -164,11 +161,11 @@ def solve(sums: Sums, variances: Floats, noise: float) -> Solution:
 class Objective:
     """Minus the penalised bound, in the prior's theta and then the log of a factor on the noise.
 
-    `noise_pull` returns the penalty on that log, and its slope.
+    `log_noise` is the typical learned noise where that factor is 1.
     """
 
-    def __init__(self, prior: Prior, sums: Sums, noise_pull: Any) -> None:
-        self.prior, self.sums, self.noise_pull = prior, sums, noise_pull
+    def __init__(self, prior: Prior, sums: Sums, log_noise: float) -> None:
+        self.prior, self.sums, self.log_noise = prior, sums, log_noise
         self._last: tuple[Floats, Floats, Solution] | None = None
 
     def solution(self, parameters: Floats) -> tuple[Floats, Solution]:
@@ -183,12 +180,12 @@ class Objective:
     def __call__(self, parameters: Floats, eval_gradient: bool = True) -> Any:
         variances, solution = self.solution(parameters)
         penalty, pull = self.prior.penalty(parameters[:-1])
-        noise_penalty, noise_pull = self.noise_pull(parameters[-1])
+        noise_penalty, noise_slope = noise_pull(self.log_noise + parameters[-1])
         loss = penalty + noise_penalty - solution.bound
         if not eval_gradient:
             return loss
         slopes = pull - self.prior.pull_back(variances, solution.slopes)
-        return loss, np.append(slopes, noise_pull - solution.noise_slope)
+        return loss, np.append(slopes, noise_slope - solution.noise_slope)
 
     def curvature(self, parameters: Floats) -> Floats:
         """Guess the Hessian."""

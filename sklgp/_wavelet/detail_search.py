@@ -1,6 +1,5 @@
 """Fit the kernel of the detail, by a Vecchia likelihood of the residuals."""
 
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -9,8 +8,8 @@ from sklearn.base import clone
 from sklearn.gaussian_process.kernels import Kernel
 
 from .._default_kernels import Candidate, DefaultKernels
-from .._kernel_forms import kernel_form
-from .._likelihood import Blocks, Likelihood, Observations, Sampling, sampled_blocks
+from .._default_search import likelihood_of
+from .._likelihood import Blocks, Observations, Sampling, sampled_blocks
 from .._optimize import Optimizer
 from .._parallel import Runner
 from .._search import MetricSearch
@@ -33,10 +32,6 @@ _SMOOTH_MARGIN = 0.1
 _NUGGET_QUANTILES = (0.1, 0.4, 0.7)
 
 
-def _likelihood(data: Observations, blocks: list[Blocks], kernel: Kernel) -> Likelihood:
-    return Likelihood(kernel_form(kernel, data.points), data, blocks)
-
-
 class _ShortKernels(DefaultKernels):
     """Default kernels whose lengths are at most `longest`, in the frame's units.
 
@@ -46,7 +41,7 @@ class _ShortKernels(DefaultKernels):
 
     def __init__(self, points: Floats, variance: float, frame: Frame, longest: float) -> None:
         super().__init__(points, variance, on_sphere=False, rotate=False)
-        self.longest = np.log(longest * frame.width / frame.sides / self.scales)
+        self.longest = np.log(longest * frame.units / self.scales)
 
     def bounds(self, candidate: Candidate) -> Floats:
         bounds = super().bounds(candidate)
@@ -100,7 +95,7 @@ class DetailSearch:
         """Fit a user's kernel, and say whether the search converged."""
         if self.optimizer.method is None or kernel.n_dims == 0:
             return clone(kernel), True
-        loss = _likelihood(self._standardized(0), self.blocks, kernel)
+        loss = likelihood_of(self._standardized(0), self.blocks, kernel)
         starts = [kernel.theta, *self.optimizer.restarts(kernel.bounds, rng)]
         end = self.optimizer.best_of(
             loss, starts, kernel.bounds, loss.n_rows, _FINE_TOLERANCE, self.runner
@@ -124,7 +119,7 @@ class DetailSearch:
             for part in self.blocks[1:]
         ]
         data = self._standardized(nugget, kernels.columns)
-        found = kernels.fit(start, partial(_likelihood, data, blocks), self.optimizer, _TOLERANCE)
+        found = kernels.fit(start, partial(likelihood_of, data, blocks), self.optimizer, _TOLERANCE)
         logs = np.log(split_noise(self.noise, nugget)[1]) / 2
         n_rows = sum(part.weights @ part.n_scored for part in blocks)
         jacobian = n_rows * np.mean((data.counts - 1) * logs) + sum(
@@ -137,11 +132,10 @@ class DetailSearch:
         """Scale the signal and the noise alike, to suit all the rows without emphasis."""
         candidate, data = trial.candidate, self._standardized(trial.nugget, kernels.columns)
         kernel = kernels.kernel(candidate)
-        loss = _likelihood(data, self.blocks, kernel)
+        loss = likelihood_of(data, self.blocks, kernel)
         gradient = loss(kernel.theta)[1]  # type: ignore[index]
-        change = np.log(np.clip(1 - 2 * (gradient[0] + gradient[-1]) / loss.n_rows, 0.25, 4))
-        scaled = candidate.with_term(variance=candidate.terms[0].variance + change)
-        return replace(scaled, noise=candidate.noise + change)
+        mean_square = 1 - 2 * (gradient[0] + gradient[-1]) / loss.n_rows
+        return candidate.amplified(np.clip(mean_square, 0.25, 4))
 
     def fit_default(self, n_kept: int) -> tuple[Kernel, float] | None:
         """Return a Matern kernel with noise, and a nugget; or None if the residuals are white."""

@@ -33,7 +33,7 @@ def _predict_fields(
     means, stds = np.zeros((2, 1, len(rows.points), len(fields)))
     for target, field in enumerate(fields):
         mean, spread = field.predict(rows, with_spread)
-        means[0, :, target] = field.unit * mean
+        means[0, :, target] = field.center + field.unit * mean
         if spread:
             variance = spread.signal() + spread.noise * include_noise
             stds[0, :, target] = field.unit * np.sqrt(variance)
@@ -129,6 +129,8 @@ class WaveletSVGPRegressor(BaseGPRegressor):
     noise_floor_ : float or ndarray of shape (n_targets,)
         The least noise variance that the bound gives a row, in the units of y squared: 1e-9 of
         the mean square of the target, after any centring.
+    outliers_ : ndarray of int
+        The training rows that ``kernel=None`` found to be lone wild values, and all but ignored.
     coef_, coef_std_ : ndarray of shape (n_covariates,) or (n_targets, n_covariates)
         The slopes of the covariates, and their standard errors if the residuals are white.
     intercept_ : float or ndarray of shape (n_targets,)
@@ -223,6 +225,7 @@ class WaveletSVGPRegressor(BaseGPRegressor):
             self.n_shifts,
             bool(self.heteroscedastic),
             self.detail == "kriging",
+            self._normalizes_y(),
             Optimizer(self.optimizer, self.n_restarts_optimizer),
             self._runner,
         )
@@ -236,6 +239,8 @@ class WaveletSVGPRegressor(BaseGPRegressor):
         if self.kernel is not None and self.optimizer is not None:
             kernels = [field.detail.kernel for field in self._model if field.detail]
             warn_unless_settled(kernels, all(fit.converged for fit in fits))
+        is_outlier = np.any([fit.is_outlier for fit in fits], axis=0)
+        self.outliers_ = np.flatnonzero(is_outlier[data.positions])
         self._describe(data.rows, np.array([fit.bounds.mean() for fit in fits]))
 
     def _describe(self, rows: Rows, bounds: Floats) -> None:
@@ -259,11 +264,12 @@ class WaveletSVGPRegressor(BaseGPRegressor):
         )
         which = 0 if len(self._model) == 1 else slice(None)
         units = scale * [field.unit for field in self._model]
+        centers = [field.center for field in self._model]
         self.elbo_ = bounds[which]
         with np.errstate(over="ignore"):
             self.noise_level_ = (noises * units * units)[which]
             self.noise_floor_ = (NOISE_FLOOR * units * units)[which]
-        self.intercept_ = (offset + units * np.array(raw)[:, 0])[which]
+        self.intercept_ = (offset + scale * centers + units * np.array(raw)[:, 0])[which]
         self.coef_ = (units[:, None] * raw)[which, 1:]
         self.coef_std_ = (units[:, None] * raw_std)[which, 1:]
 
@@ -351,5 +357,6 @@ class WaveletSVGPRegressor(BaseGPRegressor):
                 The kriged detail.
         """
         unit, (trend, levels, detail) = self._inspect(_decompose, X, target)
-        offset = self._scaling.offset[target]
+        offset, scale = (part[target] for part in self._scaling)
+        offset += scale * self._model[target].center
         return Bunch(trend=offset + unit * trend, levels=unit * levels, detail=unit * detail)

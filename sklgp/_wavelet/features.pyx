@@ -7,10 +7,9 @@ features form an array of shape (terms, places along each axis).
 
 import numpy as np
 
-from libc.math cimport floor, ldexp
 from libc.string cimport memset
 
-from .._core.simd cimport Workspace, idx
+from .._core.simd cimport MAX_LANES, Workspace, idx
 
 # Fewer axes are padded in front with ones that have a single place.
 cdef enum:
@@ -45,7 +44,8 @@ cdef class Features(Workspace):
 
     cdef inline idx look_up(self, double x, idx level, idx axis, double* out) noexcept nogil:
         """Write a coordinate's window, and return its first place."""
-        cdef double t = ldexp(x - self.origin[axis], level + 1), cell = floor(t)
+        cdef double t = (x - self.origin[axis]) * (2 << level)
+        cdef idx cell = <idx> t - (<idx> t > t)
         cdef double position = (t - cell) * (self.table.shape[0] - 1)
         cdef idx k, row = min(<idx> position, self.table.shape[0] - 2), width = self.width
         cdef const double* below = &self.table[row, 0]
@@ -53,7 +53,7 @@ cdef class Features(Workspace):
         cdef double share = position - row if width > 2 else 0
         for k in range(width):
             out[k] = below[k] + share * (below[width + k] - below[k])
-        return 2 * (<idx> cell + 1 - self.firsts[level, axis]) - width
+        return 2 * (cell + 1 - self.firsts[level, axis]) - width
 
     cdef idx locate(self, const double* point, idx level, idx term, bint squared) noexcept nogil:
         """Set the windows of a point, and return where the term's features start."""
@@ -77,40 +77,63 @@ cdef class Features(Workspace):
         cdef Window* w = self.windows
         return ((w[0].start + i) * w[1].n_places + w[1].start + j) * w[2].n_places + w[2].start
 
-    def add_energies(self, const double[:, ::1] points, const double[::1] weights, double[::1] out):
-        """Add each feature's weighted sum of squares over the points."""
-        cdef idx p, level, term, i, j, k, base, low, high
+    cdef inline bint is_roomy(self, idx room) noexcept nogil:
+        """Say whether whole vectors may cover the last window, with this many values in all."""
         cdef Window* w = self.windows
-        cdef const double* last = w[2].values
+        return (
+            w[2].low == 0
+            and w[2].high == self.width
+            and self.row_start(w[0].high - 1, w[1].high - 1) + self.width + MAX_LANES <= room
+        )
+
+    cdef void scatter(self, double weight, double* out, idx room) noexcept nogil:
+        cdef Window* w = self.windows
+        cdef idx i, j, k
+        cdef bint is_roomy = self.is_roomy(room)
         cdef double scale
         cdef double* row
+        for i in range(w[0].low, w[0].high):
+            for j in range(w[1].low, w[1].high):
+                scale, row = weight * w[0].values[i] * w[1].values[j], out + self.row_start(i, j)
+                if is_roomy:
+                    # The window is padded with zeros, so the places after it stay as they are.
+                    self.loops.scale_into(w[2].values, self.width, scale, True, row)
+                else:
+                    for k in range(w[2].low, w[2].high):
+                        row[k] += scale * w[2].values[k]
+
+    def add_energies(
+        self, const double[:, ::1] points, const double[::1] weights, double[:, ::1] out
+    ):
+        """Add each feature's sum of squares over the points to out[0], and weighted to out[1]."""
+        cdef idx p, level, term, base
         with nogil:
             for level in range(self.shapes.shape[0]):
                 for p in range(points.shape[0]):
                     for term in range(self.n_terms):
                         base = self.locate(&points[p, 0], level, term, True)
-                        low, high = w[2].low, w[2].high
-                        for i in range(w[0].low, w[0].high):
-                            for j in range(w[1].low, w[1].high):
-                                scale = weights[p] * w[0].values[i] * w[1].values[j]
-                                row = &out[0] + base + self.row_start(i, j)
-                                for k in range(low, high):
-                                    row[k] += scale * last[k]
+                        self.scatter(1, &out[0, base], out.shape[1] - base)
+                        self.scatter(weights[p], &out[1, base], out.shape[1] - base)
 
-    cdef double contract(self, const double* values) noexcept nogil:
+    cdef double contract(self, const double* values, idx room) noexcept nogil:
         cdef Window* w = self.windows
-        cdef idx i, j, k, low = w[2].low, high = w[2].high
-        cdef double scale, total = 0
-        cdef double* sums = self.sums
+        cdef idx i, j, k, n_rows = w[1].high - w[1].low
+        cdef double total = 0
         cdef const double* row
-        memset(sums, 0, self.width * sizeof(double))
+        if n_rows > 0 and self.is_roomy(room):
+            for i in range(w[0].low, w[0].high):
+                memset(self.sums, 0, (self.width + MAX_LANES) * sizeof(double))
+                self.loops.subtract_rows(
+                    self.sums, self.width, values + self.row_start(i, w[1].low), w[2].n_places,
+                    n_rows, w[1].values + w[1].low, 1, -w[0].values[i],
+                )
+                total += self.loops.dot(self.sums, w[2].values, self.width)
+            return total
         for i in range(w[0].low, w[0].high):
             for j in range(w[1].low, w[1].high):
-                scale, row = w[0].values[i] * w[1].values[j], values + self.row_start(i, j)
-                for k in range(low, high):
-                    sums[k] += scale * row[k]
-        for k in range(low, high):
-            total += sums[k] * w[2].values[k]
+                row = values + self.row_start(i, j)
+                for k in range(w[2].low, w[2].high):
+                    total += w[0].values[i] * w[1].values[j] * w[2].values[k] * row[k]
         return total
 
     def combine(
@@ -124,7 +147,7 @@ cdef class Features(Workspace):
                 for p in range(points.shape[0]):
                     for term in range(self.n_terms):
                         base = self.locate(&points[p, 0], level, term, squared)
-                        out[level, p] += self.contract(&values[base])
+                        out[level, p] += self.contract(&values[base], values.shape[0] - base)
 
     cdef inline idx nearest(self, idx axis, idx k) noexcept nogil:
         """Return the nearest place of the same kind that the level has."""

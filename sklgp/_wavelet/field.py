@@ -40,12 +40,13 @@ class Spread(NamedTuple):
 class Field:
     """An ensemble of shifted grids, a noise field, and perhaps a kriged detail.
 
-    They model the target over `unit`. `inflation` widens the detail's variances, which were
+    They model the target less `center`, over `unit`. `inflation` widens the detail's variances, which were
     fitted to residuals that the wavelets had shrunk.
     """
 
     frame: Frame
     trend: TrendBasis
+    center: float
     unit: float
     members: list[Member]
     noise: NoiseField
@@ -104,10 +105,9 @@ class Field:
         scale = np.sqrt(split_noise(self.noise(points), self.detail.nugget)[1])
         return scale * mean, variance / max(self.detail.variance, 1e-300)
 
-    def _beyond(self, points: Floats, inside: Floats) -> Floats:
+    def _beyond(self, points: Floats, distance: Floats, inside: Floats) -> Floats:
         """Return the variance that the features leave out, given the variance that they have."""
-        out, distance = np.zeros(len(points)), self.frame.distance(points)
-        far = np.flatnonzero(distance > 0)
+        out, far = np.zeros(len(points)), np.flatnonzero(distance > 0)
         for member in self.members if len(far) else []:
             out[far] += member.basis.missing_variance(points[far], member.variances)
         out /= len(self.members)
@@ -115,8 +115,8 @@ class Field:
         return out - np.expm1(-(distance**2)) * np.maximum(self.far_variance - inside - out, 0)
 
     def predict(self, rows: Rows, with_spread: bool = True) -> tuple[Floats, Spread | None]:
-        """Predict a batch of rows, for a target of unit size."""
-        points, terms = self.frame(rows.points), self.trend(rows)
+        """Predict a batch of rows, in the field's own units."""
+        (points, distance), terms = self.frame.locate(rows.points), self.trend(rows)
         means = np.column_stack([member.predict(points, terms) for member in self.members])
         mean, (correction, left) = means.mean(axis=1), self.krige(rows, points)
         if not with_spread:
@@ -132,7 +132,7 @@ class Field:
         return mean + correction, Spread(
             wavelets,
             (means - mean[:, None]) / np.sqrt(len(self.members)),
-            self._beyond(points, wavelets),
+            self._beyond(points, distance, wavelets),
             (noise + left * detail + 1e-300) / (noise + detail + 1e-300),
             left * detail,
             noise,

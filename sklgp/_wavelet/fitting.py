@@ -1,5 +1,6 @@
 """The steps that turn training rows into a fitted field."""
 
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -7,10 +8,13 @@ import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
 
 from .._columns import Rows
+from .._default_kernels import DefaultKernels
+from .._default_search import DefaultSearch
 from .._likelihood import Observations
 from .._optimize import Optimizer, Optimum
+from .._outliers import outlier_noise
 from .._parallel import Runner, batches
-from .._sites import label_sites
+from .._sites import shuffled_sites
 from .._trend import TrendBasis, least_squares
 from .._typing import Floats, Indices
 from . import sizes
@@ -20,7 +24,7 @@ from .detail_search import DetailSearch
 from .field import Field
 from .frame import Frame
 from .member import Member
-from .noise import LOG_LIMITS, NoiseField, Residuals, noise_pull
+from .noise import LOG_LIMITS, NOISE_FLOOR, NoiseField, Residuals
 from .pilot import pilot_sides
 from .prior import N_GLOBAL, Prior, typical_theta
 
@@ -30,6 +34,7 @@ _N_ROUNDS = 3
 _ROUND_STEPS = 20
 _FINAL_STEPS = 5
 _STARTING_NOISE = 0.1
+_N_PROBES = 2000
 # Nodes of the two fields, per root of the number of sites.
 _AMPLITUDE_NODES = 1.5
 _NOISE_NODES = 3.0
@@ -46,16 +51,18 @@ class Settings:
     n_shifts: int
     heteroscedastic: bool
     kriges_detail: bool
+    is_centered: bool
     optimizer: Optimizer
     runner: Runner
 
 
 class Fit(NamedTuple):
-    """A field, each member's bound, and whether the search for a user's kernel converged."""
+    """A field, each member's bound, whether a user's kernel converged, and the outliers."""
 
     field: Field
     bounds: Floats
     converged: bool
+    is_outlier: Floats
 
 
 def _residuals(member: Member, batch: Batch) -> Floats:
@@ -83,18 +90,24 @@ class FieldFitter:
     ) -> None:
         self.settings, self.rng, self.runner = settings, rng, settings.runner
         # Sites get a random order that does not depend on the order of the rows.
-        labels = label_sites(rows.points)
-        self.n_sites = int(labels.max()) + 1
-        labels = rng.permutation(self.n_sites)[labels]
-        order = np.argsort(labels, kind="stable")
-        self.rows, self.sites = rows.take(order), labels[order]
-        self.unit = float(np.hypot.reduce(np.abs(target)) / np.sqrt(len(target))) or 1.0
-        self.known_noise = known_noise[order] / self.unit / self.unit
-        self.trend = TrendBasis.from_rows(self.rows, None)
-        self.columns = np.column_stack([self.trend(self.rows), target[order] / self.unit])
-        self.sample = np.sort(rng.permutation(len(order))[:_MAX_SAMPLE])
+        sites, self.trend = shuffled_sites(rows.points, rng), TrendBasis.from_rows(rows, None)
+        terms, self.n_sites = self.trend(rows), int(sites.max()) + 1
+        residuals = target.copy()
+        if terms.size:
+            residuals -= terms @ least_squares([np.column_stack([target, terms])], 1)[0][:, 0]
+        extra = self._outlier_noise(rows.points, sites, residuals, known_noise)
+        self.is_outlier, ordinary = extra > 0, target[extra == 0]
+        # Outliers have skewed the estimator's own normalisation.
+        self.center = float(ordinary.mean()) if settings.is_centered and extra.any() else 0.0
+        sizes_of_y = np.abs(ordinary - self.center)
+        self.unit = float(np.hypot.reduce(sizes_of_y) / np.sqrt(len(ordinary))) or 1.0
 
-        self.frame = self._frame()
+        order = np.argsort(sites, kind="stable")
+        self.rows, self.sites = rows.take(order), sites[order]
+        self.known_noise = (known_noise + extra)[order] / self.unit / self.unit
+        self.columns = np.column_stack([terms, (target - self.center) / self.unit])[order]
+        self.sample = np.sort(rng.permutation(len(order))[:_MAX_SAMPLE])
+        self.frame = self._frame(residuals[order] / self.unit)
         self.points = self.frame(self.rows.points)
         self.n_inducing = settings.n_inducing or sizes.default_inducing(
             self.frame, self.n_sites, settings.kriges_detail
@@ -104,24 +117,27 @@ class FieldFitter:
         )
         bases = sizes.shifted_bases(settings.taps, self.frame, n_levels, settings.n_shifts, rng)
         root = np.sqrt(min(self.n_sites, _MAX_SAMPLE))
-        amplitude, noise = (
-            self.frame.lattice(_AMPLITUDE_NODES * root),
-            self.frame.lattice(_NOISE_NODES * root),
-        )
+        amplitude = self.frame.lattice(_AMPLITUDE_NODES * root)
+        noise = self.frame.lattice(_NOISE_NODES * root)
         self.priors = [Prior(basis, amplitude) for basis in bases]
         self.theta = typical_theta(amplitude)
         self.noise = NoiseField(noise, np.log(_STARTING_NOISE), np.zeros(noise.size))
 
-    def _frame(self) -> Frame:
+    def _outlier_noise(
+        self, points: Floats, sites: Indices, values: Floats, known_noise: Floats
+    ) -> Floats:
+        if self.settings.kernel is not None:
+            return np.zeros(len(values))
+        kernels = DefaultKernels(points, float(np.mean(values**2)), False, rotate=True)
+        search = DefaultSearch(kernels, self.settings.optimizer, self.runner)
+        return outlier_noise(points, sites, values, known_noise, search)
+
+    def _frame(self, residuals: Floats) -> Frame:
         frame, sample = Frame.around(self.rows.points), self.sample
         if len(frame.extents) == 1:
             return frame
-        values = self.columns[sample, -1:]
-        if len(self.trend.terms):
-            coefficients = least_squares([np.roll(self.columns[sample], 1, axis=1)], 1)[0]
-            values = values - self.columns[sample, :-1] @ coefficients
         sites = np.unique(self.sites[sample], return_inverse=True)[1]
-        points = frame(self.rows.points[sample])
+        points, values = frame(self.rows.points[sample]), residuals[sample, None]
         data = Observations.from_rows(points, sites, values, np.zeros(len(sample)))
         return replace(frame, sides=pilot_sides(data.points, data.values[:, 0]))
 
@@ -140,8 +156,7 @@ class FieldFitter:
         sums = Sums.accumulate(
             prior.basis, prior.variances(self.theta), self.n_inducing, rows, self.runner
         )
-        level = self.noise.level
-        return Objective(prior, sums, lambda log_factor: noise_pull(level + log_factor))
+        return Objective(prior, sums, self.noise.level)
 
     def _search(
         self, objective: Objective, theta: Floats, noise_range: Floats, n_steps: int
@@ -167,7 +182,7 @@ class FieldFitter:
         around = self.theta[:N_GLOBAL, None] + [-1.5, 1.5]
         return [
             np.append(start, self.theta[N_GLOBAL:])
-            for start in optimizer.restarts(around, self.rng.spawn(1)[0])
+            for start in optimizer.restarts(around, deepcopy(self.rng))
         ]
 
     def _round(self, prior: Prior, parts: list[Indices], starts: list[Floats]) -> None:
@@ -175,7 +190,9 @@ class FieldFitter:
         rows = self._batches(parts)
         objective = self._objective(prior, rows)
         typical = np.log(np.median(np.concatenate([1 / batch.precisions for batch in rows])))
-        noise_range = np.clip(LOG_LIMITS + [np.log(100), 0] - typical, [-np.inf, 0], [0, np.inf])
+        noise_range = np.clip(
+            [np.log(NOISE_FLOOR), LOG_LIMITS[1]] - typical, [-np.inf, 0], [0, np.inf]
+        )
         tasks: list[tuple] = [(objective, start, noise_range, _ROUND_STEPS) for start in starts]
         ends = self.runner.map(self._search, tasks, "Fitting variances")
         best = min(ends, key=lambda end: end.loss).theta
@@ -231,14 +248,13 @@ class FieldFitter:
         )
         kriged, converged = self._detail(members)
         inflation = 1 / max(1 - np.mean(degrees) / len(self.points), 0.1)
-        field = Field(self.frame, self.trend, self.unit, members, self.noise, kriged, inflation, 0)
-        sample = self.points[self.sample[:: -(-len(self.sample) // 2000)]]
-        prior = field.prior_variance(sample).sum(axis=0)
-        far_variance = (
-            max(prior.mean(), np.mean(self.columns[:, -1] ** 2)) + self.noise(sample).max()
-        )
+        parts_of_field = (self.frame, self.trend, self.center, self.unit, members, self.noise)
+        field = Field(*parts_of_field, kriged, inflation, far_variance=0.0)
+        sample = self.points[self.sample[:: -(-len(self.sample) // _N_PROBES)]]
+        prior = max(field.prior_variance(sample).sum(axis=0).mean(), 1.0)
         return Fit(
-            replace(field, far_variance=float(far_variance)),
+            replace(field, far_variance=float(prior + self.noise(sample).max())),
             np.array(bounds) - len(self.points) * np.log(self.unit),
             converged,
+            self.is_outlier,
         )

@@ -10,26 +10,45 @@ from .._typing import Floats, Indices
 
 # No feature reaches this far from the box.
 _FAR = 1000.0
+_MAX_CUTS = 10
+_VALUES_PER_CUT = 20
+
+
+def _stretches(column: Floats) -> Floats:
+    """Return the ends of the stretches of a column that get room in the box, in order.
+
+    A gap that is wider than all the data together would leave them in a few cells. One wild
+    entry makes such a gap, and so do distant clusters. Its middle is cut out.
+    """
+    values = np.unique(column)
+    gaps, n_most = np.diff(values), min(_MAX_CUTS, len(values) // _VALUES_PER_CUT)
+    order = np.argsort(gaps)
+    rests = np.cumsum(gaps[order])
+    for count in range(n_most, 0, -1):
+        if gaps[order[-count]] > 2 * rests[-count - 1]:
+            cuts, margin = np.sort(order[-count:]), rests[-count - 1] / (4 * count)
+            inner = np.column_stack([values[cuts] + margin, values[cuts + 1] - margin])
+            return np.r_[values[0], inner.ravel(), values[-1]]
+    return values[[0, -1]]
 
 
 @dataclass(frozen=True)
 class Frame:
-    """Maps the varying `columns` from `low` and `low + width` to zero and `sides`.
+    """Lays the `stretches` of each varying column end to end, from zero to its entry of `sides`.
 
     With no varying column, every point goes to one place on one axis.
     """
 
     columns: Indices
-    low: Floats
-    width: Floats
+    stretches: list[Floats]
     sides: Floats
 
     @classmethod
     def around(cls, points: Floats) -> "Frame":
         """Return the map to the unit cube."""
         columns = np.flatnonzero(varying_columns(points))
-        low, width = points.min(axis=0)[columns], np.ptp(points, axis=0)[columns]
-        return cls(columns, low, width, np.ones(max(len(columns), 1)))
+        stretches = [_stretches(points[:, column]) for column in columns]
+        return cls(columns, stretches, np.ones(max(len(columns), 1)))
 
     @property
     def n_terms(self) -> int:
@@ -41,17 +60,31 @@ class Frame:
         """The sides of each term's box."""
         return self.sides[: len(self.sides) // self.n_terms]
 
+    @property
+    def units(self) -> Floats:
+        """What one unit of the box is in each varying column."""
+        return np.array([np.diff(ends)[::2].sum() for ends in self.stretches]) / self.sides
+
+    def locate(self, points: Floats) -> tuple[Floats, Floats]:
+        """Return the points in the box's coordinates, and their distance from the stretches."""
+        mapped, squares = np.zeros((len(points), len(self.sides))), np.zeros(len(points))
+        for axis, (column, ends) in enumerate(zip(self.columns, self.stretches, strict=True)):
+            lengths, values = np.diff(ends), points[:, column]
+            lengths[1::2] = 0
+            unit = lengths.sum() / self.sides[axis]
+            values = np.clip(values, ends[0] - _FAR * unit, ends[-1] + _FAR * unit)
+            beyond = (values - np.clip(values, ends[0], ends[-1])) / unit
+            places = np.minimum(np.append(0, np.cumsum(lengths)) / unit, self.sides[axis])
+            mapped[:, axis] = np.interp(values, ends, places) + beyond
+            squares += beyond**2
+            for start, stop in ends[1:-1].reshape(-1, 2):
+                depth = np.minimum(values - start, stop - values)
+                squares += (np.clip(depth, 0, _FAR * unit) / unit) ** 2
+        return mapped, np.sqrt(squares)
+
     def __call__(self, points: Floats) -> Floats:
         """Return the points in the box's coordinates."""
-        if not len(self.columns):
-            return np.zeros((len(points), 1))
-        reach = _FAR * self.width / self.sides
-        offsets = np.clip(points[:, self.columns] - self.low, -reach, reach)
-        return np.ascontiguousarray(offsets / self.width * self.sides)
-
-    def distance(self, mapped: Floats) -> Floats:
-        """Return how far mapped points lie outside the box."""
-        return np.linalg.norm(mapped - np.clip(mapped, 0, self.sides), axis=1)
+        return self.locate(points)[0]
 
     def lattice(self, n_nodes: float) -> Lattice:
         """Return a lattice over the box."""

@@ -7,12 +7,11 @@ import numpy as np
 from sklearn.gaussian_process.kernels import Matern
 
 from .._columns import Rows
-from .._core.covariance import Covariance
-from .._joint import ScaledJoint
+from .._joint import Correlation, ScaledJoint
 from .._kernel_forms import kernel_form
 from .._parallel import Runner, batches
-from .._sequential import SequentialCorrelation
-from .._sites import first_rows, label_sites
+from .._sequential import SequentialCorrelation, error_correlation
+from .._sites import first_rows, label_sites, shuffled_sites
 from .._typing import Floats, Indices
 from .bound import TAIL
 from .detail import Detail
@@ -129,37 +128,29 @@ class WaveletJoint:
         return out[:, None]
 
 
-def _shuffled_sites(points: Floats) -> tuple[Indices, Floats]:
-    labels = label_sites(points)
-    labels = np.random.default_rng(0).permutation(labels.max() + 1)[labels]
-    return labels, points[first_rows(labels)]
-
-
-def _scaled(std: Floats, labels: Indices, correlation: SequentialCorrelation) -> ScaledJoint:
+def _scaled(std: Floats, labels: Indices, correlation: Correlation) -> ScaledJoint:
     zeros = np.zeros((len(std), 1))
     return ScaledJoint(zeros, std[:, None], zeros, zeros[:, :0], labels, correlation)
 
 
-def _nearby(detail: Detail, queries: Floats) -> tuple[Indices, Floats]:
-    neighbors = detail.neighbors(queries)
-    return neighbors, detail.krige(queries, neighbors)[1]
-
-
 def _detail_errors(detail: Detail, queries: Floats, std: Floats, runner: Runner) -> ScaledJoint:
-    labels, sites = _shuffled_sites(queries)
-    tasks = [(detail, sites[part]) for part in batches(len(sites), detail.cost)]
-    neighbors, variance = map(
-        np.concatenate, zip(*runner.map(_nearby, tasks, "Searching"), strict=True)
+    given = (detail.covariance, detail.points, detail.noise)
+    return _scaled(std, *error_correlation(*given, queries, None, False, runner, detail.search))
+
+
+def _unfolded(field: Field, points: Floats) -> Floats:
+    """Return points in the box's units, with no gap cut out and no limit on their distance."""
+    frame = field.frame
+    offsets = points[:, frame.columns] - [ends[0] for ends in frame.stretches]
+    return np.ascontiguousarray(
+        np.clip(offsets, -1e40 * frame.units, 1e40 * frame.units) / frame.units
     )
-    correlation = SequentialCorrelation.from_designs(
-        detail.covariance, detail.points, detail.noise, sites, neighbors, variance, runner
-    )
-    return _scaled(std, labels, correlation)
 
 
 def _far_errors(points: Floats, std: Floats, runner: Runner) -> ScaledJoint:
-    labels, sites = _shuffled_sites(points)
-    covariance: Covariance = kernel_form(Matern(_FAR_RANGE), sites).covariance()
+    labels = shuffled_sites(points, np.random.default_rng(0))
+    sites = points[first_rows(labels)]
+    covariance = kernel_form(Matern(_FAR_RANGE), sites).covariance()
     no_rows = np.empty((len(sites), 0), dtype=np.intp)
     correlation = SequentialCorrelation.from_designs(
         covariance, sites[:0], np.empty(0), sites, no_rows, np.ones(len(sites)), runner
@@ -184,9 +175,9 @@ def joint_distribution(
         others.append((np.arange(len(std)), _detail_errors(field.detail, rows.points, std, runner)))
     if len(far := np.flatnonzero(spread.beyond)):
         std = (scale * np.sqrt(spread.beyond))[far]
-        others.append((far, _far_errors(points[far], std, runner)))
+        others.append((far, _far_errors(_unfolded(field, rows.points[far]), std, runner)))
     return WaveletJoint(
-        field.unit * np.concatenate(means),
+        field.center + field.unit * np.concatenate(means),
         members,
         scale / np.sqrt(len(members)),
         scale[:, None] * spread.disagreement,

@@ -20,6 +20,8 @@ def pilot_sides(points: Floats, values: Floats) -> Floats:
     would listen only to the roughest region, but in logs the local amplitude merely adds.
     """
     n_rows, n_dims = points.shape
+    if np.ptp(values) == 0:
+        return np.ones(n_dims)
     # Early rows have distant predecessors, so the pairs span all scales.
     rows = np.unique(np.linspace(1, np.sqrt(n_rows - 1), _N_ROWS) ** 2 // 1).astype(np.intp)
     partners = KDTree(points).query(points[rows], _N_PARTNERS, before=rows)
@@ -28,10 +30,8 @@ def pilot_sides(points: Floats, values: Floats) -> Floats:
         partners[partners >= 0],
     )
     steps, squares = (points[first] - points[second]) ** 2, (values[first] - values[second]) ** 2
-    if not squares.any():
-        return np.ones(n_dims)
     steps /= steps.mean() + 1e-300
-    logs = np.log(squares / squares.mean() + 1e-6)
+    logs = np.log(squares / (np.quantile(squares, 0.9) or squares.mean() or 1) + 1e-6)
 
     def loss(parameters: Floats) -> tuple[float, Floats]:
         nugget, power, rates = np.exp(parameters[0]), parameters[1], np.exp(parameters[2:])

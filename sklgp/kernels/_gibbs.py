@@ -25,6 +25,14 @@ _NODES_PER_ROOT_ROW = 1.5
 _UNADAPTED_NU = 1.5
 
 
+def _box_around(points: Floats) -> Floats:
+    """Return the corners of the points' box, which one wild entry must not stretch."""
+    least, low, high, most = np.quantile(points, [0, 0.02, 0.98, 1], axis=0)
+    reach = np.where(high > low, high - low, np.inf)
+    low, high = np.maximum(least, low - reach), np.minimum(most, high + reach)
+    return np.array([low, np.where(varying_columns(points), high, low)])
+
+
 class Gibbs(Kernel):
     r"""Matern or RBF kernel whose length scale and amplitude are fitted fields over space.
 
@@ -61,7 +69,7 @@ class Gibbs(Kernel):
         lets an estimator choose among powers of 16, and otherwise means 1.
     domain : array-like of shape (2, n_features), default=None
         The low and high corners of the box. Columns in which they are equal are ignored. None
-        means the training rows' bounding box.
+        means the training rows' bounding box, without any that lie far from the rest.
     amplitude_field, length_field : array-like of shape (n_nodes,), default=None
         The nodes of log a(x) and log l(x). None means zeros. They may be negative, so `theta`
         holds them as they are and not as logs.
@@ -133,8 +141,7 @@ class Gibbs(Kernel):
         """
         points, out = np.atleast_2d(as_floats("X", X)), clone(self)
         if out.domain is None:
-            low = points.min(axis=0)
-            out.domain = np.array([low, np.where(varying_columns(points), points.max(axis=0), low)])
+            out.domain = _box_around(points)
         low, high = out._corners(points.shape[1])
         varies, widths = high > low, np.where(high > low, high - low, (high - low).max() or 1)
         if out.length_scale is None:
