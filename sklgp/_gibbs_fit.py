@@ -82,7 +82,7 @@ def _search_bounds(kernel: Kernel) -> Floats:
             return gibbs
         widths = gibbs.lattice.high - gibbs.lattice.low
         reach = _LONGEST * (widths if spec.n_elements > 1 else widths.max())
-        upper = np.clip(np.maximum(reach, np.ravel(gibbs.length_scale)), *spec.bounds.T)
+        upper = np.clip(np.maximum(reach, np.asarray(gibbs.length_scale)), *spec.bounds.T)
         return clone(gibbs).set_params(
             length_scale_bounds=np.column_stack([spec.bounds[:, 0], upper])
         )

@@ -38,9 +38,9 @@ _FLAT_TOLERANCE = 1e-5
 # A loss per row that shows that looser fields only overfit.
 _OVERFIT = 0.01
 # A rough kernel never overshoots into gaps, so a smoother one must lower the squared error by
-# this many standard errors, or the loss per row by a wide margin.
+# this many standard errors, or the loss per row by this much.
 _LEAST_Z = 1.0
-_DECISIVE_GAIN = 0.2
+_DECISIVE_GAIN = 0.05
 # Larger squared errors count by their log, so that no single row decides.
 _OUTLIER = 6.0
 

@@ -161,7 +161,8 @@ class GibbsForm:
     def __init__(self, kernel: Kernel, n_dims: int) -> None:
         self.kernel, self.n_dims = kernel, n_dims
         plain = (ConstantKernel, WhiteKernel)
-        if [type(leaf) for leaf, _ in leaves(kernel) if type(leaf) not in plain] != [Gibbs]:
+        others = [leaf for leaf, _ in leaves(kernel) if type(leaf) not in plain]
+        if [type(leaf) for leaf in others] != [Gibbs] or not others[0].is_adapted:
             raise _NotNativeError
         self._stationary = NativeForm(without_fields(kernel), n_dims)
         if len(self._stationary.covariance().families) > 1:

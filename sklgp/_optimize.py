@@ -112,7 +112,7 @@ class Optimizer:
         if self.method is None:
             return Optimum(start, objective(start, eval_gradient=False))
         start = np.clip(start, *bounds.T)
-        is_bounded = np.isfinite(bounds).all(axis=1)
+        is_bounded = np.isfinite(bounds[:, 0])
         axes = _whitening(curvature, is_bounded)
         # With every side finite, L-BFGS-B's first step is the Newton step.
         box = np.tile([-_MAX_STEP, _MAX_STEP], (len(start), 1))

@@ -1,5 +1,6 @@
 """Fit the kernel of the detail, by a Vecchia likelihood of the residuals."""
 
+from copy import copy
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ from sklearn.base import clone
 from sklearn.gaussian_process.kernels import Kernel
 
 from .._default_kernels import Candidate, DefaultKernels
-from .._default_search import likelihood_of
+from .._default_search import blocks_for, likelihood_of
 from .._likelihood import Blocks, Observations, Sampling, sampled_blocks
 from .._optimize import Optimizer
 from .._parallel import Runner
@@ -29,6 +30,7 @@ _FINE_TOLERANCE = 1e-9
 _LONGEST_RANGE = 1.5
 # The exponential kernel never overshoots, so a smoother one must gain this much per row.
 _SMOOTH_MARGIN = 0.1
+_LEAST_RELEVANCE = 0.05
 _NUGGET_QUANTILES = (0.1, 0.4, 0.7)
 
 
@@ -45,10 +47,17 @@ class _ShortKernels(DefaultKernels):
 
     def bounds(self, candidate: Candidate) -> Floats:
         bounds = super().bounds(candidate)
-        if np.isfinite(self.longest).all():
-            span = 2 if candidate.terms[0].nu < 1 else 20
-            bounds[1:-1] = self.longest[:, None] - np.log([span, 1])
+        span = 2 if candidate.terms[0].nu < 1 else 20
+        bounds[1:-1] = self.longest[:, None] - np.log([span, 1])
         return bounds
+
+
+class Found(NamedTuple):
+    """The detail's kernel, its nugget, and the noise field that scales it."""
+
+    kernel: Kernel
+    nugget: float
+    noise: NoiseField
 
 
 class _Trial(NamedTuple):
@@ -72,7 +81,7 @@ class DetailSearch:
     ) -> None:
         self.data, self.frame, self.optimizer, self.runner = data, frame, optimizer, runner
         self.mapped = frame(data.points)
-        self.noise = noise(self.mapped)
+        self.field, self.noise = noise, noise(self.mapped)
         self.search = MetricSearch(self.mapped, np.ones(len(frame.sides)))
         self.is_additive = frame.n_terms > 1
 
@@ -114,6 +123,8 @@ class DetailSearch:
     def _try(self, kernels: DefaultKernels, start: Candidate, nugget: float) -> _Trial:
         # One shape must serve everywhere, and it matters most where the errors are large.
         emphasis = np.sqrt(self.noise) / np.sqrt(self.noise).mean()
+        if self.is_additive:
+            emphasis = np.ones(len(emphasis))
         blocks = self.blocks[:1] + [
             part._replace(weights=part.weights * emphasis[part.rows[:, -1]])
             for part in self.blocks[1:]
@@ -137,29 +148,59 @@ class DetailSearch:
         mean_square = 1 - 2 * (gradient[0] + gradient[-1]) / loss.n_rows
         return candidate.amplified(np.clip(mean_square, 0.25, 4))
 
-    def fit_default(self, n_kept: int) -> tuple[Kernel, float] | None:
-        """Return a Matern kernel with noise, and a nugget; or None if the residuals are white."""
+    def fit_default(self, n_kept: int, relevance: Floats) -> Found | None:
+        """Fit a Matern kernel with noise, or return None if the residuals are white.
+
+        `relevance` is the amplitude of each term of the wavelets' sum.
+        """
         data, frame = self.data, self.frame
         if len(data.points) < _LEAST_SITES or not len(frame.columns) or not data.values.any():
             return None
-        if not self.is_additive and not self._is_correlated():
-            return None
-        # Longer ranges are the wavelets' business, and would carry a gap's rim across it. The
-        # interactions that a sum of columns misses may have any range.
-        spacing = (frame.sides.prod() / n_kept) ** (1 / len(frame.sides))
-        variance = float(np.mean(data.values[:, 0] ** 2 / (self.noise + data.known_noise)))
-        longest = np.inf if self.is_additive else _LONGEST_RANGE * spacing
-        kernels = _ShortKernels(data.points, variance, frame, longest)
         if self.is_additive:
-            starts = [kernels.isotropic(2.5, np.sqrt(kernels.n_dims), 0.3)]
-        else:
-            start = kernels.isotropic(0.5, 1.0, 0.1).with_term(lengths=kernels.longest)
-            starts = [start, start.with_term(nu=1.5, lengths=kernels.longest - 1)]
+            return self._fit_interactions(relevance)
+        if not self._is_correlated():
+            return None
+        # Longer ranges are the wavelets' business, and would carry a gap's rim across it.
+        spacing = (frame.sides.prod() / n_kept) ** (1 / len(frame.sides))
+        kernels = _ShortKernels(data.points, self._variance(), frame, _LONGEST_RANGE * spacing)
+        start = kernels.isotropic(0.5, 1.0, 0.1).with_term(lengths=kernels.longest)
+        starts = [start, start.with_term(nu=1.5, lengths=kernels.longest - 1)]
         tasks = [(kernels, start) for start in starts]
-        found = self.runner.map(self._climb, tasks, "Fitting the detail")
-        best = min(found, key=lambda trial: trial.loss)
-        candidate = self._rescaled(kernels, best) if self.optimizer.method else best.candidate
-        return kernels.kernel(candidate, all_columns=True), best.nugget
+        trials = self.runner.map(self._climb, tasks, "Fitting the detail")
+        return self._found(kernels, min(trials, key=lambda trial: trial.loss))
+
+    def _variance(self) -> float:
+        return float(np.mean(self.data.values[:, 0] ** 2 / (self.noise + self.data.known_noise)))
+
+    def _found(self, kernels: DefaultKernels, trial: _Trial) -> Found:
+        candidate = self._rescaled(kernels, trial) if self.optimizer.method else trial.candidate
+        if self.is_additive:
+            candidate = candidate.amplified(candidate.optimism(len(self.data.points)))
+        return Found(kernels.kernel(candidate, all_columns=True), trial.nugget, self.field)
+
+    def _fit_interactions(self, relevance: Floats) -> Found:
+        """Fit what a sum over the columns misses. It may have any range.
+
+        The noise field has taken on the size of those interactions, and dividing by it can make
+        them harder to krige. So it must beat a constant by more than its nodes explain.
+        """
+        flat = copy(self)
+        flat.noise = np.full(len(self.noise), self.noise.mean())
+        flat.field = self.field.flattened(self.noise.mean())
+        kernels = DefaultKernels(self.data.points, flat._variance(), False, rotate=False)
+        shares = np.maximum(relevance / relevance.max(), _LEAST_RELEVANCE)
+        lengths = np.log(np.linalg.norm(shares) / shares)
+        best = _Trial(np.inf, 0.0, kernels.isotropic(2.5, 1.0, 0.3).with_term(lengths=lengths))
+        # The second round has neighbours in the metric that the first one found.
+        for _ in range(1 + (len(self.noise) > _ADDITIVE.n_exact)):
+            kernel = kernels.kernel(best.candidate, all_columns=True)
+            self.blocks = flat.blocks = blocks_for(kernel, self.data.points, _ADDITIVE)
+            best = flat._try(kernels, best.candidate, 0.0)
+        if self.field.nodes.any():
+            varying = self._climb(kernels, best.candidate)
+            if varying.loss + len(self.field.nodes) / len(self.noise) / 2 < best.loss:
+                return self._found(kernels, varying)
+        return flat._found(kernels, best)
 
     def _climb(self, kernels: DefaultKernels, start: Candidate) -> _Trial:
         """Raise the nugget while that helps. The kernel's own noise grows with the detail."""

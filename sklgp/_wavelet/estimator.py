@@ -241,7 +241,7 @@ class WaveletSVGPRegressor(BaseGPRegressor):
             warn_unless_settled(kernels, all(fit.converged for fit in fits))
         is_outlier = np.any([fit.is_outlier for fit in fits], axis=0)
         self.outliers_ = np.flatnonzero(is_outlier[data.positions])
-        self._describe(data.rows, np.array([fit.bounds.mean() for fit in fits]))
+        self._describe(data.rows, np.array([fit.bound for fit in fits]))
 
     def _describe(self, rows: Rows, bounds: Floats) -> None:
         """Set the public fitted attributes, in the user's units."""
@@ -320,9 +320,10 @@ class WaveletSVGPRegressor(BaseGPRegressor):
             amplitude : ndarray of shape (n_samples,)
                 The prior standard deviation of the wavelets' sum, in the units of y.
             level_amplitude : ndarray of shape (n_samples, n_levels)
-                That of each level, the coarsest first. The finer ones map the roughness.
+                That of each level, the coarsest first.
             detail_amplitude : ndarray of shape (n_samples,)
-                That of the kriged detail, or zero if there is none.
+                That of the kriged detail, or zero if there is none. Roughness that is finer
+                than the kept wavelets shows here.
             noise_level : ndarray of shape (n_samples,)
                 The noise variance, in the units of y squared.
         """

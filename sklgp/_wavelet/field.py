@@ -15,12 +15,17 @@ from .member import Member
 from .noise import NoiseField
 
 
+def faded(factor: float, signal: Floats, noise: Floats) -> Floats:
+    """Return a factor that holds among the data, and turns to 1 where the signal dominates."""
+    return factor + (1 - factor) * (signal / (signal + noise)) ** 4
+
+
 class Spread(NamedTuple):
     """The parts of each row's variance, for targets of unit size.
 
     `wavelets` is the members' average variance, and `disagreement` has their means' deviations,
-    scaled to add their variance. `beyond` is the prior outside the box. Kriging leaves a `share`
-    of those three, and adds `detail`.
+    scaled to add their variance. `beyond` is the prior outside the box. A `share` of those
+    three counts, and `detail` is added.
     """
 
     wavelets: Floats
@@ -40,8 +45,8 @@ class Spread(NamedTuple):
 class Field:
     """An ensemble of shifted grids, a noise field, and perhaps a kriged detail.
 
-    They model the target less `center`, over `unit`. `inflation` widens the detail's variances, which were
-    fitted to residuals that the wavelets had shrunk.
+    They model the target less `center`, over `unit`. `inflation` corrects the variance
+    among the data: of the detail and the noise, or else of the wavelets and the noise.
     """
 
     frame: Frame
@@ -51,8 +56,8 @@ class Field:
     members: list[Member]
     noise: NoiseField
     detail: Detail | None
-    inflation: float
-    far_variance: float
+    inflation: float = 1.0
+    far_variance: float = 0.0
 
     def save(self) -> dict[str, Any]:
         """Return the field as plain data."""
@@ -67,7 +72,7 @@ class Field:
     def load(cls, saved: dict[str, Any]) -> "Field":
         """Rebuild a field from plain data."""
         lattice = Lattice(**saved["noise"]["lattice"])
-        parts = {
+        parts: dict[str, Any] = {
             "frame": Frame(**saved["frame"]),
             "trend": TrendBasis(**saved["trend"]),
             "members": [Member.load(member) for member in saved["members"]],
@@ -86,7 +91,7 @@ class Field:
         """Return the learned noise, and the detail's prior variance, at points in the box."""
         noise = self.noise(points)
         if self.detail is None:
-            return noise, np.zeros(len(points))
+            return self.inflation * noise, np.zeros(len(points))
         white, rest = split_noise(noise, self.detail.nugget)
         white += self.detail.white * rest
         return self.inflation * white, self.inflation * self.detail.variance * rest
@@ -129,11 +134,16 @@ class Field:
             axis=0,
         )
         noise, detail = self.noise_and_detail(points)
+        beyond = self._beyond(points, distance, wavelets)
+        if self.detail:
+            share = (noise + left * detail + 1e-300) / (noise + detail + 1e-300)
+        else:
+            share = faded(self.inflation, wavelets + beyond, noise / self.inflation)
         return mean + correction, Spread(
             wavelets,
             (means - mean[:, None]) / np.sqrt(len(self.members)),
-            self._beyond(points, distance, wavelets),
-            (noise + left * detail + 1e-300) / (noise + detail + 1e-300),
+            beyond,
+            share,
             left * detail,
             noise,
         )

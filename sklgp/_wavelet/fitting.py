@@ -18,7 +18,8 @@ from .._sites import shuffled_sites
 from .._trend import TrendBasis, least_squares
 from .._typing import Floats, Indices
 from . import sizes
-from .bound import Batch, Objective, Solution, Sums, split_batches
+from .bound import Batch, Objective, Sums, split_batches
+from .calibration import calibrated
 from .detail import Detail, Leftovers
 from .detail_search import DetailSearch
 from .field import Field
@@ -57,10 +58,10 @@ class Settings:
 
 
 class Fit(NamedTuple):
-    """A field, each member's bound, whether a user's kernel converged, and the outliers."""
+    """A field, its members' average bound, whether a user's kernel converged, and the outliers."""
 
     field: Field
-    bounds: Floats
+    bound: float
     converged: bool
     is_outlier: Floats
 
@@ -75,6 +76,31 @@ def _residuals(member: Member, batch: Batch) -> Floats:
 
 def _ensemble_mean(members: list[Member], points: Floats, terms: Floats) -> Floats:
     return np.mean([member.predict(points, terms) for member in members], axis=0)
+
+
+def _search(
+    optimizer: Optimizer, objective: Objective, theta: Floats, noise_range: Floats, n_steps: int
+) -> Optimum:
+    start = np.append(theta, 0)
+    bounds = np.vstack([np.tile([-np.inf, np.inf], (len(theta), 1)), noise_range])
+    least_gain = 0.1 + 1e-4 * objective.sums.n_rows
+    curvature = objective.curvature(start)
+    return optimizer.run_whitened(objective, start, bounds, curvature, least_gain, n_steps)
+
+
+def _member(objective: Objective, parameters: Floats) -> Member:
+    variances, solution = objective.solution(parameters)
+    basis, kept = objective.prior.basis, objective.sums.kept
+    return Member(basis, variances, kept, solution.mean, solution.root)
+
+
+def _finish(
+    optimizer: Optimizer, objective: Objective, theta: Floats
+) -> tuple[Member, float, float]:
+    """Adapt the variances to one grid and all the rows, under the final noise."""
+    end = _search(optimizer, objective, theta, np.zeros(2), _FINAL_STEPS).theta
+    solution = objective.solution(end)[1]
+    return _member(objective, end), solution.bound, solution.degrees
 
 
 class FieldFitter:
@@ -116,6 +142,7 @@ class FieldFitter:
             settings.taps, self.frame, self.n_sites, self.n_inducing
         )
         bases = sizes.shifted_bases(settings.taps, self.frame, n_levels, settings.n_shifts, rng)
+        sizes.check_memory(bases, self.n_inducing + terms.shape[1])
         root = np.sqrt(min(self.n_sites, _MAX_SAMPLE))
         amplitude = self.frame.lattice(_AMPLITUDE_NODES * root)
         noise = self.frame.lattice(_NOISE_NODES * root)
@@ -158,22 +185,6 @@ class FieldFitter:
         )
         return Objective(prior, sums, self.noise.level)
 
-    def _search(
-        self, objective: Objective, theta: Floats, noise_range: Floats, n_steps: int
-    ) -> Optimum:
-        start = np.append(theta, 0)
-        bounds = np.vstack([np.tile([-np.inf, np.inf], (len(theta), 1)), noise_range])
-        least_gain = 0.1 + 1e-4 * objective.sums.n_rows
-        return self.settings.optimizer.run_whitened(
-            objective, start, bounds, objective.curvature(start), least_gain, n_steps
-        )
-
-    @staticmethod
-    def _member(objective: Objective, parameters: Floats) -> tuple[Member, Solution]:
-        variances, solution = objective.solution(parameters)
-        basis, kept = objective.prior.basis, objective.sums.kept
-        return Member(basis, variances, kept, solution.mean, solution.root), solution
-
     def _random_starts(self) -> list[Floats]:
         """Draw the restarts, which go to the user's kernel if there is one."""
         optimizer = self.settings.optimizer
@@ -193,10 +204,13 @@ class FieldFitter:
         noise_range = np.clip(
             [np.log(NOISE_FLOOR), LOG_LIMITS[1]] - typical, [-np.inf, 0], [0, np.inf]
         )
-        tasks: list[tuple] = [(objective, start, noise_range, _ROUND_STEPS) for start in starts]
-        ends = self.runner.map(self._search, tasks, "Fitting variances")
+        tasks: list[tuple] = [
+            (self.settings.optimizer, objective, start, noise_range, _ROUND_STEPS)
+            for start in starts
+        ]
+        ends = self.runner.map(_search, tasks, "Fitting variances")
         best = min(ends, key=lambda end: end.loss).theta
-        self.theta, member = best[:-1], self._member(objective, best)[0]
+        self.theta, member = best[:-1], _member(objective, best)
 
         tasks = [(member, batch) for batch in rows]
         squares, fitted = np.hstack(self.runner.map(_residuals, tasks, "Fitting the noise"))
@@ -207,16 +221,9 @@ class FieldFitter:
         )
         self.noise = self.noise.refit(self.points[chosen], residuals, self.settings.heteroscedastic)
 
-    def _finish(self, objective: Objective) -> tuple[Member, float, float]:
-        """Adapt the variances to one grid and all the rows, under the final noise."""
-        end = self._search(objective, self.theta, np.zeros(2), _FINAL_STEPS)
-        member, solution = self._member(objective, end.theta)
-        return member, solution.bound, solution.degrees
-
     def _detail(self, members: list[Member]) -> tuple[Detail | None, bool]:
+        """Fit the detail, which may flatten the noise. Say whether a user's kernel converged."""
         settings, points = self.settings, self.rows.points
-        if not settings.kriges_detail:
-            return None, True
         tasks = [
             (members, self.points[part], self.columns[part, :-1])
             for part in batches(len(points), 2e4 * len(members))
@@ -225,10 +232,11 @@ class FieldFitter:
         residuals = self.columns[:, -1] - mean
         data = Observations.from_rows(points, self.sites, residuals[:, None], self.known_noise)
         search = DetailSearch(data, self.frame, self.noise, settings.optimizer, self.runner)
+        amplitudes = np.exp(self.theta[N_GLOBAL:].reshape(self.frame.n_terms, -1).mean(axis=1) / 2)
         if settings.kernel is not None:
             (kernel, converged), nugget = search.fit_given(settings.kernel, self.rng), 0.0
-        elif found := search.fit_default(len(members[0].kept)):
-            (kernel, nugget), converged = found, True
+        elif found := search.fit_default(len(members[0].kept), amplitudes):
+            (kernel, nugget, self.noise), converged = found, True
         else:
             return None, True
         rows = Leftovers(points, self.sites, residuals, self.noise(self.points), self.known_noise)
@@ -242,19 +250,26 @@ class FieldFitter:
             self._round(self.priors[index % len(self.priors)], parts, starts)
 
         rows = self._batches(split_batches(self.points))
-        tasks = [(self._objective(prior, rows),) for prior in self.priors]
+        tasks = [
+            (self.settings.optimizer, self._objective(prior, rows), self.theta)
+            for prior in self.priors
+        ]
         members, bounds, degrees = map(
-            list, zip(*self.runner.map(self._finish, tasks, "Fitting grids"), strict=True)
+            list, zip(*self.runner.map(_finish, tasks, "Fitting grids"), strict=True)
         )
-        kriged, converged = self._detail(members)
-        inflation = 1 / max(1 - np.mean(degrees) / len(self.points), 0.1)
-        parts_of_field = (self.frame, self.trend, self.center, self.unit, members, self.noise)
-        field = Field(*parts_of_field, kriged, inflation, far_variance=0.0)
-        sample = self.points[self.sample[:: -(-len(self.sample) // _N_PROBES)]]
-        prior = max(field.prior_variance(sample).sum(axis=0).mean(), 1.0)
-        return Fit(
-            replace(field, far_variance=float(prior + self.noise(sample).max())),
-            np.array(bounds) - len(self.points) * np.log(self.unit),
-            converged,
-            self.is_outlier,
-        )
+        kriged, converged = self._detail(members) if self.settings.kriges_detail else (None, True)
+        field = Field(self.frame, self.trend, self.center, self.unit, members, self.noise, kriged)
+        probes = self.sample[:: -(-len(self.sample) // _N_PROBES)]
+        prior = max(field.prior_variance(self.points[probes]).sum(axis=0).mean(), 1.0)
+        field = replace(field, far_variance=float(prior + self.noise(self.points[probes]).max()))
+        if kriged:
+            field = replace(field, inflation=1 / max(1 - np.mean(degrees) / len(self.points), 0.1))
+        elif self.settings.kriges_detail:
+            rows_probed = (
+                self.rows.take(probes),
+                self.columns[probes, -1],
+                self.known_noise[probes],
+            )
+            field = calibrated(field, *rows_probed)
+        bound = float(np.mean(bounds) - len(self.points) * np.log(self.unit))
+        return Fit(field, bound, converged, self.is_outlier)

@@ -46,7 +46,8 @@ class Member:
         """Rebuild a member from plain data."""
         root = np.zeros((len(saved["mean"]),) * 2)
         root[np.triu_indices(len(root))] = saved["root"]
-        return cls(**saved | {"basis": Basis(**saved["basis"]), "root": root})
+        parts: dict[str, Any] = {"basis": Basis(**saved["basis"]), "root": root}
+        return cls(**saved | parts)
 
     def level_means(self, points: Floats) -> Floats:
         """Return what each level adds to the mean, with shape (levels, points)."""

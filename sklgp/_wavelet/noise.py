@@ -71,6 +71,11 @@ class NoiseField:
         logs = self.level + self.lattice.evaluate(points, self.nodes)
         return NOISE_FLOOR + np.exp(np.clip(logs, *LOG_LIMITS))
 
+    def flattened(self, variance: float) -> "NoiseField":
+        """Return a field that is the same everywhere."""
+        learned = max(variance - NOISE_FLOOR, np.exp(LOG_LIMITS[0]))
+        return NoiseField(self.lattice, np.log(learned), np.zeros(len(self.nodes)))
+
     def refit(self, points: Floats, residuals: Residuals, varies: bool) -> "NoiseField":
         """Fit the level, and then a field that is only as flexible as the residuals demand."""
         matrix = self.lattice.matrix(points)

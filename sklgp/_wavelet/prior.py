@@ -45,7 +45,7 @@ class Prior:
         ]
         n_wavelets = np.concatenate(
             [
-                np.tile(sum(np.ix_(*[np.arange(n) % 2 for n in shape])).ravel(), basis.n_terms)
+                np.tile((np.indices(shape) % 2).sum(axis=0).ravel(), basis.n_terms)
                 for shape in basis.shapes
             ]
         )

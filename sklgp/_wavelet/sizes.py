@@ -3,6 +3,7 @@
 import numpy as np
 
 from .._typing import Floats
+from .._validation import check_output_size
 from .basis import Basis
 from .frame import Frame
 
@@ -10,6 +11,7 @@ from .frame import Frame
 MAX_INDUCING = 4000
 MAX_LEVELS = 20
 MAX_SHIFTS = 100
+_MAX_COLUMNS = 1000
 _MAX_CANDIDATES = 2 * 10**6
 _WHITE_INDUCING = 1200
 # Kriging does better than further features would, which overshoot into gaps. Three axes, or a
@@ -50,10 +52,24 @@ def default_levels(taps: Floats, frame: Frame, n_sites: int, n_inducing: int) ->
         n_levels += 1
 
 
+def check_memory(bases: list[Basis], n_coefficients: int) -> None:
+    """Refuse an ensemble whose matrices and variances would not fit."""
+    check_output_size(
+        f"n_shifts={len(bases)} grids with {n_coefficients:,} coefficients each",
+        sum(4 * min(n_coefficients, basis.size) ** 2 + 12 * basis.size for basis in bases),
+        "Lower n_shifts, n_inducing or n_levels.",
+    )
+
+
 def shifted_bases(
     taps: Floats, frame: Frame, n_levels: int, n_shifts: int, rng: np.random.Generator
 ) -> list[Basis]:
     """Return grids whose origins are spread evenly over the coarsest cell."""
+    if frame.n_terms > _MAX_COLUMNS:
+        raise ValueError(
+            f"X has {frame.n_terms:,} spatial columns, and the limit is {_MAX_COLUMNS:,}. "
+            "Narrow spatial_features."
+        )
     n_candidates = _n_candidates(taps, frame, n_levels)
     if n_candidates > _MAX_CANDIDATES:
         raise ValueError(

@@ -178,7 +178,7 @@ class Gibbs(Kernel):
         lengths = np.ravel(as_floats("length_scale", self.length_scale))  # type: ignore[arg-type]
         if len(lengths) not in (1, n_columns) or (lengths <= 0).any():
             raise ValueError(
-                f"length_scale must be 1 or {n_columns} positive numbers, got {self.length_scale!r}."
+                f"length_scale needs 1 or {n_columns} positive numbers, got {self.length_scale!r}."
             )
         return lengths
 
