@@ -17,6 +17,7 @@ from sklgp._wavelet.basis import Basis
 from sklgp._wavelet.bound import TREND_VARIANCE, Batch, Objective, Sums
 from sklgp._wavelet.filters import cascade, scaling_filter
 from sklgp._wavelet.noise import Residuals
+from sklgp._wavelet.pilot import pilot_sides, variogram_loss
 from sklgp._wavelet.prior import Prior
 
 # The wavelet, the sides of a term's box, the number of terms and of levels.
@@ -152,6 +153,16 @@ def test_gradient_of_the_noise_loss():
     residuals, logs = Residuals(*rng.random((3, 12))), rng.normal(0, 1, 12)
     numeric = central_differences(lambda point: residuals.loss(point)[0], logs)
     assert_allclose(residuals.loss(logs)[1], numeric, atol=1e-8)
+
+
+def test_the_pilot_and_its_gradient():
+    rng = np.random.default_rng(0)
+    points, logs, parameters = rng.random((2000, 2)), rng.normal(0, 1, 2000), rng.random(4)
+    numeric = central_differences(lambda at: variogram_loss(at, points, logs)[0], parameters)
+    assert_allclose(variogram_loss(parameters, points, logs)[1], numeric, rtol=1e-6)
+    waves = rng.normal(0, 1, (2, 300)) * [[3], [12]]
+    values = np.cos(points @ waves + np.arange(300)).sum(axis=1)
+    assert_allclose(pilot_sides(points, values), [0.25, 1], rtol=0.45)
 
 
 def test_the_white_model_is_the_dense_variational_posterior():
