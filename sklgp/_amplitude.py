@@ -4,12 +4,15 @@ import numpy as np
 from sklearn.gaussian_process.kernels import ConstantKernel, Kernel, Product, Sum, WhiteKernel
 
 from ._typing import Floats
+from .kernels import Gibbs
 
 
 def amplitude_direction(kernel: Kernel) -> Floats | None:
     """Return d such that theta + s * d multiplies the kernel by exp(s), if there is one."""
     if type(kernel) in (ConstantKernel, WhiteKernel):
         return np.ones(1) if kernel.n_dims == 1 else None
+    if type(kernel) is Gibbs and not kernel.hyperparameter_variance.fixed:
+        return np.append(np.zeros(kernel.n_dims - 1), 1)
     if type(kernel) not in (Sum, Product):
         return None
     left, right = amplitude_direction(kernel.k1), amplitude_direction(kernel.k2)

@@ -166,7 +166,7 @@ class BaseGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):
             sources = originals(features, targets, np.hstack([alpha, noise]))
             kept, positions = np.unique(sources, return_inverse=True)
         else:
-            check_kernel(self.kernel, rows.points, self._roles.on_sphere)
+            self._check_kernel(rows.points)
         self._scaling = TargetScaling.from_targets(targets[kept], self._normalizes_y())
         offset, scale = self._scaling
         normalized = (targets - offset) / scale
@@ -183,6 +183,9 @@ class BaseGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):
             bool(noise.any()),
             positions,
         )
+
+    def _check_kernel(self, points: Floats) -> None:
+        check_kernel(self.kernel, points, self._roles.on_sphere)
 
     def _column_roles(self, features: Floats) -> ColumnRoles:
         on_sphere = self.coordinates == "lonlat"

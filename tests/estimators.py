@@ -10,6 +10,9 @@ import sklgp
 VARIANTS = {
     "KrigingRegressor": [{"criterion": "loo"}],
     "LocalApproxGPRegressor": [{"n_neighbors": 30}, {"local_fit": "both", "n_neighbors": 30}],
+    "StackedSpatialRegressor": [{"partition_size": 50, "halo": 2.0}],
+    "TreedGPRegressor": [{"max_exact_samples": 32, "n_chains": 1, "n_draws": 30, "n_trees": 3}],
+    "WaveletSVGPRegressor": [],
 }
 
 DEFAULTS = [pytest.param(getattr(sklgp, name), id=name) for name in VARIANTS]

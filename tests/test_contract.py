@@ -6,6 +6,7 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import joblib
 import numpy as np
@@ -136,6 +137,10 @@ def test_optimizer_settings_take_effect(make, kernel):
 def test_copy_X_train_and_normalize_y(make):
     assert not np.shares_memory(make().fit(X, y).X_train_, X)
     assert np.shares_memory(make(copy_X_train=False).fit(X, y).X_train_, X)
+    if "leaf_priors" in make().get_params():
+        # Leaves have a trend of their own, which hides the prior mean unless it is switched off.
+        no_trend = dict.fromkeys(["trend_ratio", "intercept_ratio"], (1e-20, 0, 0))
+        make = partial(make, leaf_priors=no_trend)
     far = [make(normalize_y=flag).fit(X, y).predict([[1e6, 1e6]])[0] for flag in (True, False)]
     assert_allclose(far, [y.mean(), 0], atol=1e-9)
 

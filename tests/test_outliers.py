@@ -3,9 +3,11 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from common import make_data, rmse, truth
-from sklgp import KrigingRegressor, LocalApproxGPRegressor
+from sklgp import KrigingRegressor, LocalApproxGPRegressor, WaveletSVGPRegressor
 
-pytestmark = pytest.mark.parametrize("kind", [KrigingRegressor, LocalApproxGPRegressor])
+pytestmark = pytest.mark.parametrize(
+    "kind", [KrigingRegressor, LocalApproxGPRegressor, WaveletSVGPRegressor]
+)
 
 
 @pytest.mark.parametrize("glitch", [30, -9999])

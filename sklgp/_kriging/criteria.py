@@ -7,11 +7,11 @@ such that its derivative is sum(W * dK), so one pass over the kernel gives the w
 import numpy as np
 from scipy import linalg
 
-from .._core.covariance import NativeCovariance
+from .._core.covariance import ObjectCovariance
 from .._core.dense import Tiles, cholesky, invert_from_cholesky
 from .._core.patch import RELATIVE_NOISE_FLOOR, ObjectPatch, Patch
 from .._dense import mirror_lower
-from .._kernel_forms import KernelForm, NativeForm
+from .._kernel_forms import KernelForm, ObjectForm
 from .._parallel import batches, stop_if_cancelled
 from .._typing import Floats
 from .problem import Problem
@@ -63,7 +63,7 @@ class ExactLoss:
     def _evaluate(self, theta: Floats, differentiate: bool) -> tuple[float, Floats]:
         covariance, points = self.form.covariance(theta), self.problem.points
         patch: Patch
-        if isinstance(covariance, NativeCovariance):
+        if not isinstance(covariance, ObjectCovariance):
             white = covariance.white
             patch = covariance.patch(points, points[:0], min(len(points), _NATIVE_TILE))
         else:
@@ -85,7 +85,7 @@ class ExactLoss:
                 gradient[-1] += diagonal[~floored].sum()
                 diagonal[floored] *= 1 + RELATIVE_NOISE_FLOOR
                 tiles.add_gradient(weights, gradient, stop_if_cancelled)
-        if differentiate and isinstance(self.form, NativeForm):
+        if differentiate and not isinstance(self.form, ObjectForm):
             return total, self.form.theta_gradient(theta, gradient)
         return total, gradient[:-1]
 

@@ -12,6 +12,9 @@ from sklearn.gaussian_process.kernels import Kernel
 from .._amplitude import amplitude_direction
 from .._default_kernels import DefaultKernels
 from .._default_search import DefaultSearch
+from .._gibbs_fit import fit_fields
+from .._gibbs_parts import adapt_kernel, has_gibbs
+from .._gibbs_search import GibbsSearch
 from .._kernel_forms import kernel_form
 from .._likelihood import Observations
 from .._optimize import Objective, Optimizer, Optimum, warn_unless_settled
@@ -19,6 +22,7 @@ from .._outliers import outlier_noise
 from .._parallel import Runner
 from .._sites import shuffled_sites
 from .._typing import Floats
+from .._validation import make_generator
 from .criteria import ExactLoss
 from .posterior import Posterior
 from .problem import Problem
@@ -70,8 +74,11 @@ class KernelFitter:
     ) -> Kernel:
         """Fit a user's kernel, from its own values and from any random starts."""
         kernel, method = clone(kernel), self.optimizer.method
-        if method is None or kernel.n_dims == 0:
-            return kernel
+        adapted = adapt_kernel(kernel, self.problem.points)
+        if method is None or adapted.n_dims == 0:
+            return adapted
+        if has_gibbs(kernel):
+            return self._fit_gibbs(kernel, make_generator(random_state))
         is_loo = self.criterion == "loo"
         loss, bounds = self._loss(kernel, always_floor=is_loo), kernel.bounds
         starts = [kernel.theta]
@@ -93,6 +100,19 @@ class KernelFitter:
         else:
             warn_unless_settled([kernel], converged=False)
         return self._settle_amplitude(kernel) if is_loo else kernel
+
+    def _fit_gibbs(self, kernel: Kernel, rng: np.random.Generator) -> Kernel:
+        """Fill in what a kernel leaves open by the fast likelihood, then fit it exactly."""
+        problem, points, residuals = self.problem, self.problem.points, self.problem.targets
+        if problem.terms.size:
+            start = Posterior(adapt_kernel(kernel, points), problem.groups()[0], True)
+            residuals = start.problem.targets - problem.terms @ start.coefficients
+        rows = shuffled_sites(points, rng)
+        data = Observations.from_rows(points, rows, residuals, problem.known_noise.mean(axis=1))
+        kernel = GibbsSearch(kernel, data, self.optimizer, self.runner).run(rng)
+        fit = fit_fields(kernel, points, self._loss(kernel), self.optimizer)
+        warn_unless_settled([fit.kernel], fit.converged)
+        return self._settle_amplitude(fit.kernel) if self.criterion == "loo" else fit.kernel
 
     def _settle_amplitude(self, kernel: Kernel) -> Kernel:
         """Take the last small step to standardised leave-one-out errors of unit variance."""

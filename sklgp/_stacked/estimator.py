@@ -136,6 +136,8 @@ class StackedSpatialRegressor(BaseGPRegressor):
         The posterior mean of the noise variance, in the units of y squared.
     noise_floor_ : float or ndarray of shape (n_targets,)
         The least noise variance that a training row is given: 1e-12 of the field's variance.
+    known_noise_ : float or ndarray of shape (n_targets,)
+        The median over the rows of `alpha` plus `noise_variance`, in the units of y squared.
     X_train_ : ndarray of shape (n_samples, n_features)
         The training inputs.
     y_train_ : ndarray of shape (n_samples,) or (n_samples, n_targets)

@@ -182,6 +182,8 @@ default="from_dtype"
         The least noise variance in a typical leaf, in the same units: 1e-10 of its variance.
     categories_ : list of ndarray or None
         Each column's labels, or None if it is numeric.
+    known_noise_ : float or ndarray of shape (n_targets,)
+        The median over the rows of `alpha` plus `noise_variance`, in the units of y squared.
     X_train_ : ndarray of shape (n_samples, n_features)
         The training inputs. With categorical columns it is a copy that holds objects.
     y_train_ : ndarray of shape (n_samples,) or (n_samples, n_targets)

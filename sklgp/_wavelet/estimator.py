@@ -135,6 +135,8 @@ class WaveletSVGPRegressor(BaseGPRegressor):
         The slopes of the covariates, and their standard errors if the residuals are white.
     intercept_ : float or ndarray of shape (n_targets,)
         The prior mean with all covariates zero.
+    known_noise_ : float or ndarray of shape (n_targets,)
+        The median over the rows of `alpha` plus `noise_variance`, in the units of y squared.
     X_train_ : ndarray of shape (n_samples, n_features)
         The training inputs.
     y_train_ : ndarray of shape (n_samples,) or (n_samples, n_targets)
