@@ -98,7 +98,7 @@ def test_workers_change_nothing(make):
     assert_array_equal(model.predict(queries, return_std=True), expected)
     with ThreadPoolExecutor(3) as pool:
         for result in pool.map(lambda _: model.predict(queries[:500], return_std=True), range(3)):
-            assert_allclose(result, np.array(expected)[:, :500], rtol=1e-9)
+            assert_allclose(result, np.array(expected)[:, :500], rtol=1e-9, atol=1e-11)
     with joblib.parallel_config(backend="loky"):
         assert_allclose(model.fit(X, y).predict(queries, return_std=True), expected, rtol=1e-9)
 

@@ -12,10 +12,20 @@ from .._typing import Floats, Indices
 _FARTHEST = 1e30
 
 
+def _occupied_range(values: Floats) -> float:
+    """Return the range without its voids, such as that up to a wild entry or a far cluster."""
+    gaps = np.sort(np.diff(np.unique(values)))
+    lengths = np.cumsum(gaps)
+    # A void dwarfs all smaller gaps together, and those are most of the gaps.
+    first = max(len(gaps) * 9 // 10, 10)
+    voids = np.flatnonzero(gaps[first:] > 30 * lengths[first - 1 : -1])
+    return float(lengths[first - 1 + voids[0]] if len(voids) else np.ptp(values))
+
+
 class LeafColumns(NamedTuple):
     """The columns of a leaf's model. Each is centred, and the trend sees it from -1 to 1.
 
-    The correlation sees it in `length_units`: its range, or one unit for all if it is isotropic.
+    The correlation sees it in `length_units`: its occupied range, or one unit if it is isotropic.
     """
 
     columns: Indices
@@ -30,7 +40,8 @@ class LeafColumns(NamedTuple):
     ) -> "LeafColumns":
         """Measure some of a table's columns, all of which vary."""
         low, ranges = table[:, columns].min(axis=0), np.ptp(table[:, columns], axis=0)
-        units = np.full(len(ranges), ranges.max(initial=0)) if isotropic else ranges
+        spans = np.array([_occupied_range(table[:, column]) for column in columns])
+        units = np.full(len(spans), spans.max(initial=0)) if isotropic else spans
         return cls(columns, low + ranges / 2, ranges, units, has_slopes)
 
     def _offsets(self, table: Floats) -> Floats:

@@ -168,7 +168,9 @@ def test_bad_input_is_named():
 
 def test_treed_d_optimal_shares_exactly_n_among_the_leaves():
     def table(rows):
-        return pd.DataFrame(rows, columns=["a", "b"]).assign(kind=np.resize(["u", "v"], len(rows)))
+        return pd.DataFrame(rows, columns=["a", "b"]).assign(
+            kind=pd.Categorical(np.resize(["u", "v"], len(rows)))
+        )
 
     rows, values = make_data(100)
     model = sklgp.TreedGPRegressor().fit(table(rows), values + 5 * (rows[:, 0] > 0.3))
