@@ -203,7 +203,7 @@ def main_effects(
     large = experiment.cube(512, experiment.n_inputs)
     grids, means, bands = [], [], []
     for column in range(experiment.n_inputs):
-        ends = experiment.values(column, np.array([1e-300, 1]))
+        ends = experiment.values(column, np.array([0.0, 1.0]))
         margin = 0.01 if ends.dtype.kind == "f" and not np.isfinite(ends).all() else 1e-12
         grid = np.linspace(margin, 1 - margin, grid_resolution)
         cube = np.repeat(large[None], grid_resolution, axis=0)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import Bounds, OptimizeResult
+from scipy.spatial.distance import cdist
 from scipy.stats import qmc
 from sklearn.base import clone
 
@@ -86,7 +87,9 @@ def _propose(history: _History, box: Floats, estimator: Any, rng: np.random.Gene
             scores = scores * limit.call(
                 "predict_cdf", limit.prepare(trials), 0.0, include_noise=False
             )
-        return scores
+        # A repeat can return the same value, which teaches the surrogate nothing, so it would
+        # be proposed for ever.
+        return np.where(cdist(trials, points, "chebyshev").min(axis=1) == 0, -1, scores)
 
     def around(center: Floats, step: float) -> Floats:
         moves = rng.normal(0, step, (_N_LOCAL, len(box))) * np.ptp(box, axis=1)

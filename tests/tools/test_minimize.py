@@ -84,3 +84,8 @@ def test_a_stopped_search_keeps_its_evaluations_and_resumes(error):
 def test_bad_input_is_named(options, cause):
     with pytest.raises(ValueError, match=cause):
         minimize(**{"func": bowl, "bounds": [(-1, 1)] * 2, **options})
+
+
+def test_a_corner_is_not_evaluated_twice():
+    result = minimize(np.sum, [(0, 1)] * 2, 12, random_state=0, n_initial=4)
+    assert result.fun == 0 and len(np.unique(result.x_iters, axis=0)) == 12
