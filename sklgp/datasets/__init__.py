@@ -1,4 +1,4 @@
-"""Test functions and random fields. Friedman's is scikit-learn's ``make_friedman1``."""
+"""Test functions, random fields and real data. Friedman's is scikit-learn's ``make_friedman1``."""
 
 from ._generators import (
     make_blocks,
@@ -7,8 +7,10 @@ from ._generators import (
     make_gaussian_field,
     make_sine_then_linear,
 )
+from ._satellite import fetch_satellite_temps
 
 __all__ = [
+    "fetch_satellite_temps",
     "make_blocks",
     "make_borehole",
     "make_exp2d",
