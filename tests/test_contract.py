@@ -199,7 +199,10 @@ def test_a_pickle_names_only_public_classes(make, monkeypatch):
 
 @defaults_only
 @pytest.mark.parametrize("n_jobs", [1, 2])
-def test_ctrl_c_stops_a_fit_and_its_threads(make, n_jobs):
+def test_ctrl_c_stops_a_fit_and_its_threads(make, n_jobs, request):
+    # A process that was started in the background ignores the signal.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
     once, running = threading.Lock(), []
 
     def endless(objective, start, bounds):

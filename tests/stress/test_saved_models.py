@@ -1,0 +1,38 @@
+"""Pickles from earlier releases must keep predicting the same. Never regenerate one.
+
+When the format changes, run this file to add pickles in the new format beside the old ones.
+"""
+
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import sklgp
+from estimators import VARIANTS
+from sklgp._saved_state import FORMAT_VERSION
+
+FOLDER = Path(__file__).parents[1] / "data" / "pickles"
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("name", VARIANTS)
+def test_an_old_pickle_predicts_the_same(name, version):
+    model, queries, expected = pickle.loads((FOLDER / f"{name}-{version}.pkl").read_bytes())
+    assert type(model) is getattr(sklgp, name)
+    assert_allclose(model.predict(queries, return_std=True), expected, rtol=1e-6)
+    assert model.sample_y(queries).shape == (len(queries), 1)
+
+
+if __name__ == "__main__":
+    from common import make_data
+
+    FOLDER.mkdir(exist_ok=True)
+    for name, variants in VARIANTS.items():
+        path, rows = FOLDER / f"{name}-{FORMAT_VERSION}.pkl", np.linspace([0, 1], [1.2, 0], 5)
+        if not path.exists():
+            fitted = getattr(sklgp, name)(**(variants or [{}])[0]).fit(*make_data(60))
+            path.write_bytes(pickle.dumps((fitted, rows, fitted.predict(rows, return_std=True))))
