@@ -3,11 +3,11 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := $(shell find sklgp -name '*.pyx' -o -name '*.pxd') $(wildcard sklgp/_core/src/*)
 
-.PHONY: install demo test lint clean
+.PHONY: install demo test lint doc clean
 
 $(VENV)/.installed: pyproject.toml setup.py $(NATIVE)
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable ".[test]"
+	$(BIN)/python -m pip install --quiet --editable ".[test,doc]"
 	touch $@
 
 install: $(VENV)/.installed
@@ -24,6 +24,9 @@ lint: install
 	PATH="$(abspath $(BIN)):$$PATH" cython-lint $(filter %.pyx %.pxd,$(NATIVE))
 	$(BIN)/mypy
 
+doc: install
+	$(BIN)/sphinx-build --quiet --fail-on-warning doc build/html
+
 clean:
-	rm -rf $(VENV) build *.egg-info
+	rm -rf $(VENV) build doc/gallery *.egg-info
 	find sklgp -name '*.so' -delete

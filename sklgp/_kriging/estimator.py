@@ -117,7 +117,7 @@ class KrigingRegressor(BaseGPRegressor):
         The training targets, normalised if y is.
     n_features_in_ : int
         The number of columns of X.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X had any.
 
     References

@@ -133,7 +133,7 @@ class LocalApproxGPRegressor(BaseGPRegressor):
         The training targets, normalised if `normalize_y`.
     n_features_in_ : int
         The number of columns of X.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X had any.
 
     References

@@ -144,7 +144,7 @@ class StackedSpatialRegressor(BaseGPRegressor):
         The training targets, normalised if `normalize_y`.
     n_features_in_ : int
         The number of columns of X.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X had any.
 
     Notes
@@ -378,10 +378,13 @@ class StackedSpatialRegressor(BaseGPRegressor):
             In the data's units. With one target, only `covariance` has axes for targets.
 
             intercept : ndarray of shape (n_targets, n_samples)
+                The mean at the average position, with all covariates zero.
             coef : ndarray of shape (n_targets, n_covariates, n_samples)
+                The covariates' slopes.
             covariance : ndarray of shape (n_targets, n_targets, n_samples)
                 The field's covariance between targets.
             noise_level : ndarray of shape (n_targets, n_samples)
+                The noise variance.
             latent : ndarray of shape (n_samples_X, n_targets, n_samples)
                 Only with `X`.
         """
