@@ -151,7 +151,9 @@ class Optimizer:
         theta = np.clip(start + axes @ result.x, *bounds.T)
         return Optimum(theta, float(result.fun), result.nit < max_iterations)
 
-    def restarts(self, bounds: Floats, rng: np.random.Generator) -> list[Floats]:
+    def restarts(
+        self, bounds: Floats, rng: np.random.Generator | np.random.RandomState
+    ) -> list[Floats]:
         """Draw the extra starts, uniformly within the bounds."""
         if self.method is None or self.n_restarts == 0:
             return []

@@ -81,11 +81,7 @@ class KernelFitter:
             return self._fit_gibbs(kernel, make_generator(random_state))
         is_loo = self.criterion == "loo"
         loss, bounds = self._loss(kernel, always_floor=is_loo), kernel.bounds
-        starts = [kernel.theta]
-        starts += [
-            random_state.uniform(bounds[:, 0], bounds[:, 1])
-            for _ in range(self.optimizer.n_restarts)
-        ]
+        starts = [kernel.theta, *self.optimizer.restarts(bounds, random_state)]
         if callable(method) or self.criterion != "ml":
             best = self.optimizer.best_of(
                 loss, starts, bounds, loss.n_rows, _FINE_TOLERANCE, self.runner
