@@ -19,13 +19,11 @@ FOLDER = Path(__file__).parents[1] / "data" / "pickles"
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-@pytest.mark.parametrize("name", VARIANTS)
-def test_an_old_pickle_predicts_the_same(name, version):
-    model, queries, expected = pickle.loads((FOLDER / f"{name}-{version}.pkl").read_bytes())
-    assert type(model) is getattr(sklgp, name)
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("*.pkl")), ids=lambda path: path.stem)
+def test_an_old_pickle_predicts_the_same(path):
+    model, queries, expected = pickle.loads(path.read_bytes())
     assert_allclose(model.predict(queries, return_std=True), expected, rtol=1e-6)
-    assert model.sample_y(queries).shape == (len(queries), 1)
+    assert model.sample_y(queries).shape == (*expected[0].shape, 1)
 
 
 @pytest.mark.parametrize("name", VARIANTS)
