@@ -1,13 +1,14 @@
 """Gaussian process regression for large data, as scikit-learn estimators."""
 
+from sklgp._core.simd import instruction_set
+from sklgp._fitting.stacking import stacking_weights
+from sklgp._models.kriging.estimator import KrigingRegressor
+from sklgp._models.local.estimator import LocalApproxGPRegressor
+from sklgp._models.stacked.estimator import StackedSpatialRegressor
+from sklgp._models.treed.estimator import TreedGPRegressor
+from sklgp._models.wavelet.estimator import WaveletSVGPRegressor
+
 from . import datasets, design, inspection, kernels, metrics, plotting
-from ._core.simd import instruction_set
-from ._kriging.estimator import KrigingRegressor
-from ._local.estimator import LocalApproxGPRegressor
-from ._stacked.estimator import StackedSpatialRegressor
-from ._stacked.weights import stacking_weights
-from ._treed.estimator import TreedGPRegressor
-from ._wavelet.estimator import WaveletSVGPRegressor
 
 __version__ = "0.1.0"
 __all__ = [

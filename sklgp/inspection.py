@@ -10,15 +10,15 @@ import numpy as np
 from scipy.stats import qmc
 from sklearn.utils import Bunch
 
-from ._typing import Floats, Seed
-from ._validation import (
+from sklgp._adapters.wrappers import Target, column_names, made_up_input
+from sklgp._core.typing import Floats, Seed
+from sklgp._utils.validation import (
     as_floats,
     check_count,
     check_output_size,
     interval_quantiles,
     make_generator,
 )
-from ._wrappers import Target, column_names, made_up_input
 
 __all__ = ["main_effects", "sobol_indices"]
 
@@ -51,8 +51,10 @@ class _Experiment:
     """A surrogate as a function on the unit cube, through each input's quantile function."""
 
     def __init__(self, model: Any, bounds: Any, target: int | None, random_state: Seed) -> None:
-        self._model, self._target = model, Target(model, target)
-        self.rng, self.names = make_generator(random_state), column_names(model)
+        self._model = model
+        self._target = Target(model, target)
+        self.rng = make_generator(random_state)
+        self.names = column_names(model)
         self.n_inputs = len(self.names)
         self.is_transformed = bool(self._target.transform.transformers)
         if isinstance(bounds, Mapping):
@@ -103,7 +105,8 @@ def _pick_freeze(experiment: _Experiment, n_rows: int) -> Floats:
 def _indices(outputs: Floats) -> Floats:
     """Return Saltelli's first-order and Jansen's total estimates, as (2, inputs, draws)."""
     outputs = outputs - outputs[:2].mean(axis=(0, 1))
-    changes, variance = outputs[2:] - outputs[0], outputs[:2].var(axis=(0, 1))
+    changes = outputs[2:] - outputs[0]
+    variance = outputs[:2].var(axis=(0, 1))
     parts = np.array([(outputs[1] * changes).mean(axis=1), (changes**2).mean(axis=1) / 2])
     return np.divide(parts, variance, out=np.zeros_like(parts), where=variance > 0)
 
@@ -240,7 +243,9 @@ def main_effects(
     size = 4 * int(grid_resolution) * _N_AVERAGED * experiment.n_inputs
     check_output_size("The grid", size, "Lower grid_resolution.")
     large = experiment.cube(_N_AVERAGED, experiment.n_inputs)
-    grids, means, bands = [], [], []
+    grids = []
+    means = []
+    bands = []
     for column in range(experiment.n_inputs):
         ends = experiment.values(column, np.array([0.0, 1.0]))
         margin = 0.01 if ends.dtype.kind == "f" and not np.isfinite(ends).all() else 1e-12

@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
-from ._parallel import batches
-from ._typing import Floats
-from ._validation import as_floats, interval_quantiles
-from ._wrappers import some_rows, unwrap, with_distributions
+from sklgp._adapters.wrappers import some_rows, unwrap, with_distributions
+from sklgp._core.typing import Floats
+from sklgp._utils.parallel import batches
+from sklgp._utils.validation import as_floats, interval_quantiles
 
 __all__ = [
     "crps",
@@ -160,7 +160,8 @@ def _crps_from_quantiles(errors: Floats) -> Floats:
     slopes = np.diff(errors) / np.diff(_SCORE_GRID)
     intercepts = errors[..., :-1] - slopes * _SCORE_GRID[:-1]
     edges = np.r_[-40, _SCORE_GRID[1:-1], 40]
-    low, high = edges[:-1], edges[1:]
+    low = edges[:-1]
+    high = edges[1:]
     with np.errstate(over="ignore"):
         crossing = np.clip(-intercepts / np.maximum(slopes, 1e-300), low, high)
     above = intercepts * (ndtr(high) - ndtr(crossing)) + slopes * (
@@ -176,7 +177,8 @@ def _quantile_errors(
 ) -> Iterator[Floats]:
     """Yield quantiles minus the truth, as (rows, targets, levels), for levels symmetric in 0.5."""
     layers = unwrap(estimator)
-    model, rows = with_distributions(layers.model), layers.rows(X)
+    model = with_distributions(layers.model)
+    rows = layers.rows(X)
     n_rows = rows.shape[0] if hasattr(rows, "shape") else len(rows)
     if n_rows != len(truth):
         raise ValueError(f"X has {n_rows} rows, but y has {len(truth)}.")
@@ -227,8 +229,10 @@ def log_density_scorer(estimator: Any, X: ArrayLike, y: ArrayLike) -> float:
     score : float
         The average over rows and targets.
     """
-    layers, truth = unwrap(estimator), _table("y", y)
-    model, transform = with_distributions(layers.model), layers.transform
+    layers = unwrap(estimator)
+    truth = _table("y", y)
+    model = with_distributions(layers.model)
+    transform = layers.transform
     logs = model.log_predictive_density(layers.rows(X), transform.forward(truth))
     return float((logs + transform.log_jacobian(truth)).sum() / truth.size)
 

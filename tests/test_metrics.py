@@ -10,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 
 from common import make_data
 from sklgp import LocalApproxGPRegressor, metrics
-from sklgp._marginals import Marginals
+from sklgp._predictive.marginals import Marginals
 
 SCORERS = {
     metrics.neg_crps_scorer: metrics.crps,

@@ -16,7 +16,8 @@ cdef class Block(Workspace):
     """
 
     def __init__(self, Patch patch, idx n_values):
-        self.patch, self.n_values = patch, n_values
+        self.patch = patch
+        self.n_values = n_values
         self.stride = row_stride(patch.capacity + n_values)
         self.factor = self.doubles(patch.capacity * self.stride)
         self.noise = self.doubles(patch.capacity)
@@ -99,10 +100,12 @@ cdef class Block(Workspace):
         self.back_substitute(self.solved, stride, width)
 
         for i in range(n):
-            row, column = self.solved + i * stride, self.transposed + i
+            row = self.solved + i * stride
+            column = self.transposed + i
             for j in range(n_scored):
                 column[j * self.stride] = -t * row[j]
-            row, column = row + n_scored, column + n_scored * self.stride
+            row = row + n_scored
+            column = column + n_scored * self.stride
             for j in range(t):
                 column[j * self.stride] = precisions[j] * (row[j] + row[t + j])
                 column[(t + j) * self.stride] = precisions[j] * row[j]

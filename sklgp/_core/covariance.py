@@ -10,10 +10,10 @@ from typing import TypeAlias
 import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
 
-from .._typing import Floats, Indices
 from .gibbs import MAX_LOG_FACTOR, GibbsPatch
 from .lattice import Lattice
 from .patch import NativePatch, ObjectPatch, Patch, signal_variance
+from .typing import Floats, Indices
 
 
 class IndefiniteKernelError(np.linalg.LinAlgError):
@@ -95,7 +95,8 @@ class GibbsCovariance(_Compiled):
         return self.stationary.white
 
     def patch(self, points: Floats, queries: Floats, capacity: int) -> GibbsPatch:
-        term, splines = self.stationary, self.lattice.splines()
+        term = self.stationary
+        splines = self.lattice.splines()
         correlation = (term.families[0], term.variances[0], term.shapes[0], self.metric())
         return GibbsPatch(*correlation, splines, self.fields, points, queries, capacity)
 

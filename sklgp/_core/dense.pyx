@@ -41,11 +41,10 @@ def cholesky(double[::1, :] matrix, checkpoint):
     return not failed and np.isfinite(np.diagonal(matrix)).all()
 
 
-def invert_from_cholesky(double[::1, :] matrix, checkpoint):
-    """Replace L by the inverse of L L'."""
+def invert_triangle(double[::1, :] matrix, checkpoint):
+    """Replace a lower triangle by its inverse."""
     cdef int n = matrix.shape[0], step = panel_width(n), j, width, rest, failed
     cdef double* corner
-    cdef double* left
     for j in reversed(range(0, n, step)):
         checkpoint()
         width = min(step, n - j)
@@ -58,6 +57,14 @@ def invert_from_cholesky(double[::1, :] matrix, checkpoint):
                     corner + width, &n,
                 )
                 dtrmm("R", "L", "N", "N", &rest, &width, &MINUS_ONE, corner, &n, corner + width, &n)
+
+
+def invert_from_cholesky(double[::1, :] matrix, checkpoint):
+    """Replace L by the inverse of L L'."""
+    cdef int n = matrix.shape[0], step = panel_width(n), j, width, rest, failed
+    cdef double* corner
+    cdef double* left
+    invert_triangle(matrix, checkpoint)
     for j in range(0, n, step):
         checkpoint()
         width = min(step, n - j)
@@ -70,6 +77,29 @@ def invert_from_cholesky(double[::1, :] matrix, checkpoint):
                 &ONE, left, &n,
             )
             dsyrk("L", "T", &width, &rest, &ONE, corner + width, &n, &ONE, corner, &n)
+
+
+def add_lower(
+    double[:, ::1] out,
+    const idx[::1] rows,
+    idx first,
+    const double[:, ::1] block,
+    const double[::1] scales,
+):
+    """Add rows of a covariance to some rows and columns of `out`, on and below the diagonal.
+
+    Row i of `block` belongs to variable first + i. Variable j is multiplied by scales[j], and
+    stands at rows[j] of `out`. The rows ascend.
+    """
+    cdef idx i, j
+    cdef double scale
+    cdef double* target
+    with nogil:
+        for i in range(block.shape[0]):
+            target = &out[rows[first + i], 0]
+            scale = scales[first + i]
+            for j in range(first + i + 1):
+                target[rows[j]] += scale * scales[j] * block[i, j]
 
 
 cdef class Tiles(Workspace):
@@ -86,7 +116,8 @@ cdef class Tiles(Workspace):
     cdef double* part
 
     def __init__(self, Patch patch):
-        self.patch, self.n = patch, patch.n_points
+        self.patch = patch
+        self.n = patch.n_points
         patch.shares_origin = True
         self.run = self.n if patch.capacity >= self.n else patch.capacity // 2
         self.n_runs = (self.n + self.run - 1) // self.run

@@ -1,6 +1,6 @@
-from .._typing import Floats
 from .patch import Patch
 from .splines import Splines
+from .typing import Floats
 
 MAX_LOG_FACTOR: float
 

@@ -53,23 +53,30 @@ cdef class GibbsPatch(Patch):
         self, int family, double variance, double shape, inverse_lengths, Splines splines, fields,
         points, queries, idx capacity,
     ):
-        self.variance, self.inverse_lengths = variance, inverse_lengths
-        self.splines, self.fields = splines, fields
-        self.points, self.queries, self.capacity = points, queries, capacity
+        self.variance = variance
+        self.inverse_lengths = inverse_lengths
+        self.splines = splines
+        self.fields = fields
+        self.points = points
+        self.queries = queries
+        self.capacity = capacity
         self.n_points, self.n_dims = points.shape
         self.n_varying = splines.columns.shape[0] * splines.columns.shape[1]
         self.n_parameters = fields.size + 2 + self.n_dims
         self.stride = row_stride(capacity)
         self.offsets = self.doubles(self.n_dims * self.stride)
         self.mapped = self.doubles(self.n_dims * self.stride)
-        self.amplitudes, self.lengths = self.doubles(self.stride), self.doubles(self.stride)
+        self.amplitudes = self.doubles(self.stride)
+        self.lengths = self.doubles(self.stride)
         self.logs = self.doubles(2 * self.stride)
         self.nodes = self.indices(capacity * splines.n_weights)
         self.node_weights = self.doubles(capacity * splines.n_weights)
         self.amplitude_slopes = self.doubles(self.stride)
         self.length_slopes = self.doubles(self.stride)
-        self.run, self.ratios = self.doubles(self.stride), self.doubles(self.stride)
-        self.factors, self.gradient = self.doubles(self.n_dims), self.doubles(self.n_parameters)
+        self.run = self.doubles(self.stride)
+        self.ratios = self.doubles(self.stride)
+        self.factors = self.doubles(self.n_dims)
+        self.gradient = self.doubles(self.n_parameters)
         describe(&self.form, self, family, shape, False)
 
     cdef inline const double* point(self, idx row) noexcept nogil:
@@ -91,7 +98,8 @@ cdef class GibbsPatch(Patch):
         for k in range(n_weights):
             amplitude += weights[k] * self.fields[0, nodes[k]]
             length += weights[k] * self.fields[1, nodes[k]]
-        self.logs[2 * i], self.logs[2 * i + 1] = amplitude, length
+        self.logs[2 * i] = amplitude
+        self.logs[2 * i + 1] = length
         self.amplitudes[i] = exp(min(max(amplitude, -LIMIT), LIMIT))
         self.lengths[i] = exp(min(max(length, -LIMIT), LIMIT))
 
@@ -99,7 +107,8 @@ cdef class GibbsPatch(Patch):
         cdef idx i
         self.size = size
         for i in range(size, padded(size)):
-            self.amplitudes[i], self.lengths[i] = 0, 1
+            self.amplitudes[i] = 0
+            self.lengths[i] = 1
         for i in range(self.n_dims):
             self.factors[i] = 1
 
@@ -162,10 +171,12 @@ cdef class GibbsPatch(Patch):
         cdef idx triangle = padded(padded(self.capacity) * (self.capacity // 2 + MAX_LANES))
         if self.values == NULL:
             with gil:
-                self.values, self.scales = self.doubles(triangle), self.doubles(triangle)
+                self.values = self.doubles(triangle)
+                self.scales = self.doubles(triangle)
         if for_gradient and self.slopes == NULL:
             with gil:
-                self.slopes, self.distances = self.doubles(triangle), self.doubles(triangle)
+                self.slopes = self.doubles(triangle)
+                self.distances = self.doubles(triangle)
                 self.packed_weights = self.doubles(triangle)
         cdef double* values = self.values
         cdef double* scales = self.scales
@@ -196,10 +207,13 @@ cdef class GibbsPatch(Patch):
         memset(self.length_slopes, 0, self.stride * sizeof(double))
         for i in range(self.size):
             at -= i & -lanes
-            own, in_amplitude, in_length = self.lengths[i] * self.lengths[i], 0, 0
+            own = self.lengths[i] * self.lengths[i]
+            in_amplitude = 0
+            in_length = 0
             for j in range(i, self.size):
                 m = 2 / (own + self.lengths[j] * self.lengths[j])
-                share, weighted = own * m, weights[at + j] * self.values[at + j]
+                share = own * m
+                weighted = weights[at + j] * self.values[at + j]
                 weights[at + j] *= self.scales[at + j]
                 pulled = weights[at + j] * self.slopes[at + j] * self.distances[at + j]
                 weights[at + j] *= m

@@ -1,8 +1,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from .._typing import Floats, Indices
 from .simd import Workspace
+from .typing import Floats, Indices
 
 def split_level(points: Floats, level: int, order: NDArray[np.uint64], boxes: Floats) -> None: ...
 

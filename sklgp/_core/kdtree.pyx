@@ -29,10 +29,12 @@ def split_level(
     cdef double* high
     with nogil:
         for node in range(n_nodes):
-            start, stop = node * n >> level, (node + 1) * n >> level
+            start = node * n >> level
+            stop = (node + 1) * n >> level
             low, high = &boxes[n_nodes - 1 + node, 0, 0], &boxes[n_nodes - 1 + node, 1, 0]
             for k in range(points.shape[1]):
-                low[k], high[k] = INFINITY, -INFINITY
+                low[k] = INFINITY
+                high[k] = -INFINITY
             for i in range(start, stop):
                 order[i] &= 0xFFFFFFFFU
                 for k in range(points.shape[1]):
@@ -72,9 +74,12 @@ cdef class Search(Workspace):
     cdef double hole_radius2
 
     def __init__(self, boxes, leaf_points, leaf_rows, first_rows, n_points, k):
-        self.boxes, self.first_rows = boxes, first_rows
-        self.leaf_points, self.leaf_rows = leaf_points, leaf_rows
-        self.k, self.n_dims = k, boxes.shape[2]
+        self.boxes = boxes
+        self.first_rows = first_rows
+        self.leaf_points = leaf_points
+        self.leaf_rows = leaf_rows
+        self.k = k
+        self.n_dims = boxes.shape[2]
         self.row_mask = 2 ** max(22, int(n_points).bit_length()) - 1
         self.found = <uint64_t*> self.doubles(2 * k + leaf_rows.shape[1] + 1)
         self.distances = self.doubles(leaf_rows.shape[1])
@@ -112,7 +117,8 @@ cdef class Search(Workspace):
     cdef inline void trim(self) noexcept nogil:
         select_key(self.found, self.n_found, self.k - 1)
         self.worst = self.found[self.k - 1]
-        self.n_found, self.trim_at = self.k, self.k + self.k // 2 + 1
+        self.n_found = self.k
+        self.trim_at = self.k + self.k // 2 + 1
 
     cdef inline uint64_t best_possible(self, idx node) noexcept nogil:
         cdef const double* low = &self.boxes[node, 0, 0]
@@ -140,7 +146,8 @@ cdef class Search(Workspace):
         if node >= first_leaf:
             self.scan(node - first_leaf)
             return
-        near_key, far_key = self.best_possible(near), self.best_possible(far)
+        near_key = self.best_possible(near)
+        far_key = self.best_possible(far)
         if far_key < near_key:
             near, far, near_key, far_key = far, near, far_key, near_key
         if near_key <= self.worst:

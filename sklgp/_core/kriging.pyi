@@ -1,6 +1,6 @@
-from .._typing import Floats, Indices
 from .block import Block
 from .patch import Patch
+from .typing import Floats, Indices
 
 class Site(Block):
     def __init__(self, patch: Patch, values: Floats, noise: Floats) -> None: ...

@@ -15,7 +15,8 @@ cdef class Site(Block):
 
     def __init__(self, Patch patch, values, noise):
         Block.__init__(self, patch, values.shape[1])
-        self.all_values, self.all_noise = values, noise
+        self.all_values = values
+        self.all_noise = noise
         self.rows = self.indices(patch.capacity)
 
     cdef idx load(self, const idx* design, idx width, idx query) except -1 nogil:
@@ -39,7 +40,8 @@ cdef class Site(Block):
         for j in range(self.n_values):
             mean[j] = 0
         for i in range(n):
-            entry, errors = self.factor[i * self.stride + n], self.whitened(i)
+            entry = self.factor[i * self.stride + n]
+            errors = self.whitened(i)
             variance -= entry * entry
             for j in range(self.n_values):
                 mean[j] += entry * errors[j]

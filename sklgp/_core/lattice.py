@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from .._typing import Floats, Indices
 from .splines import Splines
+from .typing import Floats, Indices
 
 # Beyond this many columns a field is a sum of one function per column.
 MAX_JOINT_COLUMNS = 3

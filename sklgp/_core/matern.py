@@ -10,8 +10,8 @@ import numpy as np
 from numpy.polynomial import chebyshev
 from scipy import special
 
-from .._typing import Floats
 from .simd import TABLE_LAYOUT
+from .typing import Floats
 
 # Beyond this the Bessel function overflows at distances that matter.
 MAX_NU = 50.0

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._typing import Floats, Indices
 from .kdtree import Search, split_level
+from .typing import Floats, Indices
 
 _LEAF_SIZE = 32
 # Padding gets a row number that no search allows.

@@ -1,7 +1,7 @@
 from sklearn.gaussian_process.kernels import Kernel
 
-from .._typing import Floats, Indices
 from .simd import Workspace
+from .typing import Floats, Indices
 
 TABULATED_MATERN_FAMILY: int
 RATIONAL_QUADRATIC_FAMILY: int

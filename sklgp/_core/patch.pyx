@@ -40,7 +40,8 @@ cdef const double* kept(Workspace owner, const double[:, ::1] table) except NULL
 cdef int describe(
     Correlation* form, Workspace owner, int family, double shape, bint with_shape_slope
 ) except -1:
-    form.family, form.shape = family, shape
+    form.family = family
+    form.shape = shape
     if family == TABULATED:
         form.table = kept(owner, matern_table(shape))
         if with_shape_slope:
@@ -101,8 +102,13 @@ cdef class NativePatch(Patch):
     cdef double* run
 
     def __init__(self, families, variances, shapes, maps, points, queries, idx capacity):
-        self.families, self.variances, self.shapes, self.maps = families, variances, shapes, maps
-        self.points, self.queries, self.capacity = points, queries, capacity
+        self.families = families
+        self.variances = variances
+        self.shapes = shapes
+        self.maps = maps
+        self.points = points
+        self.queries = queries
+        self.capacity = capacity
         self.n_points, self.n_dims = points.shape
         self.n_terms = len(families)
         self.full = maps.shape[1] > self.n_dims
@@ -216,7 +222,8 @@ cdef class NativePatch(Patch):
         cdef idx length = self.loops.pack_weights(weights, stride, self.size, packed)
         cdef double variance
         for term in range(self.n_terms):
-            at, variance = term * self.triangle, self.variances[term]
+            at = term * self.triangle
+            variance = self.variances[term]
             out[0] = variance * self.loops.dot(packed, self.values + at, length)
             out[1] = 0
             if self.families[term] in (RATIONAL_QUADRATIC, TABULATED):
@@ -277,9 +284,13 @@ cdef class ObjectPatch(Patch):
     cdef bint with_noise
 
     def __init__(self, kernel, points, queries, idx capacity, bint with_noise):
-        self.kernel, self.points, self.queries = kernel, points, queries
-        self.capacity, self.with_noise = capacity, with_noise
-        self.n_points, self.n_parameters = len(points), kernel.n_dims
+        self.kernel = kernel
+        self.points = points
+        self.queries = queries
+        self.capacity = capacity
+        self.with_noise = with_noise
+        self.n_points = len(points)
+        self.n_parameters = kernel.n_dims
         self.n_dims = points.shape[1] if points.ndim == 2 else 0
 
     cdef int load(self, const idx* rows, idx size) except -1 nogil:
@@ -336,7 +347,8 @@ cdef class ObjectPatch(Patch):
     cdef int stretch_gradient(self, const double* weights, idx stride, double* out) except -1 nogil:
         with gil:
             # Kernel objects offer no derivative in their inputs, hence central differences.
-            symmetric, step = self.symmetric(weights, stride), 1e-4
+            symmetric = self.symmetric(weights, stride)
+            step = 1e-4
             for k, direction in enumerate(np.eye(self.n_dims)):
                 longer = self.stretched(self.current, np.exp(step * direction))
                 shorter = self.stretched(self.current, np.exp(-step * direction))

@@ -1,5 +1,5 @@
-from .._typing import Floats, Indices
 from .simd import Workspace
+from .typing import Floats, Indices
 
 class Splines(Workspace):
     n_weights: int

@@ -7,7 +7,10 @@ cdef class Splines(Workspace):
     """One tensor product of `shape` nodes for each row of `columns`."""
 
     def __init__(self, columns, shape, low, high):
-        self.columns, self.shape, self.low, self.high = columns, shape, low, high
+        self.columns = columns
+        self.shape = shape
+        self.low = low
+        self.high = high
         self.n_weights = len(columns) * 3 ** len(shape)
 
     cdef void weigh(self, const double* point, idx* nodes, double* weights) noexcept nogil:
@@ -16,18 +19,25 @@ cdef class Splines(Workspace):
         cdef double t, weight
         cdef double[3] along
         for group in range(self.columns.shape[0]):
-            nodes[0], weights[0], count = group, 1, 1
+            nodes[0] = group
+            weights[0] = 1
+            count = 1
             for axis in range(self.shape.shape[0]):
-                column, n_cells = self.columns[group, axis], self.shape[axis] - 2
+                column = self.columns[group, axis]
+                n_cells = self.shape[axis] - 2
                 t = (point[column] - self.low[column]) / (self.high[column] - self.low[column])
                 t = min(max(t, 0), 1) * n_cells
                 cell = min(<idx> t, n_cells - 1)
                 t -= cell
-                along[0], along[1], along[2] = 0.5 * (1 - t) * (1 - t), 0.5 + t - t * t, 0.5 * t * t
+                along[0] = 0.5 * (1 - t) * (1 - t)
+                along[1] = 0.5 + t - t * t
+                along[2] = 0.5 * t * t
                 for i in range(count - 1, -1, -1):
-                    node, weight = nodes[i] * self.shape[axis] + cell, weights[i]
+                    node = nodes[i] * self.shape[axis] + cell
+                    weight = weights[i]
                     for k in range(3):
-                        nodes[3 * i + k], weights[3 * i + k] = node + k, weight * along[k]
+                        nodes[3 * i + k] = node + k
+                        weights[3 * i + k] = weight * along[k]
                 count *= 3
             nodes += count
             weights += count

@@ -1,5 +1,5 @@
-from .._typing import Floats, Indices
 from .patch import Patch
+from .typing import Floats, Indices
 
 def negative_log_likelihood(
     patch: Patch,

@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.gaussian_process.kernels import Kernel, Matern
 
-from .._kriging.estimator import KrigingRegressor
-from .._typing import Floats, Seed
-from .._validation import as_floats, check_count, make_generator
+from sklgp._core.typing import Floats, Seed
+from sklgp._models.kriging.estimator import KrigingRegressor
+from sklgp._utils.validation import as_floats, check_count, make_generator
 
 
 def _rows(

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._typing import Floats, Indices, Seed
-from .._validation import check_count, check_option
-from .._wrappers import Target
+from sklgp._adapters.wrappers import Target
+from sklgp._core.typing import Floats, Indices, Seed
+from sklgp._utils.validation import check_count, check_option
+
 from ._scores import BLOCK, best_so_far, mean_reduction, reduction_at, thinned
 
 MAX_BATCH = 1000
@@ -123,8 +124,10 @@ def select_batch(
         pool = _shortlist(reduction_at(surrogate, rows, matters))
     elif len(rows) > _POOL:
         pool = _shortlist(surrogate.call("predict", rows, return_std=True, include_noise=False)[1])
-    joined, columns = rows[pool], slice(None) if criterion == "alc" else None
+    joined = rows[pool]
+    columns = slice(None) if criterion == "alc" else None
     if criterion == "alc" and matters is not rows:
-        joined, columns = np.concatenate([joined, matters]), slice(len(pool), None)
+        joined = np.concatenate([joined, matters])
+        columns = slice(len(pool), None)
     noise = surrogate.measurement_noise(rows[pool])
     return pool[_by_variance(surrogate.covariance(joined), noise, columns, n)]

@@ -6,14 +6,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.gaussian_process.kernels import Kernel, Matern
 
-from .._dense import DenseKriging
-from .._inputs import read_table
-from .._kernel_checks import check_kernel
-from .._kernel_forms import kernel_form
-from .._parallel import batches
-from .._typing import Floats, Indices
-from .._validation import check_output_size
-from .._wrappers import Target, as_input, model_with
+from sklgp._adapters.wrappers import Target, as_input, model_with
+from sklgp._core.typing import Floats, Indices
+from sklgp._covariance.kernel_checks import check_kernel
+from sklgp._covariance.kernel_forms import kernel_form
+from sklgp._data.inputs import read_table
+from sklgp._solvers.dense import DenseKriging
+from sklgp._utils.parallel import batches
+from sklgp._utils.validation import check_output_size
+
 from ._batch import check_batch_size
 
 _MAX_POINTS = 5000
@@ -41,7 +42,8 @@ def _greedy(candidates: Floats, existing: Floats, n: int, kernel: Kernel | None)
         # About half the final spacing: a longer range pushes the points to the boundary.
         kernel = Matern(0.5 * size ** (-1 / n_dims))
     covariance = kernel_form(kernel, candidates).covariance()
-    variance, factor = np.array(covariance.variance(candidates)), np.empty((size, len(candidates)))
+    variance = np.array(covariance.variance(candidates))
+    factor = np.empty((size, len(candidates)))
     noise = covariance.noise(candidates) + _NUGGET * variance + 1e-300
     if len(existing):
         known = covariance.noise(existing) + _NUGGET * covariance.variance(existing)
@@ -145,14 +147,16 @@ def treed_d_optimal(
     indices : ndarray of shape (n,)
         Distinct rows of `candidates`, leaf by leaf.
     """
-    treed, surrogate = model_with(model, "tree_", "TreedGPRegressor"), Target(model, target)
+    treed = model_with(model, "tree_", "TreedGPRegressor")
+    surrogate = Target(model, target)
     rows = surrogate.prepare(candidates)
     check_batch_size(n, len(rows), _MAX_POINTS)
     leaves, training_leaves = (
         treed.apply(as_input(treed, part), surrogate.index) for part in (rows, treed.X_train_)
     )
     table = _as_numbers(np.concatenate([rows, treed.X_train_]), treed.categories_)
-    offered, training = table[: len(leaves)], table[len(leaves) :]
+    offered = table[: len(leaves)]
+    training = table[len(leaves) :]
 
     labels, sizes = np.unique(leaves, return_counts=True)
     quotas, remainders = np.divmod(n * sizes, len(leaves))

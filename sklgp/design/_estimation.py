@@ -6,15 +6,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.gaussian_process.kernels import Kernel
 
-from .._amplitude import amplitude_direction
-from .._core.covariance import IndefiniteKernelError
-from .._core.dense import cholesky, invert_from_cholesky
-from .._dense import mirror_lower
-from .._inputs import read_table
-from .._kernel_checks import check_kernel
-from .._parallel import batches, stop_if_cancelled
-from .._typing import Floats, Seed
-from .._validation import (
+from sklgp._core.covariance import IndefiniteKernelError
+from sklgp._core.dense import cholesky, invert_from_cholesky
+from sklgp._core.typing import Floats, Seed
+from sklgp._covariance.amplitude import amplitude_direction
+from sklgp._covariance.kernel_checks import check_kernel
+from sklgp._data.inputs import read_table
+from sklgp._solvers.dense import mirror_lower
+from sklgp._utils.parallel import batches, stop_if_cancelled
+from sklgp._utils.validation import (
     as_floats,
     check_count,
     check_option,
@@ -67,7 +67,8 @@ def perturbed_grid(
 def _matrix_and_slopes(kernel: Kernel, points: Floats) -> tuple[Floats, Floats]:
     """Return the kernel matrix, and its derivative by each entry of theta."""
     n_rows = len(points)
-    matrix, slopes = np.empty((n_rows, n_rows)), np.empty((kernel.n_dims, n_rows, n_rows))
+    matrix = np.empty((n_rows, n_rows))
+    slopes = np.empty((kernel.n_dims, n_rows, n_rows))
     # Kernels give derivatives only among one set of rows, so blocks go in two at a time.
     blocks = np.array_split(np.arange(n_rows), max(-(-2 * n_rows // _KERNEL_ROWS), 2))
     for rows in map(np.concatenate, combinations(blocks, 2)):
@@ -103,7 +104,8 @@ def _leave_one_out_equations(
     diagonal = np.diag(precision)[:, None]
     to_errors = precision / diagonal
     products = np.empty((len(slopes) + estimates_amplitude, *matrix.shape))
-    shrinkage, changes = np.empty(slopes.shape[:2]), slopes
+    shrinkage = np.empty(slopes.shape[:2])
+    changes = slopes
     for k, slope in enumerate(slopes):
         sandwiched = _times(_times(to_errors, slope), precision)
         shrinkage[k] = np.diag(sandwiched)

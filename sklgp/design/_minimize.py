@@ -13,10 +13,10 @@ from scipy.spatial.distance import cdist
 from scipy.stats import qmc
 from sklearn.base import clone
 
-from .._kriging.estimator import KrigingRegressor
-from .._typing import Floats, Seed
-from .._validation import as_floats, check_count, check_output_size, make_generator
-from .._wrappers import Target, check_sklgp_model, unwrap
+from sklgp._adapters.wrappers import Target, check_sklgp_model, unwrap
+from sklgp._core.typing import Floats, Seed
+from sklgp._models.kriging.estimator import KrigingRegressor
+from sklgp._utils.validation import as_floats, check_count, check_output_size, make_generator
 
 _N_GLOBAL = 1000
 _N_LOCAL = 250
@@ -34,7 +34,8 @@ class _History:
 
     def violation(self) -> Floats:
         """Return how far each is from feasible, or infinity if it failed or is out of bounds."""
-        points, total = np.array(self.points), np.maximum(self.limits, 0).sum(axis=1)
+        points = np.array(self.points)
+        total = np.maximum(self.limits, 0).sum(axis=1)
         is_inside = ((points >= self.box[:, 0]) & (points <= self.box[:, 1])).all(axis=1)
         return np.where(is_inside & np.isfinite(self.values) & np.isfinite(total), total, np.inf)
 
@@ -77,7 +78,9 @@ def _surrogate(estimator: Any, points: Floats, values: Floats, is_limit: bool = 
 
 def _propose(history: _History, estimator: Any, rng: np.random.Generator) -> Floats:
     """Return the point of greatest expected feasible improvement."""
-    box, points, feasible = history.box, np.array(history.points), history.feasible()
+    box = history.box
+    points = np.array(history.points)
+    feasible = history.feasible()
     limits = [_surrogate(estimator, points, column, True) for column in np.array(history.limits).T]
     objective = _surrogate(estimator, points, np.array(history.values))
     best = (
@@ -184,7 +187,8 @@ def minimize(
     >>> minimize(lambda x: (x[0] - 0.3) ** 2, [(-1, 1)], n_calls=10, random_state=0).x.round(2)
     array([0.3])
     """
-    box, rng = _read_box(bounds), make_generator(random_state)
+    box = _read_box(bounds)
+    rng = make_generator(random_state)
     check_count("n_calls", n_calls, 1)
     check_count("n_initial", n_initial, 1, allow_none=True)
     checks = [constraints] if callable(constraints) else constraints

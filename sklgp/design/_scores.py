@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._typing import Floats
-from .._validation import as_floats
-from .._wrappers import Target
+from sklgp._adapters.wrappers import Target
+from sklgp._core.typing import Floats
+from sklgp._utils.validation import as_floats
 
 # A covariance of two such blocks takes 72 MB.
 BLOCK = 1500
@@ -56,7 +56,8 @@ def mean_reduction(cross: Floats, variance: Floats) -> Floats:
 
 def reduction_at(surrogate: Target, rows: Floats, reference: Floats) -> Floats:
     """Return `variance_reduction` for prepared rows."""
-    noise, scores = surrogate.measurement_noise(rows), np.zeros(len(rows))
+    noise = surrogate.measurement_noise(rows)
+    scores = np.zeros(len(rows))
     # The model returns a covariance for each of its targets.
     step = max(int(BLOCK / np.sqrt(surrogate.n_targets)), 1)
     if reference is rows and len(rows) <= 2 * step:

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._typing import Floats
+from sklgp._core.typing import Floats
 
 
 def centered_arguments(

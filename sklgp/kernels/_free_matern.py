@@ -10,9 +10,10 @@ from sklearn.gaussian_process.kernels import (
     StationaryKernelMixin,
 )
 
-from .._core.matern import MAX_NU
-from .._core.patch import TABULATED_MATERN_FAMILY, correlate
-from .._typing import Floats
+from sklgp._core.matern import MAX_NU
+from sklgp._core.patch import TABULATED_MATERN_FAMILY, correlate
+from sklgp._core.typing import Floats
+
 from ._arguments import brief, centered_arguments
 
 
@@ -93,7 +94,8 @@ class FreeMatern(StationaryKernelMixin, NormalizedKernelMixin, Kernel):
             raise ValueError(f"nu and nu_bounds must lie above 0 and at most at {MAX_NU:g}.")
         lengths = np.ravel(self.length_scale)
         left, right = centered_arguments(X, Y, eval_gradient, len(lengths))
-        left, right = left / lengths, right / lengths
+        left = left / lengths
+        right = right / lengths
         squared = cdist(left, right, "sqeuclidean")
         values, slopes, nu_slopes = correlate(
             TABULATED_MATERN_FAMILY, self.nu, squared, eval_gradient

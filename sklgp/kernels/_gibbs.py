@@ -9,12 +9,13 @@ from scipy.spatial.distance import cdist
 from sklearn.base import clone
 from sklearn.gaussian_process.kernels import Hyperparameter, Kernel
 
-from .._core.gibbs import MAX_LOG_FACTOR
-from .._core.lattice import Lattice
-from .._core.matern import MAX_NU
-from .._core.patch import correlate, matern_family
-from .._typing import Floats
-from .._validation import as_floats, check_option
+from sklgp._core.gibbs import MAX_LOG_FACTOR
+from sklgp._core.lattice import Lattice
+from sklgp._core.matern import MAX_NU
+from sklgp._core.patch import correlate, matern_family
+from sklgp._core.typing import Floats
+from sklgp._utils.validation import as_floats, check_option
+
 from ._arguments import brief, centered_arguments
 from ._gibbs_layout import box_around, read_corners, read_lattice, read_lengths, share_nodes
 
@@ -128,11 +129,13 @@ class Gibbs(Kernel):
         kernel : Gibbs
             A kernel that can be evaluated and fitted by any estimator.
         """
-        points, out = np.atleast_2d(as_floats("X", X)), clone(self)
+        points = np.atleast_2d(as_floats("X", X))
+        out = clone(self)
         if out.domain is None:
             out.domain = box_around(points)
         low, high = read_corners(out.domain, points.shape[1])
-        varies, widths = high > low, np.where(high > low, high - low, (high - low).max() or 1)
+        varies = high > low
+        widths = np.where(high > low, high - low, (high - low).max() or 1)
         if out.length_scale is None:
             out.length_scale = widths / 2 if len(widths) > 1 else widths[0] / 2
         if out.length_scale_bounds is None:
@@ -319,19 +322,21 @@ class Gibbs(Kernel):
         K_gradient : ndarray of shape (n_samples_X, n_samples_X, n_dims)
             Only with `eval_gradient`.
         """
-        points, lattice, nu = self._points(X), self.lattice, self.smoothness
+        points = self._points(X)
+        lattice = self.lattice
+        nu = self.smoothness
         others = points if Y is None else self._points(Y)
-        lengths, varies = (
-            read_lengths(self.length_scale, points.shape[1]),
-            lattice.high > lattice.low,
-        )
+        lengths = read_lengths(self.length_scale, points.shape[1])
+        varies = lattice.high > lattice.low
         left, right = centered_arguments(X, Y, eval_gradient, len(lengths))
-        left, right = left * varies / lengths, right * varies / lengths
+        left = left * varies / lengths
+        right = right * varies / lengths
         logs = self._logs(points)
         (amplitude, length), (other_amplitude, other_length) = map(
             np.exp, (logs[..., None], self._logs(others))
         )
-        mixing, power = 2 / (length**2 + other_length**2), varies.sum() / 2
+        mixing = 2 / (length**2 + other_length**2)
+        power = varies.sum() / 2
         squared = mixing * cdist(left, right, "sqeuclidean")
         values, slopes, _ = correlate(matern_family(nu), nu, squared, eval_gradient)
         scales = self.variance * amplitude * other_amplitude
@@ -340,9 +345,11 @@ class Gibbs(Kernel):
         if not eval_gradient:
             return values
 
-        slopes, share = scales * slopes, length**2 * mixing
+        slopes = scales * slopes
+        share = length**2 * mixing
         in_own_logs = [values, power * values * (1 - share) - slopes * squared * share]
-        weights, parts = lattice.matrix(points).toarray(), {"variance": values[..., None]}
+        weights = lattice.matrix(points).toarray()
+        parts = {"variance": values[..., None]}
         for name, slope, log in zip(FIELDS, in_own_logs, logs, strict=True):
             half = slope[..., None] * (weights * (np.abs(log) < MAX_LOG_FACTOR)[:, None])[:, None]
             parts[name] = half + half.swapaxes(0, 1)

@@ -5,10 +5,10 @@ from numbers import Integral
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._columns import varying_columns
-from .._core.lattice import LEAST_NODES, MAX_JOINT_COLUMNS, Lattice, lattice_shape
-from .._typing import Floats
-from .._validation import as_floats
+from sklgp._core.lattice import LEAST_NODES, MAX_JOINT_COLUMNS, Lattice, lattice_shape
+from sklgp._core.typing import Floats
+from sklgp._data.columns import varying_columns
+from sklgp._utils.validation import as_floats
 
 Nodes = int | tuple[int, ...] | None
 
@@ -21,7 +21,8 @@ def box_around(points: Floats) -> Floats:
     """Return the corners of the points' box, which one wild entry must not stretch."""
     least, low, high, most = np.quantile(points, [0, 0.02, 0.98, 1], axis=0)
     reach = np.where(high > low, high - low, np.inf)
-    low, high = np.maximum(least, low - reach), np.minimum(most, high + reach)
+    low = np.maximum(least, low - reach)
+    high = np.minimum(most, high + reach)
     return np.array([low, np.where(varying_columns(points), high, low)])
 
 
@@ -57,7 +58,8 @@ def share_nodes(n_nodes: Nodes, extents: Floats, n_rows: int) -> Nodes:
 def read_lattice(domain: ArrayLike | None, n_nodes: Nodes) -> Lattice:
     """Return the lattice that has these nodes per axis."""
     low, high = read_corners(domain)
-    n_varying, shape = int((high > low).sum()), np.asarray(n_nodes)
+    n_varying = int((high > low).sum())
+    shape = np.asarray(n_nodes)
     n_axes = n_varying if n_varying <= MAX_JOINT_COLUMNS else 1
     is_valid = shape.shape == (n_axes,) and (
         n_axes == 0

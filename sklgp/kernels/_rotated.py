@@ -10,9 +10,10 @@ from sklearn.gaussian_process.kernels import (
     StationaryKernelMixin,
 )
 
-from .._core.matern import MAX_NU
-from .._core.patch import correlate, matern_family
-from .._typing import Floats
+from sklgp._core.matern import MAX_NU
+from sklgp._core.patch import correlate, matern_family
+from sklgp._core.typing import Floats
+
 from ._arguments import brief, centered_arguments
 
 
@@ -113,7 +114,8 @@ class RotatedMatern(StationaryKernelMixin, NormalizedKernelMixin, Kernel):
     @property
     def bounds(self) -> Floats:
         """The limits on `theta`."""
-        lengths, shear = self.hyperparameter_length_scale, self.hyperparameter_shear
+        lengths = self.hyperparameter_length_scale
+        shear = self.hyperparameter_shear
         nothing = np.empty((0, 2))
         return np.vstack(
             [
@@ -176,5 +178,6 @@ class RotatedMatern(StationaryKernelMixin, NormalizedKernelMixin, Kernel):
         return values, np.concatenate(parts, axis=2)
 
     def __repr__(self) -> str:
-        lengths, shear = brief(self.length_scale), brief(self.shear)
+        lengths = brief(self.length_scale)
+        shear = brief(self.shear)
         return f"{type(self).__name__}(length_scale={lengths}, shear={shear}, nu={self.nu:.3g})"

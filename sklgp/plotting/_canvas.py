@@ -86,5 +86,6 @@ class Display(ABC):
         """
         axes = self._axes(ax)
         self._draw(axes, **style)
-        self.ax_, self.figure_ = axes[0] if len(axes) == 1 else axes, axes[0].figure
+        self.ax_ = axes[0] if len(axes) == 1 else axes
+        self.figure_ = axes[0].figure
         return self

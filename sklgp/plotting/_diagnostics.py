@@ -7,8 +7,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._typing import Floats
-from .._wrappers import Target, model_with
+from sklgp._adapters.wrappers import Target, model_with
+from sklgp._core.typing import Floats
+
 from ._canvas import VERBATIM, Display, add_legend, axes_for, label_axes, with_defaults
 
 

@@ -7,11 +7,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import design
-from .._typing import Floats
-from .._validation import check_option, interval_quantiles
-from .._wrappers import Target, unwrap
-from ..design._scores import thinned
+from sklgp import design
+from sklgp._adapters.wrappers import Target, unwrap
+from sklgp._core.typing import Floats
+from sklgp._utils.validation import check_option, interval_quantiles
+from sklgp.design._scores import thinned
+
 from ._canvas import VERBATIM, Display, add_legend, label_axes
 from ._view import Features, View
 
@@ -103,7 +104,8 @@ class BandDisplay(Display):
         display : BandDisplay
             The drawn display.
         """
-        surrogate, view = Target(estimator, target, any_model=True), View(estimator, X, feature, at)
+        surrogate = Target(estimator, target, any_model=True)
+        view = View(estimator, X, feature, at)
         view.require(1)
         observed = None
         if y is not None:
@@ -122,7 +124,8 @@ class BandDisplay(Display):
     def _draw(self, axes: Any, **style: Any) -> None:
         (ax,) = axes
         (self.line_,) = ax.plot(self.grid, self.mean, **{"label": "mean", **style})
-        color, label = self.line_.get_color(), f"{100 * self.confidence:g}% interval"
+        color = self.line_.get_color()
+        label = f"{100 * self.confidence:g}% interval"
         ax.fill_between(
             self.grid, self.lower, self.upper, color=color, alpha=0.2, linewidth=0, label=label
         )
@@ -218,7 +221,8 @@ class SurfaceDisplay(Display):
         check_option("others", others, ("slice", "project"))
         view = View(estimator, X, features, at)
         view.require(2)
-        grids, backgrounds = view.grids(grid_resolution), view.typical_row()[None]
+        grids = view.grids(grid_resolution)
+        backgrounds = view.typical_row()[None]
         if others == "project" and view.data.shape[1] > 2:
             backgrounds = thinned(view.data, _N_AVERAGED)
         maps = [_evaluate(kind, estimator, view.rows(grids, row), target) for row in backgrounds]

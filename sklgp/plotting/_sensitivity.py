@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import Bunch
 
-from ..inspection import main_effects, sobol_indices
+from sklgp.inspection import main_effects, sobol_indices
+
 from ._canvas import VERBATIM, Display, add_legend, axes_for, label_axes, with_defaults
 
 
@@ -101,13 +102,16 @@ class MainEffectsDisplay(Display):
     def _draw(self, axes: Any, **style: Any) -> None:
         result = self.result
         for k, ax in enumerate(axes):
-            grid, options, band = result.grid_values[k], style, ax.fill_between
+            grid = result.grid_values[k]
+            options = style
+            band = ax.fill_between
             kept = np.arange(len(grid))
             if result.is_categorical[k]:
                 kept = np.flatnonzero(np.r_[True, grid[1:] != grid[:-1]])
                 ax.set_xticks(range(len(kept)), list(map(str, grid[kept])), **VERBATIM)
                 ax.set_xlim(-0.5, len(kept) - 0.5)
-                grid, band = np.arange(len(kept)), partial(ax.vlines, linewidth=8)
+                grid = np.arange(len(kept))
+                band = partial(ax.vlines, linewidth=8)
                 options = with_defaults(style, marker="o", linestyle="")
             places = grid.astype(float)
             (line,) = ax.plot(places, result.mean[k, kept], **options)

@@ -7,8 +7,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._typing import Floats
-from .._wrappers import Target, as_input, column_names, model_with
+from sklgp._adapters.wrappers import Target, as_input, column_names, model_with
+from sklgp._core.typing import Floats
+
 from ._canvas import Display, label_axes, with_defaults
 from ._view import Features, View
 
@@ -74,7 +75,8 @@ class PartitionDisplay(Display):
         """
         model = model_with(estimator, "tree_", "TreedGPRegressor")
         shown = [0, 1][: len(column_names(estimator))] if features is None else features
-        surrogate, view = Target(estimator, target), View(estimator, X, shown, at)
+        surrogate = Target(estimator, target)
+        view = View(estimator, X, shown, at)
         view.require(1, 2)
         grids = view.grids(grid_resolution)
         rows = surrogate.prepare(view.rows(grids, view.typical_row()))
@@ -165,7 +167,8 @@ class LocalDesignDisplay(Display):
             The drawn display.
         """
         model = model_with(estimator, "n_neighbors_", "LocalApproxGPRegressor")
-        surrogate, view = Target(estimator, target), View(estimator, X, features)
+        surrogate = Target(estimator, target)
+        view = View(estimator, X, features)
         view.require(2)
         row: Any = site
         if not hasattr(site, "columns"):

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from sklearn.utils import Bunch
 
-from .._number_text import number_text
-from .._wrappers import Target, column_names, model_with
+from sklgp._adapters.wrappers import Target, column_names, model_with
+from sklgp._utils.number_text import number_text
+
 from ._canvas import VERBATIM, axes_for
 
 _MAX_LABELS = 4
@@ -19,7 +20,8 @@ def _describe(tree: Bunch, node: int, names: Sequence[str], table: np.ndarray) -
         mean = number_text(tree.value[node], np.ptp(tree.value) / 500 or np.inf)
         noise = np.sqrt(tree.noise_level[node])
         return f"leaf {node}\n{tree.n_node_samples[node]} rows\nmean {mean}\nnoise {noise:.2g}"
-    column, labels = tree.feature[node], tree.left_categories[node]
+    column = tree.feature[node]
+    labels = tree.left_categories[node]
     name = names[column]
     if labels is None:
         precision = np.ptp(table[:, column].astype(np.float64)) / 500
@@ -71,7 +73,8 @@ def plot_tree(
     across = np.cumsum(is_leaf) - 1.0
     # Nodes are in preorder, so going backwards places children before their parent.
     for node in np.flatnonzero(~is_leaf)[::-1]:
-        left, right = tree.children_left[node], tree.children_right[node]
+        left = tree.children_left[node]
+        right = tree.children_right[node]
         across[node] = (across[left] + across[right]) / 2
         path = [left, node, right]
         ax.plot(across[path], tree.depth[path], color="0.5", zorder=1)

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from .._columns import resolve_columns
-from .._typing import Floats
-from .._validation import check_count, check_output_size
-from .._wrappers import column_names, made_up_input, unwrap
+from sklgp._adapters.wrappers import column_names, made_up_input, unwrap
+from sklgp._core.typing import Floats
+from sklgp._data.columns import resolve_columns
+from sklgp._utils.validation import check_count, check_output_size
 
 Features = int | str | Sequence[int | str]
 
@@ -35,7 +35,8 @@ class View:
             if layers.steps or not hasattr(layers.model, "X_train_"):
                 raise ValueError("X is needed, as this estimator does not keep the rows it got.")
             X = layers.model.X_train_
-        self._estimator, self.data = estimator, np.asarray(X)
+        self._estimator = estimator
+        self.data = np.asarray(X)
         if self.data.dtype.kind not in "fiub":
             self.data = np.asarray(X, dtype=object)
         if self.data.shape[1:] != self._names.shape or self.data.size == 0:
@@ -74,7 +75,8 @@ class View:
         check_count("grid_resolution", resolution, 2)
         size = int(resolution) ** len(self.columns) * len(self._names)
         check_output_size("The grid", 4 * size, "Lower grid_resolution.")
-        low, high = np.nanmin(self.points, axis=0), np.nanmax(self.points, axis=0)
+        low = np.nanmin(self.points, axis=0)
+        high = np.nanmax(self.points, axis=0)
         spare = np.where(high > low, 0, 0.5)
         return list(np.linspace(low - spare, high + spare, resolution).T)
 

@@ -1,0 +1,1 @@
+"""Reach a model inside scikit-learn's pipelines and searches."""

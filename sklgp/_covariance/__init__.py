@@ -1,0 +1,1 @@
+"""Kernels in native form, and neighbours in their metric."""

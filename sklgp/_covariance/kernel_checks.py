@@ -1,0 +1,51 @@
+"""Checks that a user's kernel is well formed, before any native code sees it."""
+
+import numpy as np
+from sklearn.gaussian_process.kernels import Kernel
+
+from sklgp._core.typing import Floats
+from sklgp.kernels import Gibbs
+
+from .gibbs_parts import adapt_kernel
+
+_POSITIVE = ("length_scale", "nu", "alpha", "periodicity")
+_NOT_NEGATIVE = ("constant_value", "noise_level")
+
+
+def _owner_is_gibbs(kernel: Kernel, path: str) -> bool:
+    return isinstance(kernel.get_params().get(path.rpartition("__")[0], kernel), Gibbs)
+
+
+def check_kernel(kernel: Kernel, points: Floats, on_sphere: bool) -> None:
+    """Raise a ValueError unless the kernel can be evaluated on these points."""
+    try:
+        kernel = adapt_kernel(kernel, points)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"kernel has a Gibbs part that does not suit X: {error}") from error
+    for path, value in kernel.get_params().items():
+        name = path.rpartition("__")[2]
+        if name not in _POSITIVE + _NOT_NEGATIVE or (
+            value is None and _owner_is_gibbs(kernel, path)
+        ):
+            continue
+        values = np.asarray(value)
+        is_valid = values.dtype.kind in "fiu" and np.all(
+            values > 0 if name in _POSITIVE else (values >= 0) & (values < np.inf)
+        )
+        if not is_valid:
+            raise ValueError(f"kernel__{path} must be a positive number, got {value!r}.")
+        if name == "length_scale" and on_sphere and values.size not in (1, points.shape[1]):
+            raise ValueError(
+                f"kernel__{path} needs 1 or {points.shape[1]} entries, because "
+                'coordinates="lonlat" turns longitude and latitude into three columns.'
+            )
+    try:
+        with np.errstate(all="ignore"):
+            sample = kernel(points[:3])
+            bounds = kernel.bounds.reshape(-1, 2)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"kernel cannot be evaluated on X: {error}") from error
+    if not np.isfinite(sample).all():
+        raise ValueError(f"kernel gives NaN or infinity on X: {kernel}.")
+    if not np.all(bounds[:, 0] <= bounds[:, 1]):
+        raise ValueError("kernel has bounds that are negative, or a lower above an upper.")

@@ -1,0 +1,225 @@
+"""From a scikit-learn kernel's theta to a covariance, and from its gradient back to theta."""
+
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
+from sklearn.gaussian_process.kernels import (
+    RBF,
+    ConstantKernel,
+    Kernel,
+    Matern,
+    Product,
+    RationalQuadratic,
+    Sum,
+    WhiteKernel,
+)
+
+from sklgp._core.covariance import GibbsCovariance, NativeCovariance, ObjectCovariance
+from sklgp._core.matern import MAX_NU
+from sklgp._core.patch import RATIONAL_QUADRATIC_FAMILY, TABULATED_MATERN_FAMILY, matern_family
+from sklgp._core.typing import Floats
+from sklgp.kernels import FreeMatern, Gibbs, RotatedMatern
+from sklgp.kernels._gibbs import FIELDS
+from sklgp.kernels._rotated import sheared_map
+
+from .gibbs_parts import field_mask, free_fields, has_gibbs, leaves, without_fields
+
+# A product of sums multiplies out to many terms. Past this, the object is no slower.
+_MAX_TERMS = 16
+
+
+class _NotNativeError(Exception):
+    """Some part of a kernel has no native form."""
+
+
+@dataclass
+class _Term:
+    """Constants times at most one other kernel. Numbers are places in the form's values."""
+
+    constants: list[int]
+    is_white: bool = False
+    family: int | None = None
+    places: dict[str, list[int]] = field(default_factory=dict)
+
+    def times(self, other: "_Term") -> "_Term":
+        varying = [term for term in (self, other) if term.is_white or term.family is not None]
+        if len(varying) > 1:
+            raise _NotNativeError
+        kept = varying[0] if varying else self
+        return _Term(self.constants + other.constants, kept.is_white, kept.family, kept.places)
+
+
+class NativeForm:
+    """A kernel multiplied out into native terms and white noise.
+
+    Types are matched exactly, because a subclass may compute anything.
+    """
+
+    def __init__(self, kernel: Kernel, n_dims: int) -> None:
+        self.kernel = kernel
+        self.n_dims = n_dims
+        self._values: list[float] = []
+        self._free: list[int] = []
+        self._signed: list[bool] = []
+        terms = self._expand(kernel)
+        self._noises = [term for term in terms if term.is_white]
+        self._signals = [term for term in terms if not term.is_white]
+        if not 0 < len(self._signals) <= _MAX_TERMS:
+            raise _NotNativeError
+        self._full = any("shear" in term.places for term in terms)
+
+    def _expand(self, kernel: Kernel) -> list[_Term]:
+        kind = type(kernel)
+        if kind is Sum:
+            return self._expand(kernel.k1) + self._expand(kernel.k2)
+        if kind is Product:
+            left = self._expand(kernel.k1)
+            right = self._expand(kernel.k2)
+            return [one.times(other) for one in left for other in right]
+        if kind is ConstantKernel:
+            return [_Term(self._register(kernel)["constant_value"])]
+        if kind is WhiteKernel:
+            return [_Term(self._register(kernel)["noise_level"], is_white=True)]
+        if kind not in (RBF, Matern, FreeMatern, RotatedMatern, RationalQuadratic):
+            raise _NotNativeError
+        places = self._register(kernel)
+        nu = getattr(kernel, "nu", np.inf)
+        if kind is RationalQuadratic and len(places["length_scale"]) == 1:
+            family = RATIONAL_QUADRATIC_FAMILY
+            places["shape"] = places["alpha"]
+        elif kind is FreeMatern:
+            family = TABULATED_MATERN_FAMILY
+            places["shape"] = places["nu"]
+        elif kind is not RationalQuadratic and (nu <= MAX_NU or nu == np.inf):
+            family = matern_family(nu)
+            places["shape"] = [len(self._values)]
+            self._values.append(nu)
+        else:
+            raise _NotNativeError
+        return [_Term([], family=family, places=places)]
+
+    def _register(self, kernel: Kernel) -> dict[str, list[int]]:
+        """Append a leaf's hyperparameters, in theta's order, and return their places."""
+        places = {}
+        for spec in kernel.hyperparameters:
+            start = len(self._values)
+            self._values += list(np.full(spec.n_elements, np.ravel(getattr(kernel, spec.name))))
+            places[spec.name] = list(range(start, len(self._values)))
+            if not spec.fixed:
+                self._free += places[spec.name]
+                self._signed += [spec.name == "shear"] * spec.n_elements
+        return places
+
+    def _values_at(self, theta: Floats | None) -> Floats:
+        values = np.array(self._values, dtype=np.float64)
+        if theta is not None:
+            values[self._free] = np.where(self._signed, theta, np.exp(np.minimum(theta, 700)))
+        return values
+
+    def _lengths(self, term: _Term, values: Floats) -> Floats:
+        # A constant is a Gaussian kernel of infinite range.
+        lengths = np.inf if term.family is None else values[term.places["length_scale"]]
+        return np.full(self.n_dims, lengths)
+
+    def _map(self, term: _Term, values: Floats) -> Floats:
+        lengths = self._lengths(term, values)
+        if "shear" in term.places:
+            return sheared_map(lengths, values[term.places["shear"]])
+        return np.diag(1 / lengths) if self._full else 1 / lengths
+
+    def covariance(self, theta: Floats | None = None) -> NativeCovariance:
+        """Return the covariance at `theta`, or at the kernel's own values."""
+        values = self._values_at(theta)
+        terms = self._signals
+        families = [matern_family(np.inf) if t.family is None else t.family for t in terms]
+        return NativeCovariance(
+            families=np.array(families, dtype=np.intp),
+            variances=np.array([values[term.constants].prod() for term in terms]),
+            shapes=np.array([values[term.places.get("shape", [])].prod() for term in terms]),
+            maps=np.array([self._map(term, values) for term in terms]),
+            white=float(sum(values[term.constants].prod() for term in self._noises)),
+        )
+
+    def theta_gradient(self, theta: Floats, gradient: Floats) -> Floats:
+        """Convert a gradient in the native patch's parameters, then the white noise's variance."""
+        values = self._values_at(theta)
+        out = np.zeros(len(values))
+        for term in self._noises:
+            out[term.constants] += gradient[-1] * values[term.constants].prod()
+        parts = gradient[:-1].reshape(len(self._signals), -1)
+        for term, part in zip(self._signals, parts, strict=True):
+            out[term.constants] += part[0]
+            if term.family is None:
+                continue
+            out[term.places.get("shape", [])] += part[1]
+            in_map = part[2:].reshape(-1, self.n_dims)
+            in_lengths = -(in_map * self._map(term, values)).sum(axis=0)
+            places = term.places["length_scale"]
+            out[places] += in_lengths if len(places) > 1 else in_lengths.sum()
+            if "shear" in term.places:
+                in_upper = in_map / self._lengths(term, values)
+                out[term.places["shear"]] += in_upper[np.triu_indices(self.n_dims, 1)]
+        return out[self._free]
+
+
+class GibbsForm:
+    """Constants times one adapted `Gibbs` kernel, plus white noise."""
+
+    def __init__(self, kernel: Kernel, n_dims: int) -> None:
+        self.kernel = kernel
+        self.n_dims = n_dims
+        plain = (ConstantKernel, WhiteKernel)
+        others = [leaf for leaf, _ in leaves(kernel) if type(leaf) not in plain]
+        if [type(leaf) for leaf in others] != [Gibbs] or not others[0].is_adapted:
+            raise _NotNativeError
+        self._stationary = NativeForm(without_fields(kernel), n_dims)
+        if len(self._stationary.covariance().families) > 1:
+            raise _NotNativeError
+        ((gibbs, places),) = free_fields(kernel)
+        self._lattice = gibbs.lattice
+        self._is_field = field_mask(kernel)
+        self._fields = np.array([getattr(gibbs, name) for name in FIELDS], dtype=np.float64)
+        self._is_free = np.repeat([name in places for name in FIELDS], self._lattice.size)
+
+    def covariance(self, theta: Floats | None = None) -> GibbsCovariance:
+        """Return the covariance at `theta`, or at the kernel's own values."""
+        fields = self._fields.copy()
+        if theta is not None:
+            fields.ravel()[self._is_free] = theta[self._is_field]
+            theta = theta[~self._is_field]
+        return GibbsCovariance(self._stationary.covariance(theta), self._lattice, fields)
+
+    def theta_gradient(self, theta: Floats, gradient: Floats) -> Floats:
+        """Convert a gradient in the native patch's parameters, then the white noise's variance."""
+        in_fields, rest = np.split(gradient, [self._fields.size])
+        out = np.empty(len(theta))
+        out[self._is_field] = in_fields[self._is_free]
+        out[~self._is_field] = self._stationary.theta_gradient(theta[~self._is_field], rest)
+        return out
+
+
+@dataclass(frozen=True)
+class ObjectForm:
+    """A kernel that is evaluated by calling it."""
+
+    kernel: Kernel
+    n_dims: int
+
+    def covariance(self, theta: Floats | None = None) -> ObjectCovariance:
+        """Return the covariance at `theta`, or at the kernel's own values."""
+        kernel = self.kernel if theta is None else self.kernel.clone_with_theta(theta)
+        return ObjectCovariance(kernel, self.n_dims)
+
+
+KernelForm: TypeAlias = NativeForm | GibbsForm | ObjectForm
+
+
+def kernel_form(kernel: Kernel, points: Floats) -> KernelForm:
+    """Return the native form of a kernel on points like these, or else its object form."""
+    if points.ndim != 2 or points.dtype != np.float64:
+        return ObjectForm(kernel, 0)
+    try:
+        return (GibbsForm if has_gibbs(kernel) else NativeForm)(kernel, points.shape[1])
+    except _NotNativeError:
+        return ObjectForm(kernel, points.shape[1])

@@ -1,0 +1,67 @@
+"""Neighbour searches in the metric of a kernel."""
+
+import numpy as np
+
+from sklgp._core.covariance import Covariance
+from sklgp._core.neighbors import Holes, KDTree
+from sklgp._core.typing import Floats, Indices
+
+
+class MetricSearch:
+    """Nearest neighbours after a linear map, which is a diagonal or a square matrix."""
+
+    def __init__(self, points: Floats, metric: Floats) -> None:
+        self._origin = points[0].copy()
+        self._metric = metric
+        self._tree = KDTree(self.embed(points))
+        n_dims = points.shape[1]
+        # A tree prunes less with every dimension, down to a scan of all points.
+        self.cost = n_dims * min(len(points), 200 * 2.0 ** min(n_dims, 30)) * 4
+
+    def embed(self, points: Floats) -> Floats:
+        """Return points in the coordinates where distances, and so holes, are measured."""
+        offsets = np.clip(points - self._origin, -1e150, 1e150)
+        return offsets * self._metric if self._metric.ndim == 1 else offsets @ self._metric.T
+
+    def distances(self, first: Floats, second: Floats) -> Floats:
+        """Return the distance between each pair of rows."""
+        return np.hypot.reduce(np.abs(self.embed(first) - self.embed(second)), axis=1)
+
+    def query(
+        self, queries: Floats, k: int, before: Indices | None = None, holes: Holes | None = None
+    ) -> Indices:
+        """Return neighbours as `KDTree.query` does."""
+        return self._tree.query(self.embed(queries), k, before, holes)
+
+
+class KernelSearch:
+    """A scan in the kernel's own distance, for inputs that are not vectors."""
+
+    def __init__(self, points: Floats, covariance: Covariance) -> None:
+        self._points = points
+        self._covariance = covariance
+        self._variance = covariance.variance(points)
+        self.cost = 1e4 * len(points)
+
+    def query(
+        self, queries: Floats, k: int, before: Indices | None = None, holes: None = None
+    ) -> Indices:
+        """Return neighbours as `KDTree.query` does."""
+        out = np.full((len(queries), k), -1, dtype=np.intp)
+        for q in range(len(queries)):
+            n_allowed = len(self._points) if before is None else before[q]
+            if n_allowed:
+                shared = self._covariance.cross(queries[q : q + 1], self._points[:n_allowed])[0]
+                nearest = np.argsort(self._variance[:n_allowed] - 2 * shared, kind="stable")[:k]
+                out[q, : len(nearest)] = nearest
+        return out
+
+
+Search = MetricSearch | KernelSearch
+
+
+def search_for(points: Floats, covariance: Covariance) -> Search:
+    """Return a search for the points that this covariance ties most closely to a query."""
+    if points.ndim == 2 and points.dtype == np.float64:
+        return MetricSearch(points, covariance.metric())
+    return KernelSearch(points, covariance)

@@ -1,0 +1,1 @@
+"""Reading X and y, the roles of the columns, categories and sites."""

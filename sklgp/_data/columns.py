@@ -1,0 +1,98 @@
+"""Column roles: which columns the kernel sees, and which are linear covariates."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from sklgp._core.typing import Floats, Indices
+
+# Longitude and latitude become this many Cartesian columns.
+SPHERE_DIMS = 3
+
+
+class Rows(NamedTuple):
+    """Rows of X, split by role."""
+
+    points: Floats
+    covariates: Floats
+
+    def take(self, rows: slice | Indices) -> "Rows":
+        """Return some of the rows."""
+        return Rows(self.points[rows], self.covariates[rows])
+
+
+def resolve_columns(
+    name: str, selection: ArrayLike | slice | None, n_columns: int, column_names: NDArray | None
+) -> Indices:
+    """Turn indices, names, a mask or a slice into indices, in the order given."""
+    every = np.arange(n_columns)
+    if selection is None:
+        return every
+    chosen = every[selection] if isinstance(selection, slice) else np.atleast_1d(selection)
+    if chosen.dtype.kind == "b":
+        if chosen.shape != (n_columns,):
+            raise ValueError(f"{name} as a mask needs {n_columns} entries, got {chosen.size}.")
+        chosen = every[chosen]
+    if chosen.ndim != 1 or chosen.size == 0:
+        raise ValueError(f"{name} must list at least one column, got {selection!r}.")
+    if chosen.dtype.kind in "UO":
+        if column_names is None:
+            raise ValueError(f"{name} holds names, but X has no column names.")
+        known = column_names.tolist()
+        if missing := [item for item in chosen.tolist() if item not in known]:
+            raise ValueError(f"{name} names columns that X lacks: {missing}. X has {known}.")
+        chosen = np.array([known.index(item) for item in chosen.tolist()])
+    if chosen.dtype.kind not in "iu" or chosen.min() < -n_columns or chosen.max() >= n_columns:
+        raise ValueError(f"{name} must index the {n_columns} columns of X, got {selection!r}.")
+    chosen = every[chosen]
+    if len(set(chosen)) < len(chosen):
+        raise ValueError(f"{name} lists a column twice: {selection!r}.")
+    return chosen
+
+
+def to_unit_sphere(longitude: Floats, latitude: Floats) -> Floats:
+    """Return Cartesian points, whose distances are chords."""
+    if np.abs(latitude).max() > 90:
+        raise ValueError(
+            'coordinates="lonlat" needs latitudes from -90 to 90 in the second spatial column, '
+            f"got {latitude[np.abs(latitude).argmax()]:g}. Are the columns swapped? "
+            "Longitude comes first."
+        )
+    if np.abs(longitude).max() > 720:
+        raise ValueError(
+            'coordinates="lonlat" needs longitudes in degrees in the first spatial column, '
+            f"got {longitude[np.abs(longitude).argmax()]:g}."
+        )
+    east = np.radians(longitude % 360)
+    north = np.radians(latitude)
+    radius = np.where(np.abs(latitude) == 90, 0, np.cos(north))
+    return np.column_stack([radius * np.cos(east), radius * np.sin(east), np.sin(north)])
+
+
+def varying_columns(table: Floats) -> NDArray[np.bool_]:
+    """Mark the columns that vary by more than rounding."""
+    return np.ptp(table, axis=0) > 4 * np.finfo(float).eps * np.abs(table).max(axis=0)
+
+
+@dataclass(frozen=True)
+class ColumnRoles:
+    """The spatial columns of X, or None if its rows are arbitrary objects."""
+
+    spatial: Indices | None
+    on_sphere: bool
+
+    def __post_init__(self) -> None:
+        if self.on_sphere and (self.spatial is None or len(self.spatial) < 2):
+            raise ValueError('coordinates="lonlat" needs at least two spatial columns.')
+
+    def split(self, X: Floats) -> Rows:
+        """Return the kernel's inputs and the covariates."""
+        if self.spatial is None:
+            return Rows(X, np.empty((len(X), 0)))
+        is_whole = np.array_equal(self.spatial, np.arange(X.shape[1]))
+        points = X if is_whole else X[:, self.spatial]
+        if self.on_sphere:
+            points = np.column_stack([to_unit_sphere(points[:, 0], points[:, 1]), points[:, 2:]])
+        return Rows(np.ascontiguousarray(points), np.delete(X, self.spatial, axis=1))

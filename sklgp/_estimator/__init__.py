@@ -1,0 +1,1 @@
+"""The public methods, the checks of shared parameters, and the saved state."""

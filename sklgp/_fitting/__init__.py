@@ -1,0 +1,1 @@
+"""Choosing hyperparameters: the kernel search, hold-outs, calibration and wild values."""

@@ -1,0 +1,114 @@
+"""Fit the fields of a kernel's Gibbs parts, and the rest of its theta, under their penalty."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.gaussian_process.kernels import Kernel
+
+from sklgp._core.typing import Floats
+from sklgp._covariance.gibbs_parts import (
+    field_mask,
+    field_precision,
+    free_fields,
+    leaves,
+    replace_gibbs,
+)
+from sklgp.kernels import Gibbs
+
+from .default_kernels import Loss
+from .optimize import Optimizer
+
+_MAX_STEPS = 300
+_LEAST_GAIN_PER_ROW = 1e-4
+_N_CURVATURE_ROWS = 3000
+# What a row says of the length apart from the amplitude, as a share of what it says of both.
+_APART = 0.02
+# In sides of the box.
+_LONGEST = 2.0
+
+
+class GibbsFit(NamedTuple):
+    """A fitted kernel, its penalised loss, and whether the search converged."""
+
+    kernel: Kernel
+    loss: float
+    converged: bool
+
+
+class _Penalised:
+    """A loss plus the penalty on the fields."""
+
+    def __init__(self, loss: Loss, precision: Floats) -> None:
+        self.loss = loss
+        self.precision = precision
+
+    def __call__(self, theta: Floats, eval_gradient: bool = True) -> Any:
+        pull = self.precision @ theta
+        result = self.loss(theta, eval_gradient)
+        if not isinstance(result, tuple):
+            return result + pull @ theta / 2
+        return result[0] + pull @ theta / 2, result[1] + pull
+
+
+def _curvature(kernel: Kernel, points: Floats, n_rows: float) -> Floats:
+    """Guess the Hessian of a loss that is worth `n_rows`.
+
+    A row mostly measures the log variance of its innovation, which moves with twice the log
+    amplitude less 2 nu times the log length. It says much less about the two apart.
+    """
+    sample = points[:: -(-len(points) // _N_CURVATURE_ROWS)]
+    out = np.diag(np.where(field_mask(kernel), 0, 1 + n_rows / 50))
+    starts = {id(leaf): start for leaf, start in leaves(kernel)}
+    for gibbs, places in free_fields(kernel):
+        weights = gibbs.lattice.matrix(sample).toarray()
+        nu = min(gibbs.smoothness, 2.5)
+        free = [spec for spec in gibbs.hyperparameters if not spec.fixed]
+        # The changes in each row's log amplitude and log length, for the kernel's own theta.
+        rates = [np.zeros((2, len(sample), spec.n_elements)) for spec in free]
+        for spec, rate in zip(free, rates, strict=True):
+            is_length = spec.name.startswith("length")
+            plain = 1 / spec.n_elements if is_length else 0.5
+            rate[int(is_length)] = weights if spec.name in places else plain
+        amplitude, length = np.concatenate([np.empty((2, len(sample), 0)), *rates], axis=2)
+        innovation = amplitude - nu * length
+        own = slice(starts[id(gibbs)], starts[id(gibbs)] + gibbs.n_dims)
+        out[own, own] += (innovation.T @ innovation + _APART * length.T @ length) * (
+            2 * n_rows / len(sample)
+        )
+    return out
+
+
+def _search_bounds(kernel: Kernel) -> Floats:
+    """Return theta's bounds, without those on the fields, which the penalty holds.
+
+    No length scale may grow far beyond the box. The kernel would become one over the values of
+    its own length field, which would then be fitted to the targets like a mean.
+    """
+
+    def capped(gibbs: Gibbs) -> Gibbs:
+        spec = gibbs.hyperparameter_length_scale
+        if spec.fixed:
+            return gibbs
+        widths = gibbs.lattice.high - gibbs.lattice.low
+        reach = _LONGEST * (widths if spec.n_elements > 1 else widths.max())
+        upper = np.clip(np.maximum(reach, np.asarray(gibbs.length_scale)), *spec.bounds.T)
+        return clone(gibbs).set_params(
+            length_scale_bounds=np.column_stack([spec.bounds[:, 0], upper])
+        )
+
+    bounds = np.clip(replace_gibbs(kernel, capped).bounds, -700, 700)
+    return np.where(field_mask(kernel)[:, None], [-np.inf, np.inf], bounds)
+
+
+def fit_fields(kernel: Kernel, points: Floats, loss: Loss, optimizer: Optimizer) -> GibbsFit:
+    """Fit an adapted kernel's whole theta, from its present values."""
+    precision = field_precision(kernel)
+    objective = _Penalised(loss, precision)
+    if kernel.n_dims == 0:
+        return GibbsFit(kernel, objective(kernel.theta, eval_gradient=False), True)
+    bounds = _search_bounds(kernel)
+    curvature = _curvature(kernel, points, loss.n_rows) + precision
+    least_gain = _LEAST_GAIN_PER_ROW * loss.n_rows
+    end = optimizer.run_whitened(objective, kernel.theta, bounds, curvature, least_gain, _MAX_STEPS)
+    return GibbsFit(kernel.clone_with_theta(end.theta), end.loss, end.converged)

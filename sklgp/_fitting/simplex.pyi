@@ -1,0 +1,6 @@
+from sklgp._core.simd import Workspace
+from sklgp._core.typing import Floats
+
+class Ascent(Workspace):
+    def __init__(self, densities: Floats) -> None: ...
+    def run(self, weights: Floats, tolerance: float, max_steps: int) -> float: ...

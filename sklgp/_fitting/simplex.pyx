@@ -1,0 +1,175 @@
+"""Maximise the mean log density of a mixture over its weights, by an active-set Newton method."""
+
+from libc.math cimport INFINITY, fabs, log, sqrt
+from libc.string cimport memcpy, memset
+
+from sklgp._core.simd cimport Workspace, idx, padded
+
+# Keeps the Newton system definite when two models predict alike.
+cdef double RIDGE = 1e-11
+
+
+cdef class Ascent(Workspace):
+    """`densities` has a row per model and a column per observation, and is positive."""
+
+    cdef idx n_models, n_rows, stride, n_support
+    cdef double* densities
+    cdef double* mixture
+    cdef double* inverse
+    cdef double* change
+    cdef double* scaled
+    cdef double* gradient
+    cdef double* direction
+    cdef double* system
+    cdef idx* support
+
+    def __init__(self, const double[:, ::1] densities):
+        cdef idx j
+        self.n_models = densities.shape[0]
+        self.n_rows = densities.shape[1]
+        self.stride = padded(self.n_rows)
+        self.densities = self.doubles(self.n_models * self.stride)
+        for j in range(self.n_models):
+            memcpy(self.model(j), &densities[j, 0], self.n_rows * sizeof(double))
+        self.mixture = self.doubles(self.stride)
+        self.inverse = self.doubles(self.stride)
+        self.change = self.doubles(self.stride)
+        self.scaled = self.doubles(self.stride)
+        self.gradient = self.doubles(self.n_models)
+        self.direction = self.doubles(self.n_models)
+        self.system = self.doubles(self.n_models * padded(self.n_models + 2))
+        self.support = self.indices(self.n_models)
+
+    cdef inline double* model(self, idx j) noexcept nogil:
+        return self.densities + j * self.stride
+
+    def run(self, double[::1] weights, double tolerance, idx max_steps):
+        """Improve `weights` in place, and return a bound on what could still be gained.
+
+        By Jensen's inequality that bound is the log of the largest partial derivative.
+        """
+        cdef idx step, j, best = 0
+        cdef double unsettled
+        with nogil:
+            for step in range(max_steps + 1):
+                best = self.differentiate(&weights[0])
+                if log(self.gradient[best]) <= tolerance or step == max_steps:
+                    break
+                unsettled = 0
+                for j in range(self.n_support):
+                    unsettled = max(unsettled, fabs(self.gradient[self.support[j]] - 1))
+                if self.gradient[best] - 1 > 2 * unsettled or not self.newton_direction():
+                    self.vertex_direction(&weights[0], best)
+                self.advance(&weights[0])
+        return max(log(self.gradient[best]), 0)
+
+    cdef idx differentiate(self, const double* weights) noexcept nogil:
+        """Find the support, the mixture and the gradient. Returns the steepest model."""
+        cdef idx i, j, best = 0
+        self.n_support = 0
+        for j in range(self.n_models):
+            if weights[j] > 0:
+                self.loops.scale_into(
+                    self.model(j), self.n_rows, weights[j], self.n_support > 0, self.mixture
+                )
+                self.support[self.n_support] = j
+                self.n_support += 1
+        for i in range(self.n_rows):
+            self.inverse[i] = 1 / self.mixture[i]
+        for j in range(self.n_models):
+            self.gradient[j] = self.loops.dot(self.model(j), self.inverse, self.n_rows)
+            self.gradient[j] /= self.n_rows
+            if self.gradient[j] > self.gradient[best]:
+                best = j
+        return best
+
+    cdef void vertex_direction(self, const double* weights, idx vertex) noexcept nogil:
+        cdef idx j
+        for j in range(self.n_models):
+            self.direction[j] = (j == vertex) - weights[j]
+
+    cdef bint newton_direction(self) noexcept nogil:
+        """Solve for the step within the support that keeps the sum of the weights."""
+        cdef idx a, b, i, size = self.n_support, stride = padded(size + 2)
+        cdef double total, along = 0, across = 0
+        cdef double* row
+        memset(self.system, 0, size * stride * sizeof(double))
+        for a in range(size):
+            row = self.model(self.support[a])
+            for i in range(self.n_rows):
+                self.scaled[i] = row[i] * self.inverse[i] * self.inverse[i] / self.n_rows
+            row = self.system + a * stride
+            for b in range(a, size):
+                row[b] = self.loops.dot(self.scaled, self.model(self.support[b]), self.n_rows)
+            row[a] *= 1 + RIDGE
+            row[size] = self.gradient[self.support[a]] - 1
+            row[size + 1] = 1
+        if not self.loops.cholesky(self.system, stride, size, size + 2):
+            return False
+        for a in range(size):
+            row = self.system + a * stride + size
+            along += row[0] * row[1]
+            across += row[1] * row[1]
+        memset(self.direction, 0, self.n_models * sizeof(double))
+        for a in range(size - 1, -1, -1):
+            row = self.system + a * stride
+            total = row[size] - along / across * row[size + 1]
+            for b in range(a + 1, size):
+                total -= row[b] * self.direction[self.support[b]]
+            self.direction[self.support[a]] = total / row[a]
+        return True
+
+    cdef void advance(self, double* weights) noexcept nogil:
+        """Go to the best point along the direction, or to where a weight reaches zero."""
+        cdef idx j, blocking = -1
+        cdef double length, limit = INFINITY, total = 0, drift = 0
+        memset(self.change, 0, self.stride * sizeof(double))
+        for j in range(self.n_models):
+            if self.direction[j] != 0:
+                self.loops.scale_into(self.model(j), self.n_rows, self.direction[j], 1, self.change)
+                drift += self.direction[j]
+            if self.direction[j] < 0 and -weights[j] / self.direction[j] < limit:
+                limit = -weights[j] / self.direction[j]
+                blocking = j
+        if blocking < 0:
+            return
+        length = self.line_search(limit, drift)
+        for j in range(self.n_models):
+            weights[j] = max(weights[j] + length * self.direction[j], 0)
+            if j == blocking and length == limit:
+                weights[j] = 0
+            total += weights[j]
+        for j in range(self.n_models):
+            weights[j] /= total
+
+    cdef double line_search(self, double limit, double drift) noexcept nogil:
+        """Find the root of the slope, which rounding spoils far later than it does the value.
+
+        `drift` is the rounding error in the direction's sum.
+        """
+        cdef idx i, attempt
+        cdef double low = 0, high = limit, length = limit, slope, curvature, ratio, step
+        for attempt in range(60):
+            slope = -drift * self.n_rows
+            curvature = 0
+            for i in range(self.n_rows):
+                ratio = self.change[i] / max(
+                    self.mixture[i] + length * self.change[i], 1e-15 * self.mixture[i]
+                )
+                slope += ratio
+                curvature += ratio * ratio
+            if slope >= 0:
+                low = length
+            else:
+                high = length
+            step = slope / curvature
+            # The second test fails near a pole, where steps are short but the root is far.
+            if low == limit or (fabs(step) < 1e-3 * length and fabs(slope) < sqrt(curvature) / 4):
+                return length
+            if attempt == 0 and limit > 1:
+                length = 1
+            elif low < length + step < high and fabs(slope) < sqrt(curvature) / 2:
+                length += step
+            else:
+                length = (low + high) / 2
+        return low

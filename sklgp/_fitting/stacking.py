@@ -1,0 +1,82 @@
+"""Weights for a mixture of models, from their held-out log densities."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+
+from sklgp._core.typing import Floats
+from sklgp._utils.parallel import stop_if_cancelled
+
+from .simplex import Ascent
+
+_TOLERANCE = 1e-9
+# Relative to a row's best model. At the optimum the mixture has at least 1 / rows of that
+# density, so this floor changes nothing, and squares of ratios stay finite.
+_LEAST_LOG_RATIO = -200.0
+_MAX_MODELS = 20000
+_N_BOOTSTRAPS = 500
+
+
+def stack(log_densities: Floats) -> tuple[Floats, float]:
+    """Return the best weights for the models on the first axis, and their optimality gap."""
+    n_models, n_rows = log_densities.shape
+    relative = np.maximum(log_densities - log_densities.max(axis=0), _LEAST_LOG_RATIO)
+    weights = np.zeros(n_models)
+    weights[relative.sum(axis=1).argmax()] = 1
+    ascent = Ascent(np.exp(relative, order="C"))
+    steps_left = 500 + 50 * n_models
+    gap = np.inf
+    while gap > _TOLERANCE and steps_left > 0:
+        stop_if_cancelled()
+        cost = n_rows * (50 + n_models + (np.count_nonzero(weights) + 20) ** 2)
+        n_steps = int(min(steps_left, 1 + 3e8 // cost))
+        gap = ascent.run(weights, _TOLERANCE, n_steps)
+        steps_left -= n_steps
+    return weights, gap
+
+
+def pseudo_bma(log_densities: Floats, rng: np.random.Generator) -> Floats:
+    """Return weights in proportion to each model's held-out likelihood, Bayesian bootstrapped."""
+    n_rows = log_densities.shape[1]
+    totals = n_rows * log_densities @ rng.dirichlet(np.ones(n_rows), _N_BOOTSTRAPS).T
+    weights = special.softmax(totals, axis=0).mean(axis=1)
+    # Every model with any weight costs time at each prediction.
+    weights[weights < 1e-6 * weights.max()] = 0
+    return weights / weights.sum()
+
+
+def stacking_weights(log_densities: ArrayLike) -> tuple[Floats, float]:
+    """Return the mixture of models that best predicts held-out rows.
+
+    Parameters
+    ----------
+    log_densities : array-like of shape (n_samples, n_models)
+        Each model's log density at rows that it was not fitted on, for up to 20,000 models.
+        Minus infinity is allowed, if some model gives the row a density.
+
+    Returns
+    -------
+    weights : ndarray of shape (n_models,)
+        They sum to 1, and maximise the mixture's mean log density.
+    gap : float
+        No other weights raise that mean by more than this. The search ends at 1e-9.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklgp import stacking_weights
+    >>> stacking_weights(np.log([[0.9, 0.1, 0.1], [0.1, 0.9, 0.1]]))[0].round(3)
+    array([0.5, 0.5, 0. ])
+    """
+    try:
+        table = np.asarray(log_densities, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"log_densities must hold numbers only: {error}") from error
+    if table.ndim != 2 or table.size == 0 or table.shape[1] > _MAX_MODELS:
+        raise ValueError(
+            f"log_densities must have shape (n_samples, n_models), with 1 to {_MAX_MODELS:,} "
+            f"models, got {table.shape}."
+        )
+    if not np.isfinite(table.max(axis=1)).all():
+        raise ValueError("log_densities has a row with NaN, infinity, or no finite entry.")
+    return stack(table.T)

@@ -1,0 +1,1 @@
+"""Markov chains over partitions: tempering, diagnostics, and the model within one region."""

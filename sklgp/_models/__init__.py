@@ -1,0 +1,1 @@
+"""One folder for each model, with only what is particular to it. None imports another."""

@@ -1,0 +1,348 @@
+"""The public face of the local approximate Gaussian process."""
+
+from collections.abc import Callable, Iterator
+from copy import deepcopy
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.gaussian_process.kernels import Kernel
+from sklearn.utils import Bunch
+
+from sklgp._core.typing import Floats, Indices, Seed
+from sklgp._data.columns import Rows
+from sklgp._data.training import TrainingData
+from sklgp._estimator.base import BaseGPRegressor
+from sklgp._estimator.convergence import warn_unless_settled
+from sklgp._estimator.reporting import TargetFit, noise_and_trend
+from sklgp._fitting.optimize import Optimizer
+from sklgp._predictive.joint import SideBySide
+from sklgp._predictive.marginals import Marginals
+from sklgp._solvers.trend import TREND_DEGREES
+from sklgp._utils.parallel import batches
+from sklgp._utils.validation import check_count, check_option, check_output_size, check_target
+
+from .field import Field
+from .fitting import FieldFitter, Settings
+from .joint import joint_distribution
+
+
+def _length_scale(kernel: Kernel | None) -> Floats:
+    """Return a kernel's first length scale, or 1 if it has none."""
+    parameters = {} if kernel is None else kernel.get_params()
+    names = sorted(name for name in parameters if name.endswith("length_scale"))
+    return np.ravel(parameters[names[0]] if names else 1.0)
+
+
+def _predict_fields(
+    fields: list[Field], rows: Rows, include_noise: bool, with_spread: bool
+) -> Marginals:
+    means = []
+    variances = []
+    for field in fields:
+        mean, signal, noise, loadings, _ = field.predict(rows, with_spread)
+        means.append(mean)
+        variances.append(signal + noise * include_noise + (loadings**2).sum(axis=1, keepdims=True))
+    degrees = np.array([field.degrees for field in fields for _ in range(field.n_targets)])
+    return Marginals(np.hstack(means)[None], np.sqrt(np.hstack(variances))[None], degrees)
+
+
+class LocalApproxGPRegressor(BaseGPRegressor):
+    """Gaussian process regression for many rows, from a small neighbourhood of each query.
+
+    The hyperparameters are fitted once, by a Vecchia likelihood on a sample of the rows. Each
+    query is then kriged from its own design: its nearest training rows, or rows picked greedily
+    to reduce its variance [1]_. Time and memory grow about linearly with the rows.
+
+    Parameters
+    ----------
+    kernel : scikit-learn kernel, default=None
+        None fits Matern kernels with a length scale per column, rotated in up to three columns,
+        and the noise. It blends them and corrects their variance on held-out rows and gaps.
+        A given kernel is used as it is. Sums and constant multiples of ``RBF``, ``Matern``,
+        ``RationalQuadratic``, ``WhiteKernel`` and those in :mod:`sklgp.kernels` run natively;
+        any other is called, which is slower.
+    method : {"auto", "nn", "alc", "mspe"}, default="auto"
+        How a design is chosen. "nn" takes the nearest rows. "alc" starts from the six nearest
+        and adds the candidate that most reduces the query's variance. "mspe" also values what a
+        candidate says about the local length scale. "auto" validates "alc" against "nn"; if
+        nothing below is set and there are at most 2,000 distinct sites, it uses them all.
+    n_neighbors : int, default=None
+        The size of a design, at most 3,000, or 500 with `local_fit`.
+        None means 150 for "nn", and 50 for the greedy
+        methods or with `local_fit`. With at least as many as there are sites, the GP is exact.
+    n_candidates : int, default=None
+        How many of the nearest rows the greedy methods choose from. None means five times
+        `n_neighbors`, and at least 256.
+    local_fit : {None, "length_scale", "noise", "both"}, default=None
+        What to refit on each query's design, starting from the global fit. The local variance
+        is then estimated too, unless `noise_variance` is given.
+    local_anisotropy : bool or "auto", default="auto"
+        Whether `local_fit` refits a length scale per column, or one factor for all. "auto"
+        means per column if `kernel` is given with a length scale per column.
+    trend : {None, "constant", "linear", "quadratic"}, default=None
+        A polynomial mean in the spatial columns, fitted by generalised least squares. Its
+        uncertainty is part of the predictive one. Covariates always bring a constant.
+    spatial_features : array-like of int, str or bool, or slice, default=None
+        The columns that the kernel sees. The rest are linear covariates. None means all.
+    coordinates : {"cartesian", "lonlat"}, default="cartesian"
+        "lonlat" reads the first two spatial columns as longitude and latitude in degrees. The
+        kernel sees them as three columns, of a point on the unit sphere.
+    alpha : float or array-like of shape (n_samples,), default=1e-10
+        Variance added to each training row, in normalised units if `normalize_y`.
+    optimizer : "fmin_l_bfgs_b", callable or None, default="fmin_l_bfgs_b"
+        Fits the hyperparameters. A callable is used as in ``GaussianProcessRegressor``. None
+        keeps `kernel` as given or, without one, settles for a coarse scan.
+    n_restarts_optimizer : int, default=0
+        Extra searches from random starts.
+    normalize_y : bool, default=True
+        Whether to centre and scale each target. If not, the prior mean is zero.
+    copy_X_train : bool, default=True
+        Whether `X_train_` is a copy, or may be the caller's own array.
+    random_state : int, RandomState, Generator or None, default=None
+        Seeds the rows that are sampled for fitting and validation, and the restarts. None is a
+        fixed seed, so a refit gives the same model.
+    n_jobs : int, default=None
+        Threads for fitting and prediction. None means 1, and -1 all cores. Results are the same.
+    verbose : int, default=0
+        Above 0, progress is shown.
+
+    Attributes
+    ----------
+    kernel_ : kernel
+        The first target's leading kernel. Its variances are in normalised units if `normalize_y`.
+    kernels_ : list of list of kernel
+        For each target, the kernels that are blended, the leading one first.
+    method_ : {"nn", "alc", "mspe", "all"}
+        The first target's design. "all" means the exact GP.
+    n_neighbors_ : int
+        The size of that design.
+    noise_level_ : float or ndarray of shape (n_targets,)
+        The leading kernel's noise variance, in the units of y squared.
+    noise_floor_ : float or ndarray of shape (n_targets,)
+        The least noise variance that a training row is given, in the units of y squared: 1e-12
+        of the kernel's variance.
+    outliers_ : ndarray of int
+        The training rows that ``kernel=None`` found to be lone wild values, and all but ignored.
+    known_noise_ : float or ndarray of shape (n_targets,)
+        The median over the rows of `alpha` plus `noise_variance`, in the units of y squared.
+    coef_, coef_std_ : ndarray of shape (n_covariates,) or (n_targets, n_covariates)
+        The slopes of the covariates, and their standard errors.
+    intercept_ : float or ndarray of shape (n_targets,)
+        The prior mean at the average position, with all covariates zero.
+    X_train_ : ndarray of shape (n_samples, n_features)
+        The training inputs.
+    y_train_ : ndarray of shape (n_samples,) or (n_samples, n_targets)
+        The training targets, normalised if `normalize_y`.
+    n_features_in_ : int
+        The number of columns of X.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names, if X had any.
+
+    References
+    ----------
+    .. [1] R. B. Gramacy and D. W. Apley (2015). Local Gaussian process approximation for large
+       computer experiments. Journal of Computational and Graphical Statistics 24(2).
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklgp import LocalApproxGPRegressor
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.random((5000, 2))
+    >>> y = np.sin(6 * X[:, 0]) + X[:, 1] + rng.normal(0, 0.1, 5000)
+    >>> mean, std = LocalApproxGPRegressor().fit(X, y).predict([[0.25, 0.5]], return_std=True)
+    >>> print(f"{mean[0]:.1f} +- {std[0]:.1f}")
+    1.5 +- 0.1
+    """
+
+    _model: list[Field]
+    _model_type = list[Field]
+
+    def __init__(
+        self,
+        kernel: Kernel | None = None,
+        *,
+        method: str = "auto",
+        n_neighbors: int | None = None,
+        n_candidates: int | None = None,
+        local_fit: str | None = None,
+        local_anisotropy: bool | str = "auto",
+        trend: str | None = None,
+        spatial_features: ArrayLike | slice | None = None,
+        coordinates: str = "cartesian",
+        alpha: ArrayLike = 1e-10,
+        optimizer: str | Callable[..., tuple[Floats, float]] | None = "fmin_l_bfgs_b",
+        n_restarts_optimizer: int = 0,
+        normalize_y: bool = True,
+        copy_X_train: bool = True,
+        random_state: Seed = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self.kernel = kernel
+        self.method = method
+        self.n_neighbors = n_neighbors
+        self.n_candidates = n_candidates
+        self.local_fit = local_fit
+        self.local_anisotropy = local_anisotropy
+        self.trend = trend
+        self.spatial_features = spatial_features
+        self.coordinates = coordinates
+        self.alpha = alpha
+        self.optimizer = optimizer
+        self.n_restarts_optimizer = n_restarts_optimizer
+        self.normalize_y = normalize_y
+        self.copy_X_train = copy_X_train
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_option("method", self.method, ("auto", "nn", "alc", "mspe"))
+        check_option("local_fit", self.local_fit, (None, "length_scale", "noise", "both"))
+        check_option("local_anisotropy", self.local_anisotropy, ("auto", True, False))
+        check_option("trend", self.trend, TREND_DEGREES)
+        check_count("n_neighbors", self.n_neighbors, 1, allow_none=True)
+        least = 1 if self.method == "nn" else self.n_neighbors or 1
+        check_count("n_candidates", self.n_candidates, least, allow_none=True)
+
+    def _fit(self, data: TrainingData, rng: np.random.Generator) -> None:
+        if self._roles.spatial is None and (self.local_fit or self.method == "mspe"):
+            raise ValueError('local_fit and method="mspe" need X to be a table of numbers.')
+        per_column = self.local_anisotropy
+        settings = Settings(
+            self.kernel,
+            self.method,
+            self.n_neighbors,
+            self.n_candidates,
+            self.local_fit,
+            len(_length_scale(self.kernel)) > 1 if per_column == "auto" else bool(per_column),
+            self.trend,
+            data.has_noise_variance,
+            Optimizer(self.optimizer, self.n_restarts_optimizer),
+            self._runner,
+        )
+        noise = np.broadcast_to(data.known_noise, data.targets.shape)
+        is_shared = self.kernel is not None and data.known_noise.shape[1] == 1
+        groups = [slice(None)] if is_shared else [slice(t, t + 1) for t in range(noise.shape[1])]
+        self._model = []
+        converged = True
+        is_outlier = np.zeros(len(noise), dtype=bool)
+        for group in groups:
+            # The same sample for each target, so that none depends on the others.
+            fitter = FieldFitter(
+                settings, data, data.targets[:, group], noise[:, group][:, 0], deepcopy(rng)
+            )
+            self._model.append(fitter.fit())
+            converged &= fitter.converged
+            is_outlier |= fitter.is_outlier
+        self.outliers_ = np.flatnonzero(is_outlier[data.positions])
+        if self.kernel is not None and self.optimizer is not None:
+            warn_unless_settled([field.kernels[0] for field in self._model], converged)
+        self._describe(data.rows.covariates.shape[1])
+
+    def _fields_by_target(self) -> list[tuple[Field, int]]:
+        return [(field, column) for field in self._model for column in range(field.n_targets)]
+
+    def _describe(self, n_covariates: int) -> None:
+        """Set the public fitted attributes, in the user's units."""
+        targets = self._fields_by_target()
+        self.kernels_ = [list(field.kernels) for field, _ in targets]
+        self.kernel_ = self.kernels_[0][0]
+        self.method_, self.n_neighbors_, _ = self._model[0].design
+
+        fits = [
+            TargetFit(
+                field.leader.covariance,
+                field.sites.points,
+                field.basis,
+                field.coefficients[:, column],
+                field.coefficient_root,
+            )
+            for field, column in targets
+        ]
+        self.__dict__.update(noise_and_trend(fits, self._scaling, n_covariates))
+
+    def _marginals(self, rows: Rows, include_noise: bool, with_spread: bool) -> Iterator[Marginals]:
+        parts = batches(len(rows.points), sum(field.cost for field in self._model))
+        tasks = [(self._model, rows.take(part), include_noise, with_spread) for part in parts]
+        return self._runner.stream(_predict_fields, tasks, "Predicting")
+
+    def _joint(self, rows: Rows, include_noise: bool, as_matrix: bool) -> SideBySide:
+        return SideBySide(
+            [
+                joint_distribution(field, rows, include_noise, as_matrix, self._runner)
+                for field in self._model
+            ]
+        )
+
+    def _field_of(self, target: int) -> tuple[Field, int]:
+        targets = self._fields_by_target()
+        check_target(target, len(targets))
+        return targets[target]
+
+    def local_neighbors(self, X: ArrayLike, target: int = 0) -> Indices:
+        """Return the training rows that each query is predicted from.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features) or list of object
+            Query rows.
+        target : int, default=0
+            The column of y to describe.
+
+        Returns
+        -------
+        neighbors : ndarray of shape (n_samples, n_neighbors)
+            Rows of `X_train_`, in the order in which they were chosen. Rows at one site are
+            pooled into one neighbour, and the first of them stands for it.
+        """
+        points = self._rows(X).points
+        field, _ = self._field_of(target)
+        size = len(points) * field.design.n_neighbors
+        check_output_size(f"The neighbours of {len(points):,} rows", size, "Ask for fewer rows.")
+        tasks = [(points[part],) for part in batches(len(points), field.cost)]
+        found = self._runner.stream(field.neighbors, tasks, "Searching")
+        return np.concatenate([field.site_rows[part] for part in found])
+
+    def local_estimates(self, X: ArrayLike, target: int = 0) -> Bunch:
+        """Return the hyperparameters that each query is predicted with.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features) or list of object
+            Query rows.
+        target : int, default=0
+            The column of y to describe.
+
+        Returns
+        -------
+        estimates : :class:`~sklearn.utils.Bunch`
+            length_scale_factor : ndarray of shape (n_samples, n_kernel_columns)
+                What `local_fit` multiplied every length scale in the kernel by.
+            length_scale : ndarray of shape (n_samples, n_kernel_columns)
+                The leading kernel's first length scale, times that factor.
+            variance_factor : ndarray of shape (n_samples,)
+                What the kernel's variance and noise were multiplied by.
+            noise_level : ndarray of shape (n_samples,)
+                The noise variance, in the units of y squared.
+        """
+        rows = self._rows(X)
+        field, column = self._field_of(target)
+        tasks = [(rows.take(part),) for part in batches(len(rows.points), field.cost)]
+        parts = [
+            (
+                one.estimates.length_factors,
+                np.broadcast_to(one.estimates.scales, one.noise.shape),
+                one.noise,
+            )
+            for one in self._runner.stream(field.predict, tasks, "Predicting")
+        ]
+        factors, scales, noise = map(np.concatenate, zip(*parts, strict=True))
+        return Bunch(
+            length_scale_factor=factors,
+            length_scale=factors * _length_scale(field.kernels[0]),
+            variance_factor=scales[:, column],
+            noise_level=noise[:, column] * self._scaling.scale[target] ** 2,
+        )

@@ -1,0 +1,132 @@
+"""Priors and results of the refit at each site."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial.distance import pdist
+
+from sklgp._core.covariance import IndefiniteKernelError
+from sklgp._core.typing import Floats, Indices
+from sklgp._data.columns import SPHERE_DIMS
+
+from .member import Kriged, Member
+from .refit import Refit
+
+# The 95% point of a Gamma(3/2, 1) distribution.
+_GAMMA_95 = 3.907364
+_LEAST_HEADROOM = 10.0
+_LEAST_MULTIPLIER = 1e-8
+_STARTING_NUGGET = 1e-3
+# With fewer neighbours the Student-t that a free scale gives has no useful variance.
+_LEAST_NEIGHBORS_FOR_SCALE = 5
+
+
+class LocalEstimates(NamedTuple):
+    """Per query: factors on the length of each column, and on each target's variance."""
+
+    length_factors: Floats
+    scales: Floats
+
+
+@dataclass(frozen=True)
+class LocalFit:
+    """What is refitted at each site, in the terms of `Refit`."""
+
+    column_parameter: Indices
+    noise_parameter: int
+    rates: Floats
+    bounds: Floats
+    free_scale: bool
+    added_noise: float
+
+    @classmethod
+    def plan(
+        cls,
+        member: Member,
+        what: str,
+        per_column: bool,
+        on_sphere: bool,
+        n_neighbors: int,
+        has_known_noise: bool,
+    ) -> "LocalFit":
+        """Set Gamma(3/2) priors with 95% of their mass below a cap.
+
+        The cap is the data's squared diameter for twice the squared length scale, and the
+        signal's variance for the noise; but never less than ten times the global fit.
+        """
+        covariance = member.covariance
+        sample = member.sites.points[:1000]
+        columns = np.full(sample.shape[1], -1, dtype=np.intp)
+        caps = []
+        if what != "noise":
+            columns[:] = np.arange(len(columns)) if per_column else 0
+            if on_sphere:
+                columns = np.maximum(columns - SPHERE_DIMS + 1, 0)
+            metric = covariance.metric()
+            embedded = (sample - sample[0]) @ (np.diag(metric) if metric.ndim == 1 else metric.T)
+            caps += [pdist(embedded, "sqeuclidean").max(initial=0) / 2] * (columns.max() + 1)
+        added_noise = 0.0
+        if what != "length_scale":
+            variance = covariance.variance(sample).mean()
+            white = covariance.noise(sample).mean()
+            added_noise = 0.0 if white > 0 else _STARTING_NUGGET * variance + 1e-300
+            caps.append(variance / (white + added_noise))
+        limits = np.maximum(caps, _LEAST_HEADROOM)
+        return cls(
+            column_parameter=columns,
+            noise_parameter=-1 if what == "length_scale" else len(caps) - 1,
+            rates=_GAMMA_95 / limits,
+            bounds=np.log(np.column_stack([np.full(len(caps), _LEAST_MULTIPLIER), limits])),
+            # A free scale would also multiply the noise that the user says is known.
+            free_scale=bool(n_neighbors >= _LEAST_NEIGHBORS_FOR_SCALE and not has_known_noise),
+            added_noise=float(added_noise),
+        )
+
+    def free_noise(self, member: Member) -> Floats:
+        """Return the part of each site's noise that the refit may scale."""
+        sites = member.sites
+        return sites.shares * (member.covariance.noise(sites.points) + self.added_noise)
+
+    def krige(
+        self,
+        member: Member,
+        free_noise: Floats,
+        queries: Floats,
+        neighbors: Indices,
+        n_targets: int,
+    ) -> tuple[Kriged, LocalEstimates]:
+        """Refit on each query's neighbours, and predict it."""
+        sites = member.sites
+        n_queries = len(queries)
+        mean = np.empty((n_queries, sites.values.shape[1]))
+        variance = np.empty(n_queries)
+        squared_error = np.empty((n_queries, n_targets))
+        multipliers = np.empty((n_queries, len(self.rates)))
+        refit = Refit(
+            member.covariance.patch(sites.points, queries, neighbors.shape[1] + 1),
+            sites.values,
+            n_targets,
+            sites.known_noise,
+            free_noise,
+            self.column_parameter,
+            self.noise_parameter,
+            self.rates,
+            self.bounds,
+            self.free_scale,
+        )
+        if not refit.run(neighbors, mean, variance, squared_error, multipliers):
+            raise IndefiniteKernelError
+
+        scales = np.ones_like(squared_error)
+        if self.free_scale:
+            scales = squared_error / np.maximum((neighbors >= 0).sum(axis=1, keepdims=True) - 2, 1)
+        # Parameter -1, which means "not refitted", reads this column of ones.
+        multipliers = np.column_stack([multipliers, np.ones(n_queries)])
+        noise = (member.covariance.noise(queries) + self.added_noise) * multipliers[
+            :, self.noise_parameter
+        ]
+        return (
+            Kriged(mean, variance[:, None] * scales, noise[:, None] * scales),
+            LocalEstimates(np.sqrt(multipliers[:, self.column_parameter]), scales),
+        )

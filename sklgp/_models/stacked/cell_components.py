@@ -1,0 +1,105 @@
+"""What cells predict. A task has many cells with few queries each, so it treats them together."""
+
+import numpy as np
+
+from sklgp._core.covariance import IndefiniteKernelError
+from sklgp._core.typing import Floats, Indices
+
+from .components import Components, Kriged, Request, krige
+from .conjugate import Posterior
+from .expert import MAX_NATIVE_ROWS
+from .grid import Grid
+from .solves import krige_runs
+from .table import Table
+
+# With more queries than this in a cell, whole matrices are faster.
+_MAX_NATIVE_QUERIES = 64
+
+
+def _starts(counts: Indices) -> Indices:
+    return np.cumsum(counts) - counts
+
+
+def _krige_pairs(
+    grid: Grid, requests: list[Request], owners: Indices, candidates: Indices, with_spread: bool
+) -> Kriged:
+    """Krige each pair of a request and one of its candidates. Each query gets a row of products."""
+    table = Table.join([one.table for one in requests])
+    queries = np.vstack([one.points for one in requests])
+    duals = np.vstack([dual for one in requests for dual in one.expert.dual])
+    lengths = [(len(one.table.points), len(one.points)) for one in requests]
+    sizes, counts = np.array(lengths, dtype=np.intp).T
+    runs = np.column_stack([_starts(sizes), sizes, _starts(counts), counts])[owners]
+    runs = np.column_stack([runs, _starts(sizes[owners]), _starts(counts[owners])])
+
+    total = counts[owners].sum()
+    spread = total * with_spread
+    kriged, products = np.zeros((2, spread, table.terms.shape[1]))
+    out = Kriged(np.zeros((total, duals.shape[1])), np.zeros(spread), kriged, products)
+    is_small = (runs[:, 1] <= MAX_NATIVE_ROWS) & (runs[:, 3] <= _MAX_NATIVE_QUERIES)
+    for index in np.unique(candidates[is_small]):
+        own = runs[is_small & (candidates == index)]
+        candidate = grid[index]
+        patch = candidate.covariance.patch(table.points, queries, (own[:, 1] + own[:, 3]).max())
+        noise = table.noise(candidate.noise_ratio)
+        if not krige_runs(patch, own, table.terms, noise, duals, *out):
+            raise IndefiniteKernelError
+    for pair in np.flatnonzero(~is_small):
+        request = requests[owners[pair]]
+        _, size, _, count, first_dual, first = runs[pair]
+        dual = duals[first_dual : first_dual + size]
+        rows = slice(first, first + count)
+        found = krige(grid[candidates[pair]], request.table, dual, request.points, with_spread)
+        out.mean[rows] = found.mean
+        if with_spread:
+            out.variance[rows] = found.variance
+            kriged[rows] = found.terms
+            products[rows] = found.term_products[0]
+    return out
+
+
+def answer_locally(
+    shared: Posterior, grid: Grid, with_spread: bool, requests: list[Request]
+) -> Components:
+    """Predict with experts that have each fitted a level to what `shared` coefficients leave."""
+    experts = [one.expert for one in requests]
+    owners = np.repeat(np.arange(len(experts)), [len(one.candidates) for one in experts])
+    candidates = np.concatenate([one.candidates for one in experts])
+    kriged = _krige_pairs(grid, requests, owners, candidates, with_spread)
+
+    counts = np.array([len(one.rows) for one in requests])
+    pairs = np.repeat(np.arange(len(owners)), counts[owners])
+    queries = np.arange(len(pairs)) + (_starts(counts)[owners] - _starts(counts[owners]))[pairs]
+
+    def per_pair(arrays: list[Floats]) -> Floats:
+        return np.concatenate(arrays)[pairs]
+
+    terms, rows, weights = (
+        np.concatenate([getattr(one, name) for one in requests])[queries]
+        for name in ("terms", "rows", "weights")
+    )
+    weights *= per_pair([one.weights for one in experts])
+    mean = kriged.mean + per_pair([one.posterior.mean[:, 0] for one in experts])
+    mean += terms @ shared.mean
+    if not with_spread:
+        return Components.of_means(rows, weights, mean)
+
+    root = per_pair([one.posterior.root[:, 0] for one in experts])
+    covariance = per_pair([one.posterior.covariance for one in experts])
+    variances = np.einsum("itt->it", covariance)
+    level = (1 - kriged.terms[:, :1]) * root
+    # The cell's field and its level each absorb part of an error in the shared coefficients.
+    absorbed = kriged.terms + level * root * kriged.term_products
+    loadings = (terms - absorbed[:, : terms.shape[1]]) @ shared.root
+    common = (loadings**2).sum(axis=1, keepdims=True) * np.diag(shared.covariance)
+    std = np.sqrt(variances)
+    return Components(
+        rows,
+        weights,
+        mean,
+        (kriged.variance[:, None] + level**2) * variances + common,
+        np.array([[one.noise_ratio] for one in grid])[candidates[pairs]] * variances,
+        covariance / std[:, None] / std[..., None],
+        np.array([one.posterior.student_degrees for one in experts])[owners[pairs]],
+        loadings,
+    )

@@ -1,0 +1,412 @@
+"""The public face of double Bayesian predictive stacking."""
+
+from collections.abc import Callable, Iterator
+from typing import ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn.gaussian_process.kernels import Kernel
+from sklearn.utils import Bunch
+from sklearn.utils.validation import check_is_fitted
+
+from sklgp._core.typing import Floats, Seed
+from sklgp._data.columns import Rows
+from sklgp._data.training import TrainingData
+from sklgp._estimator.base import BaseGPRegressor
+from sklgp._estimator.convergence import warn_unless_settled
+from sklgp._fitting.optimize import Optimizer
+from sklgp._predictive.joint import SideBySide
+from sklgp._predictive.marginals import Marginals
+from sklgp._solvers.trend import TREND_DEGREES
+from sklgp._utils.validation import (
+    as_floats,
+    check_count,
+    check_option,
+    check_output_size,
+    make_generator,
+)
+
+from .fitting import fit_stacks
+from .grid import GridSpec, read_grid
+from .joint import joint_of
+from .mixture import marginals
+from .pilot import PilotFitter
+from .priors import UserPrior
+from .reporting import describe, posterior_draws
+from .settings import Settings, read_labels
+from .stack import Stack
+
+
+class StackedSpatialRegressor(BaseGPRegressor):
+    """Bayesian spatial regression on millions of rows, by stacking conjugate models.
+
+    The rows are split into partitions. Each gets an exact conjugate posterior for every candidate
+    in a grid of Matern correlations and noise ratios, with no MCMC. The candidates are weighted by
+    how well they predict held-out rows, and then the partitions are. Time and memory grow about
+    linearly with the rows. Several targets share the correlation, and covary.
+
+    Parameters
+    ----------
+    kernel : scikit-learn kernel, default=None
+        The family, and the centre of the grid once `optimizer` has fitted it: one ``Matern``,
+        ``RBF``, ``FreeMatern`` or ``RotatedMatern``, optionally times a constant and plus a
+        ``WhiteKernel``. A fixed length scale or noise level is not varied in the grid. None fits
+        the smoothness, the noise and a length scale per column, rotated in up to three columns.
+    partition : {"spatial", "random", None}, default="spatial"
+        "spatial" makes cells with a halo, which are blended near their borders and give way to
+        global experts far from the data. "random" makes random subsets with constant weights.
+        None makes one exact model, of at most 5,000 rows.
+    partition_size : int, default=None
+        The most sites in a cell, or rows in a random subset. None means 128 or 500, but with
+        "spatial" up to 1,000 rows then make one exact model.
+    halo : float, default=1.0
+        How many nearby sites a cell borrows, as a multiple of its own size.
+    combine : {"stacking", "pseudo_bma"}, default="stacking"
+        How random subsets are weighted: to make their mixture predict held-out rows best, or by
+        their own held-out likelihoods, with a Bayesian bootstrap.
+    grid : dict or list of dict, default=None
+        The candidates, as in ``ParameterGrid``. The keys are "length_scale" (each a number, or one
+        per kernel column), "noise_ratio" (the noise's variance over the field's) and "nu". A key
+        that is left out gets the fitted nu, or three values around the fitted one.
+    cv : int, default=None
+        The folds that score the candidates. None leaves out one row at a time, which is faster.
+    trend : {None, "constant", "linear", "quadratic"}, default=None
+        A polynomial mean in the spatial columns. Covariates and `coef_prior_cov` always bring a
+        constant. With none of them, the prior mean is the sample mean.
+    coef_prior_mean : float or array-like of shape (1 + n_covariates,) or \
+(n_targets, 1 + n_covariates), default=None
+        The prior mean of the intercept and the slopes, in the data's units. None means zero.
+    coef_prior_cov : float or array-like of shape (1 + n_covariates,) or \
+(1 + n_covariates, 1 + n_covariates), default=None
+        Their prior covariance, as a multiple of the field's variance. None is a vague prior.
+    covariance_prior_scale : float or array-like of shape (n_targets,) or \
+(n_targets, n_targets), default=None
+        The scale of the inverse Wishart prior on the field's covariance between targets, in the
+        units of y squared. For one target it is twice the inverse gamma's scale. None follows
+        the data.
+    covariance_prior_degrees : float, default=None
+        That prior's degrees of freedom, or twice the inverse gamma's shape. None means
+        ``n_targets + 1``.
+    spatial_features : array-like of int, str or bool, or slice, default=None
+        The columns that the kernel sees. The rest are linear covariates. None means all.
+    coordinates : {"cartesian", "lonlat"}, default="cartesian"
+        "lonlat" reads the first two spatial columns as longitude and latitude in degrees. The
+        kernel sees them as three columns, of a point on the unit sphere.
+    alpha : float or array-like of shape (n_samples,), default=1e-10
+        Variance added to each training row, in normalised units if `normalize_y`.
+    optimizer : "fmin_l_bfgs_b", callable or None, default="fmin_l_bfgs_b"
+        Fits the centre of the grid, unless `grid` leaves nothing out. A callable is used as in
+        ``GaussianProcessRegressor``. None keeps `kernel`, or settles for a coarse scan.
+    n_restarts_optimizer : int, default=0
+        Extra searches for the centre, from random starts.
+    normalize_y : bool, default=True
+        Whether to centre and scale each target. If not, the prior mean is zero.
+    copy_X_train : bool, default=True
+        Whether `X_train_` is a copy, or may be the caller's own array.
+    random_state : int, RandomState, Generator or None, default=None
+        Seeds random subsets, folds and the rows that are sampled. None is a fixed seed.
+    n_jobs : int, default=None
+        Threads for fitting and prediction. None means 1, and -1 all cores. Results are the same.
+    verbose : int, default=0
+        Above 0, progress is shown.
+
+    Attributes
+    ----------
+    kernel_ : kernel
+        The centre of the grid, or the most likely candidate of a given one. Its variances are in
+        normalised units if `normalize_y`.
+    grid_ : list of dict
+        Each candidate's "length_scale", "noise_ratio" and "nu".
+    weights_ : ndarray of shape (n_partitions, n_candidates)
+        The first level: the weights of the candidates within each partition.
+    partition_weights_ : ndarray of shape (n_partitions,)
+        The second level. For cells it depends on the place (see `partition_weights`), and this is
+        each cell's share of the sites.
+    partition_labels_ : ndarray of shape (n_samples,)
+        Each training row's partition.
+    optimality_gap_ : float
+        No weights raise any stack's mean held-out log density by more than this.
+    held_out_log_density_ : ndarray of shape (n_samples,)
+        Each row's log density under its own partition's stack, with the row or its fold left out.
+        In cells, replicates share the density of their site's mean.
+    takeover_distances_ : ndarray of shape (2,) or None
+        The distances from the data, in length scales of `kernel_`, between which global experts
+        take over from cells. None if there are no cells.
+    coef_, coef_std_ : ndarray of shape (n_covariates,) or (n_targets, n_covariates)
+        The posterior means and standard deviations of the slopes. With cells and a fitted length
+        scale, they allow for variation as wide as the data that the kernel has missed.
+    intercept_, intercept_std_ : float or ndarray of shape (n_targets,)
+        The same for the mean at the average position, with all covariates zero.
+    covariance_ : ndarray of shape (n_targets, n_targets)
+        The posterior mean of the field's covariance between targets.
+    noise_level_ : float or ndarray of shape (n_targets,)
+        The posterior mean of the noise variance, in the units of y squared.
+    noise_floor_ : float or ndarray of shape (n_targets,)
+        The least noise variance that a training row is given: 1e-12 of the field's variance.
+    outliers_ : ndarray of int
+        The training rows that ``kernel=None`` found to be lone wild values, and all but ignored.
+    known_noise_ : float or ndarray of shape (n_targets,)
+        The median over the rows of `alpha` plus `noise_variance`, in the units of y squared.
+    X_train_ : ndarray of shape (n_samples, n_features)
+        The training inputs.
+    y_train_ : ndarray of shape (n_samples,) or (n_samples, n_targets)
+        The training targets, normalised if `normalize_y`.
+    n_features_in_ : int
+        The number of columns of X.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names, if X had any.
+
+    Notes
+    -----
+    Known noise that differs between the normalised targets makes them independent. The kernel,
+    grid, weights and labels are then those of the first target.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklgp import StackedSpatialRegressor
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.random((3000, 3))
+    >>> y = np.sin(6 * X[:, 0]) + X[:, 1] + 2 * X[:, 2] + rng.normal(0, 0.1, 3000)
+    >>> model = StackedSpatialRegressor(spatial_features=[0, 1]).fit(X, y)
+    >>> print(f"{model.coef_[0]:.1f} +- {model.coef_std_[0]:.2f}")
+    2.0 +- 0.01
+    """
+
+    __metadata_request__fit: ClassVar = {"partition_labels": True}
+
+    _model: list[Stack]
+    _model_type = list[Stack]
+
+    def __init__(
+        self,
+        kernel: Kernel | None = None,
+        *,
+        partition: str | None = "spatial",
+        partition_size: int | None = None,
+        halo: float = 1.0,
+        combine: str = "stacking",
+        grid: GridSpec = None,
+        cv: int | None = None,
+        trend: str | None = None,
+        coef_prior_mean: ArrayLike | None = None,
+        coef_prior_cov: ArrayLike | None = None,
+        covariance_prior_scale: ArrayLike | None = None,
+        covariance_prior_degrees: float | None = None,
+        spatial_features: ArrayLike | slice | None = None,
+        coordinates: str = "cartesian",
+        alpha: ArrayLike = 1e-10,
+        optimizer: str | Callable[..., tuple[Floats, float]] | None = "fmin_l_bfgs_b",
+        n_restarts_optimizer: int = 0,
+        normalize_y: bool = True,
+        copy_X_train: bool = True,
+        random_state: Seed = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self.kernel = kernel
+        self.partition = partition
+        self.partition_size = partition_size
+        self.halo = halo
+        self.combine = combine
+        self.grid = grid
+        self.cv = cv
+        self.trend = trend
+        self.coef_prior_mean = coef_prior_mean
+        self.coef_prior_cov = coef_prior_cov
+        self.covariance_prior_scale = covariance_prior_scale
+        self.covariance_prior_degrees = covariance_prior_degrees
+        self.spatial_features = spatial_features
+        self.coordinates = coordinates
+        self.alpha = alpha
+        self.optimizer = optimizer
+        self.n_restarts_optimizer = n_restarts_optimizer
+        self.normalize_y = normalize_y
+        self.copy_X_train = copy_X_train
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_option("partition", self.partition, ("spatial", "random", None))
+        check_count("partition_size", self.partition_size, 2, allow_none=True)
+        check_option("combine", self.combine, ("stacking", "pseudo_bma"))
+        check_count("cv", self.cv, 2, allow_none=True)
+        check_option("trend", self.trend, TREND_DEGREES)
+        halo = as_floats("halo", self.halo)
+        if halo.ndim or not 0 <= halo <= 1000:
+            raise ValueError(f"halo must be a number from 0 to 1000, got {self.halo!r}.")
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        noise_variance: ArrayLike | None = None,
+        partition_labels: ArrayLike | None = None,
+    ) -> Self:
+        """Fit the model. If this fails, the estimator stays as it was.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Training inputs.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            Training targets.
+        noise_variance : float or array-like of shape (n_samples,) or \
+(n_samples, n_targets), default=None
+            Known measurement noise, in the units of `y` squared.
+        partition_labels : array-like of shape (n_samples,), default=None
+            Each row's partition, in place of the automatic split. They are numbered in sorted
+            order. `partition` says whether they are regions to blend, or subsets that each cover
+            all of space.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
+        self._given_labels = partition_labels
+        try:
+            return super().fit(X, y, noise_variance)
+        finally:
+            del self._given_labels
+
+    def _fit(self, data: TrainingData, rng: np.random.Generator) -> None:
+        if self._roles.spatial is None:
+            raise ValueError("kernel must be a Matern or RBF kernel, and X a table of numbers.")
+        if self._given_labels is not None and self.partition is None:
+            raise ValueError('partition_labels needs partition="spatial" or "random".')
+        prior = UserPrior.read(
+            self.coef_prior_mean,
+            self.coef_prior_cov,
+            self.covariance_prior_scale,
+            self.covariance_prior_degrees,
+            data.rows.covariates.shape[1],
+            self._scaling,
+        )
+        settings = Settings(
+            self.partition,
+            self.partition_size,
+            float(self.halo),
+            self.combine,
+            self.cv,
+            self.trend or (None if prior.coef_cov is None else "constant"),
+            self._normalizes_y(),
+            read_labels(self._given_labels, data),
+            self._runner,
+        )
+        pilots = PilotFitter(
+            self.kernel,
+            read_grid(self.grid, data.rows.points.shape[1]),
+            data.on_sphere,
+            data.has_noise_variance,
+            Optimizer(self.optimizer, self.n_restarts_optimizer),
+            self._runner,
+            rng,
+        )
+        outcomes = fit_stacks(settings, pilots, prior, data)
+        self._model = [outcome.stack for outcome in outcomes]
+        self.__dict__.update(describe(outcomes, data, self._scaling))
+        warn_unless_settled(
+            [kernel for outcome in outcomes for kernel in outcome.pilot.fitted],
+            all(outcome.pilot.converged for outcome in outcomes),
+        )
+
+    def _marginals(self, rows: Rows, include_noise: bool, with_spread: bool) -> Iterator[Marginals]:
+        return marginals(self._model, rows, False, include_noise, with_spread, self._runner)
+
+    def _joint(self, rows: Rows, include_noise: bool, as_matrix: bool) -> SideBySide:
+        return SideBySide(
+            [joint_of(stack, rows, False, include_noise, self._runner) for stack in self._model]
+        )
+
+    def predict_latent(
+        self, X: ArrayLike, return_std: bool = False
+    ) -> Floats | tuple[Floats, Floats]:
+        """Predict the spatial field alone, without the intercept, trend, covariates and noise.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Query rows. Their covariates have no effect.
+        return_std : bool, default=False
+            Whether to return the standard deviation too.
+
+        Returns
+        -------
+        mean : ndarray of shape (n_samples,) or (n_samples, n_targets)
+            The field's posterior mean, in the units of y.
+        std : ndarray of shape (n_samples,) or (n_samples, n_targets)
+            Only with `return_std`. It includes the doubt about what belongs to the intercept.
+        """
+        found = marginals(self._model, self._rows(X), True, False, return_std, self._runner)
+        parts = [[one.mean(), one.total_std()] for one in found]
+        out = np.concatenate(parts, axis=1) * self._scaling.scale
+        mean, std = out[..., 0] if out.shape[2] == 1 else out
+        return (mean, std) if return_std else mean
+
+    def sample_posterior(
+        self, X: ArrayLike | None = None, n_samples: int = 1000, random_state: Seed = 0
+    ) -> Bunch:
+        """Draw the parameters and, at some rows, the latent field, all jointly.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples_X, n_features), default=None
+            Where to draw the field. None draws only the parameters.
+        n_samples : int, default=1000
+            The number of draws. More than 4 GiB of them is refused.
+        random_state : int, RandomState, Generator or None, default=0
+            Seeds the draws. The default repeats them, and None does not.
+
+        Returns
+        -------
+        draws : :class:`~sklearn.utils.Bunch`
+            In the data's units. With one target, only `covariance` has axes for targets.
+
+            intercept : ndarray of shape (n_targets, n_samples)
+                The mean at the average position, with all covariates zero.
+            coef : ndarray of shape (n_targets, n_covariates, n_samples)
+                The covariates' slopes.
+            covariance : ndarray of shape (n_targets, n_targets, n_samples)
+                The field's covariance between targets.
+            noise_level : ndarray of shape (n_targets, n_samples)
+                The noise variance.
+            latent : ndarray of shape (n_samples_X, n_targets, n_samples)
+                Only with `X`.
+        """
+        check_is_fitted(self)
+        check_count("n_samples", n_samples, 1)
+        rows = self._roles.split(self.X_train_[:1]).take(slice(0)) if X is None else self._rows(X)
+        rng = make_generator(random_state)
+        n_targets = len(self._scaling.scale)
+        n_covariates = rows.covariates.shape[1]
+        check_output_size(
+            f"n_samples={n_samples:,} draws of {len(rows.points):,} rows",
+            int(n_samples) * n_targets * (len(rows.points) + n_covariates + n_targets + 2),
+            "Draw fewer at a time, with another random_state for each call.",
+        )
+        with self._blas_limit():
+            draws = [
+                joint_of(stack, rows, True, False, self._runner).draw(n_samples, rng)
+                for stack in self._model
+            ]
+        return posterior_draws(draws, self._model[0].basis, n_covariates, self._scaling)
+
+    def partition_weights(self, X: ArrayLike) -> sparse.csr_array:
+        """Return the second-level weights at each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Query rows.
+
+        Returns
+        -------
+        weights : sparse array of shape (n_samples, n_partitions)
+            What a row's sum lacks of 1 goes to the global experts.
+        """
+        points = self._rows(X).points
+        return self._model[0].partition_weights(points, self._runner)

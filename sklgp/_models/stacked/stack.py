@@ -1,0 +1,149 @@
+"""The fitted model of targets that share their noise: experts, and the weights between them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from sklgp._core.typing import Floats
+from sklgp._covariance.search import MetricSearch
+from sklgp._data.columns import Rows
+from sklgp._solvers.trend import TrendBasis
+from sklgp._utils.parallel import Runner, batches
+from sklgp._utils.validation import check_output_size
+
+from .cells import Blender
+from .coarse import coarse_field
+from .components import Components
+from .gate import Gate
+from .grid import Candidate
+from .level import Level, Shares
+
+# The components that a batch of queries may have, for each target squared.
+_MAX_COMPONENTS = 300_000
+_MAX_BATCH = 131_072
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Local experts, their blend, the candidate that shaped them, and when they give way.
+
+    If `is_residual`, they have fitted what the global experts' coarse field leaves.
+    """
+
+    level: Level
+    blender: Blender
+    center: Candidate
+    gate: Gate
+    is_residual: bool
+
+    @staticmethod
+    def pack(parts: dict[str, Any]) -> dict[str, Any]:
+        """Save the sites' cells in place of the blender, whose trees are built again."""
+        labels = parts.pop("blender").cells
+        return parts | {"labels": labels}
+
+    @staticmethod
+    def unpack(parts: dict[str, Any]) -> dict[str, Any]:
+        """Undo `pack`."""
+        points = parts["level"].table.points
+        metric = parts["center"].map
+        blender = Blender(points, parts.pop("labels"), metric, MetricSearch(points, metric))
+        return parts | {"blender": blender}
+
+    def shares(self, points: Floats, runner: Runner) -> tuple[Shares, Floats]:
+        """Return the cells' weights after global experts have had theirs, and each query's gap."""
+        parts = batches(len(points), self.blender.cost, max_rows=8192)
+        found = runner.local.map(
+            self.blender.shares, [(points[part],) for part in parts], "Finding cells"
+        )
+        gaps = np.concatenate([one for _, one in found])
+        moved = [
+            shares._replace(rows=shares.rows + part.start)
+            for (shares, _), part in zip(found, parts, strict=True)
+        ]
+        rows, experts, weights = map(np.concatenate, zip(*moved, strict=True))
+        weights *= 1 - self.gate.global_weight(gaps)[rows]
+        return Shares(rows[weights > 0], experts[weights > 0], weights[weights > 0]), gaps
+
+    def predict(
+        self, points: Floats, terms: Floats, with_spread: bool, runner: Runner
+    ) -> tuple[list[Components], Floats]:
+        """Return the cells' components, and the weight that they leave to global experts."""
+        shares, gaps = self.shares(points, runner)
+        parts = self.level.predict(points, terms, shares, with_spread, runner)
+        left = self.gate.global_weight(gaps)
+        if not (with_spread and parts):
+            return parts, left
+        assert self.level.shared
+        joined = Components.join(parts)
+        common = (joined.loadings**2).sum(axis=1)[:, None] * np.diag(self.level.shared.covariance)
+        own = np.maximum(joined.field_variance - common, 0)
+        average = joined.total(own, len(points)) / np.maximum(1 - left, 1e-300)[:, None]
+        factors = self.gate.variance_factor(gaps, average)[joined.rows]
+        return [joined._replace(field_variance=common + factors * own)], left
+
+
+@dataclass(frozen=True)
+class Stack:
+    """Experts that each speak for all of space, with constant weights, and perhaps cells."""
+
+    basis: TrendBasis
+    wide: Level
+    wide_weights: Floats
+    cells: Cells | None = None
+
+    @property
+    def n_targets(self) -> int:
+        return int(self.wide.experts[0].dual.shape[2])
+
+    @property
+    def main(self) -> Level:
+        """The experts among which the rows were split."""
+        return self.cells.level if self.cells else self.wide
+
+    def wide_mixture(self) -> Iterator[tuple[int, int, float]]:
+        """Yield each global expert that counts, a place among its candidates, and its weight."""
+        for index in np.flatnonzero(self.wide_weights):
+            for place, weight in enumerate(self.wide.experts[index].weights):
+                yield int(index), place, self.wide_weights[index] * weight
+
+    @property
+    def batch_size(self) -> int:
+        """The queries to predict at once. Each batch factorises the experts that it needs."""
+        if self.cells:
+            size = min(max(len(self.cells.blender.cells), 8192), _MAX_BATCH)
+        else:
+            size = _MAX_COMPONENTS // sum(1 for _ in self.wide_mixture())
+            size = max(size, 4 * max(map(len, self.wide.members)))
+        return max(size // self.n_targets, 256)
+
+    def partition_weights(self, points: Floats, runner: Runner) -> sparse.csr_array:
+        """Return the weights of the main experts, with a row per point."""
+        if self.cells:
+            shares = self.cells.shares(points, runner)[0]
+        else:
+            size = 3 * len(points) * int(np.count_nonzero(self.wide_weights))
+            check_output_size("The weights", size, "They are constant: see partition_weights_.")
+            shares = Shares.constant(np.ones(len(points)), self.wide_weights)
+        shape = (len(points), len(self.main.experts))
+        return sparse.csr_array((shares.weights, (shares.rows, shares.experts)), shape=shape)
+
+    def predict(self, rows: Rows, latent: bool, with_spread: bool, runner: Runner) -> Components:
+        """Return the mixture at each row: of the targets, or of the `latent` field."""
+        points = rows.points
+        terms = self.basis(rows) * (not latent)
+        parts: list[Components] = []
+        left = np.ones(len(points))
+        if self.cells:
+            parts, left = self.cells.predict(points, terms, with_spread, runner)
+            if self.cells.is_residual:
+                coarse = coarse_field(self.wide, points, runner)
+                parts = [part._replace(mean=part.mean + coarse[part.rows]) for part in parts]
+        shares = Shares.constant(left, self.wide_weights)
+        factor = self.cells.gate.global_factor if self.cells else 1.0
+        for part in self.wide.predict(points, terms, shares, with_spread, runner):
+            parts.append(part._replace(field_variance=factor * part.field_variance))
+        return Components.join(parts)

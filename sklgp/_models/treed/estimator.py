@@ -1,0 +1,442 @@
+"""The public face of the Bayesian treed Gaussian process."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import deepcopy
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.gaussian_process.kernels import Kernel
+from sklearn.utils import Bunch
+from sklearn.utils.validation import check_is_fitted
+
+from sklgp._core.typing import Floats, Indices, Seed
+from sklgp._data.categories import encode
+from sklgp._data.columns import Rows
+from sklgp._data.training import TrainingData
+from sklgp._estimator.convergence import warn_unless_settled
+from sklgp._fitting.optimize import Optimizer
+from sklgp._mcmc.priors import check_leaf_priors, check_split_prior
+from sklgp._mcmc.region_kernel import KernelParts
+from sklgp._predictive.joint import SideBySide
+from sklgp._predictive.marginals import Marginals
+from sklgp._utils.validation import check_count, check_option, check_target
+
+from .best_tree import central_rules, describe_tree, largest_leaf_kernel, most_probable, tree_text
+from .chain import Chain, Schedule, run_chain
+from .fitting import Settings, TargetFit
+from .inputs import TreedInputs
+from .model import Model
+from .report import describe_chains, over_targets
+
+_MAX_EXACT = 1000
+
+
+def _check_number(name: str, value: object, least: float) -> None:
+    if not isinstance(value, Real) or isinstance(value, bool) or not least <= float(value) < np.inf:
+        raise ValueError(f"{name} must be a finite number of at least {least}, got {value!r}.")
+
+
+class TreedGPRegressor(TreedInputs):
+    """Bayesian treed Gaussian process, for regimes, jumps and noise that changes.
+
+    A tree cuts the inputs into boxes, each with its own linear trend, Gaussian process and noise
+    [1]_. Reversible-jump Markov chains sample the trees, and predictions average over them.
+
+    Parameters
+    ----------
+    kernel : scikit-learn kernel, default=None
+        None lets each leaf be an RBF or a Matern 5/2, with a length scale per column and noise.
+        A given kernel is an ``RBF`` or a ``Matern`` on `gp_features`, optionally times a
+        ``ConstantKernel`` and plus a ``WhiteKernel``, without which there is no noise. It sets
+        the family and the start. Its length scale bounds, and its "fixed" values, hold in every
+        leaf.
+    leaf_model : {"gp_llm", "gp", "linear", "constant"}, default="gp_llm"
+        "gp" is a linear trend plus a Gaussian process. In "gp_llm" any column, or the whole leaf,
+        may drop to the trend alone. The last two take no `kernel`.
+    max_depth : int, default=None
+        The greatest depth of a leaf. 0 turns the tree off, and None leaves it to the prior.
+    min_samples_leaf : int, default=None
+        The fewest rows in a leaf. None means 8, or 3 more than the leaves' columns.
+    categorical_features : array-like of int, str or bool, slice, "from_dtype" or None, \
+default="from_dtype"
+        Columns of labels, at most 255 in each, which are split into subsets. "from_dtype" takes
+        a data frame's categorical columns. In each draw, an unseen label follows a random row.
+    split_features : array-like of int, str or bool, or slice, default=None
+        The columns that the tree may split. None means all.
+    gp_features : array-like of int, str or bool, or slice, default=None
+        The columns of the leaves' trend and process, at most 100. None means all numeric ones.
+    single_index : bool, default=False
+        Whether a leaf's process sees only one weighted sum of the columns.
+    noise_level : float, default=None
+        Fixes the noise variance, in the units of y squared. 0 interpolates, as suits a
+        deterministic simulator. None learns it in each leaf, unless `kernel` fixes it.
+    split_prior : pair of floats, default=(0.5, 2.0)
+        A node splits with prior probability ``split_prior[0] / (1 + depth) ** split_prior[1]``.
+    leaf_priors : dict, default=None
+        Replaces some of the priors on the leaves. "length_scale", "noise_ratio",
+        "intercept_ratio", "trend_ratio" and "variance" take (median, spread between leaves, spread
+        of their shared centre), with spreads on the log scale. "degrees" is the strength of the
+        variance's prior, with a process and without. "linear" is the probability of a linear leaf.
+        The guide gives the defaults.
+    n_chains : int, default=4
+        The number of independent chains.
+    n_burn : int, default=40
+        The draws that each chain discards first.
+    n_draws : int, default=100
+        The draws that each chain then records in `trace_`.
+    thin : int, default=None
+        Rounds of moves per draw. None lets the burn-in choose up to 30, more if rounds are cheap.
+    n_trees : int, default=48
+        How many of all the draws, evenly spaced, are kept for prediction, whose time grows with it.
+    n_temperatures : int, default=1
+        Above 1, each chain is this many copies at rising temperatures, which exchange states.
+    max_temperature : float, default=4.0
+        The hottest copy's likelihood is raised to the inverse of this.
+    max_exact_samples : int, default=256
+        Beyond this many rows, from 16 to 1,000, a leaf's likelihood is a Vecchia approximation.
+        Beyond four times as many, a leaf predicts from each query's 100 nearest rows.
+    warm_start : bool, default=False
+        Whether `fit` continues the last fit's chains, on the same rows or on others. It burns in
+        `n_burn` draws again, and the new draws replace the old.
+    alpha : float or array-like of shape (n_samples,), default=1e-10
+        Variance added to each training row, in normalised units if `normalize_y`. Up to 1e-10 it
+        is covered by the noise floor.
+    optimizer : "fmin_l_bfgs_b", callable or None, default="fmin_l_bfgs_b"
+        Fits the one Gaussian process that the chains start from, as in
+        ``GaussianProcessRegressor``. None starts from `kernel` as given.
+    n_restarts_optimizer : int, default=0
+        Extra searches for that start.
+    normalize_y : bool, default=True
+        Whether to centre and scale each target. If not, the prior mean is zero.
+    copy_X_train : bool, default=True
+        Whether `X_train_` is a copy, or may be the caller's own array.
+    random_state : int, RandomState, Generator or None, default=None
+        Seeds the chains. None is a fixed seed, so a refit gives the same model.
+    n_jobs : int, default=None
+        Threads for the chains and for prediction. None means 1, and -1 all cores. Results are
+        the same.
+    verbose : int, default=0
+        Above 0, progress is shown.
+
+    Attributes
+    ----------
+    tree_ : :class:`~sklearn.utils.Bunch`
+        The first target's most probable tree, in the user's units. `node_count`, `n_leaves` and
+        `max_depth` are numbers. The rest have a row per node, in preorder.
+
+        children_left, children_right, feature : ndarray of int
+            They are -1 at a leaf.
+        threshold : ndarray of float
+            Values up to it go left. It is NaN at a leaf and at a split of categories.
+        left_categories : ndarray of object
+            The labels that go left, or None. Unseen labels go to the child with more rows.
+        depth, n_node_samples, value : ndarray
+            The node's depth, its number of training rows, and their mean of y.
+        intercept, coef, length_scale, nu, variance, noise_level : ndarray of float
+            A leaf's model, and NaN at other nodes. `coef` and `length_scale` have a column per
+            feature. A length scale is infinite outside the process; with `single_index` it is
+            the inverse of a signed weight.
+    trees_ : list of :class:`~sklearn.utils.Bunch`
+        That tree for each target.
+    kernel_ : kernel
+        The kernel of the largest leaf of `tree_`, on `gp_features`, in normalised units if
+        `normalize_y`.
+    trace_ : dict of ndarray of shape (n_chains, n_draws) or (n_chains, n_draws, n_targets)
+        "log_posterior", "log_likelihood", "n_leaves", "depth" and "noise_level", as ArviZ reads.
+    r_hat_, ess_ : dict of float or of ndarray of shape (n_targets,)
+        The rank-normalised split R-hat, and the bulk effective sample size, of each trace.
+    acceptance_rates_ : dict of float or of ndarray of shape (n_targets,)
+        For each kind of move, after the burn-in. It is NaN for one that was never tried.
+    thin_ : ndarray of shape (n_chains,) or (n_targets, n_chains)
+        Each chain's rounds per draw.
+    linear_probability_ : ndarray of shape (n_features,) or (n_targets, n_features)
+        The probability that a column acts at most linearly in the leaf of a random training row.
+        It is NaN for a column that the leaves do not model.
+    split_probability_ : ndarray of shape (n_features,) or (n_targets, n_features)
+        The probability that the tree splits a column.
+    noise_level_ : float or ndarray of shape (n_targets,)
+        The posterior mean of the noise variance over the rows, in the units of y squared.
+    noise_floor_ : float or ndarray of shape (n_targets,)
+        The least noise variance in a typical leaf, in the same units: 1e-10 of its variance.
+    outliers_ : ndarray of int
+        The training rows that ``kernel=None`` found to be lone wild values of some target. That
+        target's chains and tree leave them out.
+    categories_ : list of ndarray or None
+        Each column's labels, or None if it is numeric.
+    known_noise_ : float or ndarray of shape (n_targets,)
+        The median over the rows of `alpha` plus `noise_variance`, in the units of y squared.
+    X_train_ : ndarray of shape (n_samples, n_features)
+        The training inputs. With categorical columns it is a copy that holds objects.
+    y_train_ : ndarray of shape (n_samples,) or (n_samples, n_targets)
+        The training targets, normalised if `normalize_y`.
+    n_features_in_ : int
+        The number of columns of X.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names, if X had any.
+
+    References
+    ----------
+    .. [1] R. B. Gramacy and H. K. H. Lee (2008). Bayesian treed Gaussian process models with an
+       application to computer modeling. Journal of the American Statistical Association 103(483).
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklgp import TreedGPRegressor
+    >>> X = np.linspace(0, 1, 100)[:, None]
+    >>> y = np.where(X[:, 0] < 0.6, np.sin(12 * X[:, 0]), 3.0)
+    >>> model = TreedGPRegressor().fit(X, y + np.random.default_rng(0).normal(0, 0.05, 100))
+    >>> print(model.tree_.n_leaves, f"{model.tree_.threshold[0]:.2f}")
+    2 0.60
+    """
+
+    _model: Model
+    _model_type = Model
+
+    def __init__(
+        self,
+        kernel: Kernel | None = None,
+        *,
+        leaf_model: str = "gp_llm",
+        max_depth: int | None = None,
+        min_samples_leaf: int | None = None,
+        categorical_features: ArrayLike | slice | None = "from_dtype",
+        split_features: ArrayLike | slice | None = None,
+        gp_features: ArrayLike | slice | None = None,
+        single_index: bool = False,
+        noise_level: float | None = None,
+        split_prior: tuple[float, float] = (0.5, 2.0),
+        leaf_priors: Mapping[str, Any] | None = None,
+        n_chains: int = 4,
+        n_burn: int = 40,
+        n_draws: int = 100,
+        thin: int | None = None,
+        n_trees: int = 48,
+        n_temperatures: int = 1,
+        max_temperature: float = 4.0,
+        max_exact_samples: int = 256,
+        warm_start: bool = False,
+        alpha: ArrayLike = 1e-10,
+        optimizer: str | Callable[..., tuple[Floats, float]] | None = "fmin_l_bfgs_b",
+        n_restarts_optimizer: int = 0,
+        normalize_y: bool = True,
+        copy_X_train: bool = True,
+        random_state: Seed = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self.kernel = kernel
+        self.leaf_model = leaf_model
+        self.max_depth = max_depth
+        self.min_samples_leaf = min_samples_leaf
+        self.categorical_features = categorical_features
+        self.split_features = split_features
+        self.gp_features = gp_features
+        self.single_index = single_index
+        self.noise_level = noise_level
+        self.split_prior = split_prior
+        self.leaf_priors = leaf_priors
+        self.n_chains = n_chains
+        self.n_burn = n_burn
+        self.n_draws = n_draws
+        self.thin = thin
+        self.n_trees = n_trees
+        self.n_temperatures = n_temperatures
+        self.max_temperature = max_temperature
+        self.max_exact_samples = max_exact_samples
+        self.warm_start = warm_start
+        self.alpha = alpha
+        self.optimizer = optimizer
+        self.n_restarts_optimizer = n_restarts_optimizer
+        self.normalize_y = normalize_y
+        self.copy_X_train = copy_X_train
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_option("leaf_model", self.leaf_model, ("gp_llm", "gp", "linear", "constant"))
+        for name in ("single_index", "warm_start"):
+            check_option(name, getattr(self, name), (True, False))
+        for name, least in {"max_depth": 0, "min_samples_leaf": 1, "thin": 1}.items():
+            check_count(name, getattr(self, name), least, allow_none=True)
+        for name in ("n_chains", "n_draws", "n_trees", "n_temperatures"):
+            check_count(name, getattr(self, name), 1)
+        check_count("n_burn", self.n_burn, 0)
+        check_count("max_exact_samples", self.max_exact_samples, 16)
+        if self.max_exact_samples > _MAX_EXACT:
+            raise ValueError(f"max_exact_samples must be at most {_MAX_EXACT:,}.")
+        _check_number("max_temperature", self.max_temperature, 1)
+        if self.noise_level is not None:
+            _check_number("noise_level", self.noise_level, 0)
+        if (self.kernel is not None or self.single_index) and not self.leaf_model.startswith("gp"):
+            raise ValueError(
+                f"leaf_model={self.leaf_model!r} has no process, so it takes neither kernel nor "
+                "single_index."
+            )
+        fixes_lengths = self.kernel is not None and KernelParts.of(self.kernel).fixes_lengths
+        if fixes_lengths and self.single_index:
+            raise ValueError("single_index needs a kernel whose length scales are not fixed.")
+
+    def _settings(self) -> Settings:
+        return Settings(
+            self.kernel,
+            self.leaf_model,
+            bool(self.single_index),
+            self._gp_columns(),
+            self._columns("split_features"),
+            self.categories_,
+            check_leaf_priors(self.leaf_priors),
+            check_split_prior(self.split_prior),
+            self.max_depth,
+            self.min_samples_leaf,
+            self.max_exact_samples,
+            Optimizer(self.optimizer, self.n_restarts_optimizer),
+            self._runner,
+        )
+
+    def _signature(self, n_targets: int) -> dict[str, Any]:
+        """Return what must stay the same for a chain's state to keep its meaning."""
+        parts = None if self.kernel is None else KernelParts.of(self.kernel)
+        return {
+            "the number of columns of X": self.n_features_in_,
+            "the names of the columns of X": list(getattr(self, "feature_names_in_", [])),
+            "the number of targets": n_targets,
+            "categorical_features": sorted(self._categorical.tolist()),
+            "leaf_model": self.leaf_model,
+            "single_index": bool(self.single_index),
+            "the form of kernel": parts and [parts.nu, len(parts.lengths)],
+        }
+
+    def _fit(self, data: TrainingData, rng: np.random.Generator) -> None:
+        settings = self._settings()
+        signature = self._signature(data.targets.shape[1])
+        last = self._model if self.warm_start and hasattr(self, "_model") else None
+        if last:
+            if changed := [name for name in signature if signature[name] != last.signature[name]]:
+                raise ValueError(f"warm_start cannot continue after a change to {changed[0]}.")
+            # A continued chain must not replay the numbers that brought it here.
+            rng = np.random.default_rng([int(rng.integers(2**63)), last.n_fits])
+        noise = np.broadcast_to(data.known_noise, data.targets.shape)
+        is_kept = ~self._is_outlier[data.row_numbers].T
+        fits = [
+            # The same random numbers for each target, so that none depends on the others.
+            TargetFit(
+                settings,
+                data.rows.points[rows],
+                data.targets[rows, target],
+                noise[rows, target],
+                None if self.noise_level is None else self.noise_level / scale / scale,
+                deepcopy(rng),
+            )
+            for target, (rows, scale) in enumerate(zip(is_kept, self._scaling.scale, strict=True))
+        ]
+        if self.kernel is not None and self.optimizer is not None:
+            kernels = [fit.fitted_kernel for fit in fits if fit.fitted_kernel is not None]
+            warn_unless_settled(kernels, all(fit.converged for fit in fits))
+
+        powers = np.geomspace(1, 1 / self.max_temperature, self.n_temperatures)
+        schedule = Schedule(
+            self.n_chains, self.n_burn, self.n_draws, self.thin, self.n_trees, powers
+        )
+        tasks = [
+            task
+            for target, fit in enumerate(fits)
+            for task in fit.tasks(schedule, last.ends[target] if last else [])
+        ]
+        done = self._runner.map(run_chain, tasks, "Sampling")
+        chains = [done[at : at + self.n_chains] for at in range(0, len(done), self.n_chains)]
+        self._model = Model([], [], [], signature, last.n_fits + 1 if last else 1)
+        self._gather(fits, chains)
+
+    def _gather(self, fits: list[TargetFit], chains: list[list[Chain]]) -> None:
+        """Fill the model, and set the public fitted attributes."""
+        whole = encode(self.X_train_, self.categories_) if len(self._categorical) else self.X_train_
+        targets = self.y_train_.reshape(len(whole), -1)
+        self.trees_: list[Bunch] = []
+        reports = []
+        for target, (fit, own) in enumerate(zip(fits, chains, strict=True)):
+            is_kept = ~self._is_outlier[:, target]
+            table = whole[is_kept]
+            y = targets[is_kept, target]
+            offset = self._scaling.offset[target]
+            scale = self._scaling.scale[target]
+            forest = fit.forest(own)
+            scores = [chain.summaries[draw, 0] for chain in own for draw, *_ in chain.kept]
+            best = most_probable(forest, np.array(scores))
+            rules = central_rules(forest.trees[best][0], table)
+            tree = describe_tree(forest, best, rules, table, y, (offset, scale), self.categories_)
+            if not self.trees_:
+                self.tree_ = tree
+                self.kernel_ = largest_leaf_kernel(forest, best, tree, self._gp_columns())
+            self.trees_.append(tree)
+            self._model.forests.append(forest)
+            self._model.best_rules.append(rules)
+            self._model.ends.append([fit.save_end(chain) for chain in own])
+            reports.append(describe_chains(fit, own, scale))
+        for name in reports[0]:
+            axis = -1 if name == "trace_" else 0
+            setattr(self, name, over_targets([report[name] for report in reports], axis))
+
+    def _marginals(self, rows: Rows, include_noise: bool, with_spread: bool) -> Iterator[Marginals]:
+        return self._model.marginals(rows.points, include_noise, with_spread, self._runner)
+
+    def _joint(self, rows: Rows, include_noise: bool, as_matrix: bool) -> SideBySide:
+        return self._model.joint(rows.points, include_noise, self.n_jobs)
+
+    def _check_target(self, target: int) -> None:
+        check_is_fitted(self)
+        check_target(target, len(self.trees_))
+
+    def apply(self, X: ArrayLike, target: int = 0) -> Indices:
+        """Return the leaf of the most probable tree that each row falls in.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Query rows.
+        target : int, default=0
+            The column of y to describe.
+
+        Returns
+        -------
+        leaves : ndarray of shape (n_samples,)
+            Node numbers in `tree_`, or in ``trees_[target]``.
+        """
+        self._check_target(target)
+        table = self._rows(X).points
+        leaves = np.empty(len(table), dtype=np.intp)
+        for node, rows in self._model.best_rules[target].descend(table):
+            leaves[rows] = node
+        return leaves
+
+    def export_text(
+        self, feature_names: Sequence[str] | None = None, digits: int = 4, target: int = 0
+    ) -> str:
+        """Return the most probable tree as text, with a line on each leaf's model.
+
+        Parameters
+        ----------
+        feature_names : sequence of str, default=None
+            A name per column. None means those that X had, or else x0, x1 and so on.
+        digits : int, default=4
+            Significant digits of the numbers. Thresholds get more if they need them.
+        target : int, default=0
+            The column of y to describe.
+
+        Returns
+        -------
+        text : str
+            The rules, indented by depth.
+        """
+        self._check_target(target)
+        check_count("digits", digits, 1)
+        numbered = [f"x{column}" for column in range(self.n_features_in_)]
+        known = getattr(self, "feature_names_in_", numbered)
+        names = [str(name) for name in (known if feature_names is None else feature_names)]
+        if len(names) != len(known):
+            raise ValueError(f"feature_names needs {len(known)} names, got {len(names)}.")
+        return tree_text(self.trees_[target], names, digits, self._model.forests[target].table)

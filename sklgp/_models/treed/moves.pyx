@@ -1,0 +1,292 @@
+"""Reversible-jump moves on the tree. Each edits a copy, which replaces the tree if accepted."""
+
+import numpy as np
+
+from libc.math cimport INFINITY, log
+from libc.string cimport memcpy
+
+from sklgp._core.simd cimport Workspace, idx
+from .cuts cimport CutProposal
+from sklgp._mcmc.evidence cimport Evidence
+from sklgp._mcmc.hierarchy cimport RegionPrior
+from sklgp._mcmc.stream cimport below, log_uniform, uniform
+from .tree cimport Node, Tree
+
+MOVES = ("grow", "prune", "change", "shift", "swap", "rotate", "step", "switch", "shared")
+FACTORS = ("likelihood", "prior", "node", "rule", "relative")
+
+
+cdef class TreeMoves(Workspace):
+    """Each factor of an acceptance ratio is raised to its entry of `powers`.
+
+    The likelihood's power is the inverse temperature, and the chain is valid while the others
+    are 1. `tallies` counts each move's attempts, then its successes.
+
+    Two shortcuts are not reversible, and serve the burn-in alone. With `repairs`, a shift removes
+    any leaf that it squeezes too small. With `is_greedy`, a new split tries every column.
+    """
+
+    def __init__(self, problem, seed):
+        self.evidence = Evidence(problem)
+        self.prior = RegionPrior(problem.priors)
+        self.tree = Tree(problem, self.prior.form_at + 1, self.evidence.fit_size)
+        self.trial = Tree(problem, self.prior.form_at + 1, self.evidence.fit_size)
+        self.cuts = CutProposal(self.evidence, self.tree.n_rows, self.tree.mask_size)
+        self.merged = self.indices(self.tree.n_rows)
+        self.stream = seed
+        self.powers = np.ones(N_FACTORS)
+        self.tallies = np.zeros((2, N_MOVES), dtype=np.intp)
+
+    cdef void begin(self, int move) noexcept nogil:
+        cdef idx k
+        for k in range(N_FACTORS):
+            self.factors[k] = 0
+        self.move, self.threshold = move, log(uniform(&self.stream))
+        self.tallies[0, move] += 1
+
+    cdef bint passes(self) noexcept nogil:
+        cdef idx k
+        cdef double total = 0
+        for k in range(N_FACTORS):
+            total += self.powers[k] * self.factors[k]
+        return total > self.threshold
+
+    cdef bint accept(self) noexcept nogil:
+        cdef bint accepted = self.passes()
+        self.tallies[1, self.move] += accepted
+        return accepted
+
+    cdef int refit(self, Tree tree) except -1 nogil:
+        """Score the leaves whose rows have changed."""
+        cdef idx i, node
+        cdef Node* leaf
+        for i in range(tree.n_leaves):
+            node = tree.leaves[i]
+            leaf = tree.nodes + node
+            if leaf.key != leaf.fitted_key:
+                self.evidence.summarize(
+                    tree.rows + leaf.start, leaf.count, tree.theta(node), tree.fit(node)
+                )
+                leaf.evidence = self.evidence.score(tree.fit(node), leaf.count, tree.theta(node))
+                leaf.fitted_key = leaf.key
+
+    cdef int rearrange(self) except -1 nogil:
+        """Set the trial's prior factor, or return 0 if the prior does not allow it."""
+        self.evidence.charge(300 + 5 * self.tree.n_rows)
+        if not self.trial.arrange(self.repairs and self.move == SHIFT):
+            return 0
+        self.factors[PRIOR] = self.trial.log_prior - self.tree.log_prior
+        return 1
+
+    cdef int rescore(self) except -1 nogil:
+        self.refit(self.trial)
+        self.factors[LIKELIHOOD] = self.trial.log_likelihood() - self.tree.log_likelihood()
+
+    cdef int assess(self) except -1 nogil:
+        if not self.rearrange():
+            return 0
+        self.rescore()
+        return 1
+
+    cdef int conclude(self) except -1 nogil:
+        if not self.accept():
+            return 0
+        self.tree.copy(self.trial)
+        return self.tree.arrange(False)
+
+    cdef int grow(self) except -1 nogil:
+        """Split a leaf. One child keeps its parameters, and the other gets a relative of them."""
+        cdef idx node = self.tree.leaves[below(&self.stream, self.tree.n_leaves)]
+        cdef idx heir, other, n_columns = self.tree.n_levels.shape[0]
+        cdef Node* leaf = self.tree.nodes + node
+        cdef Node* twig = self.trial.nodes + node
+        cdef const double* theta = self.tree.theta(node)
+        cdef double share
+        self.begin(GROW)
+        if (
+            leaf.count < 2 * self.tree.min_leaf
+            or leaf.depth >= self.tree.log_split.shape[0]
+            or self.tree.n_nodes == self.tree.capacity
+        ):
+            return 0
+        heir = self.trial.new_leaf()
+        other = self.trial.new_leaf()
+        memcpy(self.trial.theta(heir), theta, self.tree.theta_size * sizeof(double))
+        self.prior.draw_relative(theta, self.trial.theta(other), &self.stream)
+        twig.left = heir if below(&self.stream, 2) else other
+        twig.right, twig.column = heir + other - twig.left, below(&self.stream, n_columns)
+        self.cuts.scan(
+            self.trial, node, self.tree.rows + leaf.start, leaf.count, self.powers[LIKELIHOOD]
+        )
+        self.cuts.draw(self.trial, node, &self.stream)
+        if not self.rearrange():
+            return 0
+        share = self.trial.nodes[heir].count / <double> leaf.count
+        self.factors[NODE] = log(2 * share * self.tree.n_leaves / self.trial.n_twigs)
+        self.factors[RULE] = log(n_columns) - self.cuts.log_probability(self.trial, node)
+        self.factors[RELATIVE] = -self.prior.relative_log_ratio(theta, self.trial.theta(other))
+        # The scan may know the children's evidence, which saves fitting those that fail.
+        self.factors[LIKELIHOOD] = self.cuts.drawn_evidence - leaf.evidence
+        if self.cuts.drawn_evidence == INFINITY or self.passes():
+            self.rescore()
+            if self.conclude() and self.is_greedy:
+                self.try_columns(node)
+
+    cdef int try_columns(self, idx node) except -1 nogil:
+        """Offer a new twig other columns, before its leaves adapt to the first that helped."""
+        cdef idx k, n_columns = self.tree.n_levels.shape[0], first = self.tree.nodes[node].column
+        for k in range(1, min(n_columns, 20)):
+            self.trial.copy(self.tree)
+            self.change(node, (first + k) % n_columns)
+
+    cdef int prune(self) except -1 nogil:
+        """Merge a twig's leaves, under the parameters of the one that holds a random row."""
+        cdef idx node = self.tree.twigs[below(&self.stream, self.tree.n_twigs)]
+        cdef Node* twig = self.tree.nodes + node
+        cdef bint is_left = below(&self.stream, twig.count) < self.tree.nodes[twig.left].count
+        cdef idx heir = twig.left if is_left else twig.right
+        cdef Node* kept = self.tree.nodes + heir
+        cdef double bound, share = kept.count / <double> twig.count
+        cdef const double* theta = self.tree.theta(heir)
+        self.begin(PRUNE)
+        memcpy(self.trial.theta(node), theta, self.tree.theta_size * sizeof(double))
+        self.trial.nodes[node].left = -1
+        self.trial.nodes[node].fitted_key = 0
+        self.rearrange()
+        self.factors[NODE] = log(self.tree.n_twigs / (2 * share * self.trial.n_leaves))
+        self.factors[RULE] = -log(self.tree.n_levels.shape[0])
+        self.factors[RELATIVE] = self.prior.relative_log_ratio(
+            theta, self.tree.theta(twig.left + twig.right - heir)
+        )
+        # A leaf that is far noisier than its sibling is turned down without a factorisation.
+        bound = self.evidence.bound(
+            self.tree.fit(heir), self.tree.rows + kept.start, kept.count,
+            twig.count - kept.count, theta,
+        )
+        self.factors[LIKELIHOOD] = (
+            bound - self.tree.nodes[twig.left].evidence - self.tree.nodes[twig.right].evidence
+        )
+        if bound < INFINITY and not self.passes():
+            return 0
+        self.rescore()
+        # The cut's probability can only lower the ratio, so a failure here saves the scan.
+        if self.passes():
+            self.cuts.scan(
+                self.tree, node, self.trial.rows + twig.start, twig.count, self.powers[LIKELIHOOD]
+            )
+            self.factors[RULE] += self.cuts.log_probability(self.tree, node)
+            self.conclude()
+
+    cdef int change(self, idx node, idx column) except -1 nogil:
+        """Redraw a twig's rule, on this column."""
+        cdef Node* twig = self.tree.nodes + node
+        self.begin(CHANGE)
+        self.trial.nodes[node].column = column
+        self.tree.merge_children(node, self.merged)
+        self.cuts.scan(self.trial, node, self.merged, twig.count, self.powers[LIKELIHOOD])
+        self.cuts.draw(self.trial, node, &self.stream)
+        self.factors[RULE] = -self.cuts.log_probability(self.trial, node)
+        if self.assess() and self.passes():
+            if self.trial.nodes[node].column != twig.column:
+                self.cuts.scan(self.tree, node, self.merged, twig.count, self.powers[LIKELIHOOD])
+            self.factors[RULE] += self.cuts.log_probability(self.tree, node)
+            self.conclude()
+
+    cdef int shift(self) except -1 nogil:
+        """Nudge any branch's cut, or send one of its categories the other way."""
+        cdef idx node = self.tree.branches[below(&self.stream, self.tree.n_branches)]
+        cdef Node* branch = self.trial.nodes + node
+        cdef idx step, n_levels = self.tree.n_levels[branch.column]
+        self.begin(SHIFT)
+        if self.tree.categorical[branch.column]:
+            step = below(&self.stream, n_levels)
+            self.trial.mask(node)[step] ^= 1
+        else:
+            step = <idx> log_uniform(&self.stream, 1, 3 + min(n_levels / 8.0, 50.0))
+            step *= max(1, self.tree.levels.shape[1] // self.tree.n_rows)
+            branch.cut += step if below(&self.stream, 2) else -step
+        if self.assess():
+            self.conclude()
+
+    cdef int swap(self, bint keeps_partition) except -1 nogil:
+        """Exchange the rules of a branch and its parent, if that is a move of the kind asked.
+
+        It is a rotation, which keeps the partition, if both cut one numeric column, or if the
+        branch's sibling is its twin, with the same rule.
+        """
+        cdef idx node = self.tree.branches[1 + below(&self.stream, self.tree.n_branches - 1)]
+        cdef Node* child = self.trial.nodes + node
+        cdef idx above = child.parent
+        cdef Node* parent = self.trial.nodes + above
+        cdef idx sibling = parent.left + parent.right - node
+        cdef bint twins = self.trial.same_rule(node, sibling)
+        cdef bint rotates = child.column == parent.column
+        cdef Node* left = self.trial.nodes + parent.left
+        cdef Node* right = self.trial.nodes + parent.right
+        rotates = rotates and not self.tree.categorical[child.column]
+        if keeps_partition != (twins or rotates):
+            return 0
+        self.begin(ROTATE if keeps_partition else SWAP)
+        self.trial.exchange_rules(node, above)
+        if twins:
+            self.trial.copy_rule(node, sibling)
+            left.right, right.left = right.left, left.right
+        elif rotates and parent.left == node:
+            parent.left = child.left
+            parent.right = node
+            child.left = child.right
+            child.right = sibling
+        elif rotates:
+            parent.left = node
+            parent.right = child.right
+            child.left, child.right = sibling, child.left
+        if self.assess():
+            self.conclude()
+
+    cdef void slide(self, idx node) noexcept nogil:
+        """Redraw a rule among those that send its rows the same ways."""
+        cdef Node* branch = self.tree.nodes + node
+        cdef const int* levels = &self.tree.levels[branch.column, 0]
+        cdef const idx* rows = self.tree.rows + branch.start
+        cdef idx i, low = 0, high = self.tree.n_levels[branch.column]
+        cdef idx n_left = self.tree.nodes[branch.left].count
+        if self.tree.categorical[branch.column]:
+            for i in range(high):
+                self.tree.mask(node)[i] = below(&self.stream, 2)
+            for i in range(branch.count):
+                self.tree.mask(node)[levels[rows[i]]] = i < n_left
+            return
+        for i in range(n_left):
+            low = max(low, levels[rows[i]])
+        for i in range(n_left, branch.count):
+            high = min(high, levels[rows[i]])
+        branch.cut = low + below(&self.stream, high - low)
+
+    cdef int move_tree(self) except -1 nogil:
+        """Try one move, after some that keep the partition and so cost no factorisation.
+
+        A move that the tree is too small for leaves it as it is.
+        """
+        cdef idx node, column
+        cdef double choice = uniform(&self.stream)
+        for _ in range(min(self.tree.n_branches, 4)):
+            self.slide(self.tree.branches[below(&self.stream, self.tree.n_branches)])
+            # Always rotating would bring a small tree back to where it was.
+            if self.tree.n_branches > 1 and below(&self.stream, 2):
+                self.trial.copy(self.tree)
+                self.swap(True)
+        self.trial.copy(self.tree)
+        if choice < 0.36:
+            self.grow()
+        elif self.tree.n_branches == 0:
+            return 0
+        elif choice < 0.72:
+            self.prune()
+        elif choice < 0.79:
+            node = self.tree.twigs[below(&self.stream, self.tree.n_twigs)]
+            column = below(&self.stream, self.tree.n_levels.shape[0])
+            self.change(node, column if below(&self.stream, 2) else self.tree.nodes[node].column)
+        elif choice < 0.93:
+            self.shift()
+        elif self.tree.n_branches > 1:
+            self.swap(False)

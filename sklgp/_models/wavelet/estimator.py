@@ -1,0 +1,364 @@
+"""The public face of the variational Gaussian process on wavelet features."""
+
+from collections.abc import Callable, Iterator
+from copy import deepcopy
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.gaussian_process.kernels import Kernel, WhiteKernel
+from sklearn.utils import Bunch
+
+from sklgp._core.typing import Floats, Seed
+from sklgp._covariance.kernel_forms import NativeForm, kernel_form
+from sklgp._data.columns import Rows
+from sklgp._data.training import TrainingData
+from sklgp._estimator.base import BaseGPRegressor
+from sklgp._estimator.convergence import warn_unless_settled
+from sklgp._fitting.noise_field import NOISE_FLOOR
+from sklgp._fitting.optimize import Optimizer
+from sklgp._predictive.joint import SideBySide
+from sklgp._predictive.marginals import Marginals
+from sklgp._utils.parallel import batches
+from sklgp._utils.validation import check_count, check_option, check_target
+
+from .field import Field
+from .filters import scaling_filter
+from .fitting import FieldFitter, Settings
+from .joint import joint_distribution
+from .sizes import MAX_INDUCING, MAX_LEVELS, MAX_SHIFTS
+
+
+def _predict_fields(
+    fields: list[Field], rows: Rows, include_noise: bool, with_spread: bool
+) -> Marginals:
+    means, stds = np.zeros((2, 1, len(rows.points), len(fields)))
+    for target, field in enumerate(fields):
+        mean, spread = field.predict(rows, with_spread)
+        means[0, :, target] = field.center + field.unit * mean
+        if spread:
+            variance = spread.signal() + spread.noise * include_noise
+            stds[0, :, target] = field.unit * np.sqrt(variance)
+    return Marginals(means, stds)
+
+
+def _local_estimates(field: Field, rows: Rows) -> tuple[Floats, ...]:
+    points = field.frame(rows.points)
+    return field.prior_variance(points).T, *field.noise_and_detail(points)
+
+
+def _decompose(field: Field, rows: Rows) -> tuple[Floats, ...]:
+    points = field.frame(rows.points)
+    levels = np.mean([member.level_means(points) for member in field.members], axis=0)
+    trend = field.trend(rows) @ np.mean([member.trend for member in field.members], axis=0)
+    return trend, levels.T, field.krige(rows, points)[0]
+
+
+class WaveletSVGPRegressor(BaseGPRegressor):
+    """Gaussian process regression for fields whose roughness and noise change over space.
+
+    The prior is a sum of wavelets with independent coefficients, whose variances are learned as
+    a field. The coefficients that explain most are the inducing variables of a collapsed
+    variational bound, so an optimiser's step costs the same for any number of rows. Several
+    shifted grids are averaged, and what they leave is kriged from neighbours.
+
+    Up to three spatial columns get a tensor-product basis. With more, the wavelets model a sum
+    of one function per column, and interactions are left to the detail. Where the detail does
+    better alone, ``kernel=None`` drops that sum.
+
+    Parameters
+    ----------
+    kernel : scikit-learn kernel, default=None
+        The kernel of the detail: the residuals, in standard deviations of the local noise.
+        Sums and constant multiples of ``RBF``, ``Matern``, ``RationalQuadratic``,
+        ``FreeMatern``, ``RotatedMatern`` and ``WhiteKernel`` are supported. None fits a
+        short-range Matern kernel and noise, unless the residuals are white.
+    wavelet : str, default="db4"
+        "haar", a Daubechies wavelet from "db1" to "db38", or a symlet from "sym2" to "sym20".
+        Longer ones are smoother and slower. All but "haar" and "db4" need PyWavelets.
+    n_inducing : int, default=None
+        How many features each grid keeps, at most 4,000. A step costs its cube. None means 60
+        more than there are distinct sites, up to 400; or 800 above two columns; or 1,200 with
+        ``detail="white"``.
+    n_levels : int, default=None
+        The number of levels. The coarsest has two cells along the data's longest side, and each
+        further one halves them. None stops where a cell holds a few sites, or sooner if finer
+        features would have no chance to be kept.
+    n_shifts : int, default=5
+        How many shifted grids are averaged, at most 100. Time and memory grow with it.
+    heteroscedastic : bool, default=True
+        Whether the noise, and with it the detail's amplitude, may change over space. The
+        wavelets' amplitude always may.
+    detail : {"kriging", "white"}, default="kriging"
+        Whether the residuals are kriged from their neighbours, or taken for white noise. "white"
+        is the pure variational model, and takes no `kernel`.
+    spatial_features : array-like of int, str or bool, or slice, default=None
+        The columns that the wavelets and the kernel see. The rest are linear covariates. None
+        means all.
+    alpha : float or array-like of shape (n_samples,), default=1e-10
+        Variance added to each training row, in normalised units if `normalize_y`.
+    optimizer : "fmin_l_bfgs_b", callable or None, default="fmin_l_bfgs_b"
+        Fits the wavelets' variances and the kernel. A callable is used as in
+        ``GaussianProcessRegressor``. None keeps both at their starting values; the noise is
+        still estimated from the residuals.
+    n_restarts_optimizer : int, default=0
+        Extra searches from random starts: for `kernel` if it is given, and otherwise for the
+        wavelets' variances.
+    normalize_y : bool, default=True
+        Whether to centre and scale each target. If not, the prior mean is zero.
+    copy_X_train : bool, default=True
+        Whether `X_train_` is a copy, or may be the caller's own array.
+    random_state : int, RandomState, Generator or None, default=None
+        Seeds the shifts, the sampled rows and the restarts. None is a fixed seed, so a refit
+        gives the same model.
+    n_jobs : int, default=None
+        Threads for the sums over rows and for prediction. None means 1, and -1 all cores.
+        Results are the same.
+    verbose : int, default=0
+        Above 0, progress is shown.
+
+    Attributes
+    ----------
+    elbo_ : float or ndarray of shape (n_targets,)
+        The bound on the log marginal likelihood of `y_train_`, averaged over the grids. The
+        detail is no part of it.
+    kernel_ : kernel
+        The first target's kernel of the detail. If its residuals are white, a ``WhiteKernel``
+        of the average noise, in normalised units if `normalize_y`.
+    n_inducing_, n_levels_ : int
+        The number of kept features and of levels, for the first target's first grid. No features
+        are kept if the sum over many columns was dropped.
+    noise_level_ : float or ndarray of shape (n_targets,)
+        The learned noise variance, averaged over the training rows, in the units of y squared.
+    noise_floor_ : float or ndarray of shape (n_targets,)
+        The least noise variance that the bound gives a row, in the units of y squared: 1e-9 of
+        the mean square of the target, after any centring.
+    outliers_ : ndarray of int
+        The training rows that ``kernel=None`` found to be lone wild values, and all but ignored.
+    coef_, coef_std_ : ndarray of shape (n_covariates,) or (n_targets, n_covariates)
+        The slopes of the covariates, and their standard errors.
+    intercept_ : float or ndarray of shape (n_targets,)
+        The prior mean with all covariates zero.
+    known_noise_ : float or ndarray of shape (n_targets,)
+        The median over the rows of `alpha` plus `noise_variance`, in the units of y squared.
+    X_train_ : ndarray of shape (n_samples, n_features)
+        The training inputs.
+    y_train_ : ndarray of shape (n_samples,) or (n_samples, n_targets)
+        The training targets, normalised if `normalize_y`.
+    n_features_in_ : int
+        The number of columns of X.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names, if X had any.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklgp import WaveletSVGPRegressor
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.random((2000, 1))
+    >>> y = np.sin(2 / (X[:, 0] + 0.05)) + rng.normal(0, 0.1, 2000)
+    >>> mean, std = WaveletSVGPRegressor().fit(X, y).predict([[0.5]], return_std=True)
+    >>> print(f"{mean[0]:.1f} +- {std[0]:.1f}")
+    -0.5 +- 0.1
+    """
+
+    _model: list[Field]
+    _model_type = list[Field]
+
+    def __init__(
+        self,
+        kernel: Kernel | None = None,
+        *,
+        wavelet: str = "db4",
+        n_inducing: int | None = None,
+        n_levels: int | None = None,
+        n_shifts: int = 5,
+        heteroscedastic: bool = True,
+        detail: str = "kriging",
+        spatial_features: ArrayLike | slice | None = None,
+        alpha: ArrayLike = 1e-10,
+        optimizer: str | Callable[..., tuple[Floats, float]] | None = "fmin_l_bfgs_b",
+        n_restarts_optimizer: int = 0,
+        normalize_y: bool = True,
+        copy_X_train: bool = True,
+        random_state: Seed = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self.kernel = kernel
+        self.wavelet = wavelet
+        self.n_inducing = n_inducing
+        self.n_levels = n_levels
+        self.n_shifts = n_shifts
+        self.heteroscedastic = heteroscedastic
+        self.detail = detail
+        self.spatial_features = spatial_features
+        self.alpha = alpha
+        self.optimizer = optimizer
+        self.n_restarts_optimizer = n_restarts_optimizer
+        self.normalize_y = normalize_y
+        self.copy_X_train = copy_X_train
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_option("heteroscedastic", self.heteroscedastic, (True, False))
+        check_option("detail", self.detail, ("kriging", "white"))
+        limits = {"n_inducing": MAX_INDUCING, "n_levels": MAX_LEVELS, "n_shifts": MAX_SHIFTS}
+        for name, limit in limits.items():
+            value = getattr(self, name)
+            check_count(name, value, 1, allow_none=name != "n_shifts")
+            if value is not None and value > limit:
+                raise ValueError(f"{name}={value:,} is above the limit of {limit:,}.")
+        if self.kernel is not None and self.detail == "white":
+            raise ValueError('kernel is that of the detail, so it needs detail="kriging".')
+
+    def _fit(self, data: TrainingData, rng: np.random.Generator) -> None:
+        if self.kernel is not None and not isinstance(
+            kernel_form(self.kernel, data.rows.points), NativeForm
+        ):
+            raise ValueError(
+                "kernel must be made of sums and constant multiples of RBF, Matern, "
+                "RationalQuadratic, FreeMatern, RotatedMatern and WhiteKernel, with more than "
+                f"noise, got {self.kernel}."
+            )
+        settings = Settings(
+            self.kernel,
+            scaling_filter(self.wavelet),
+            self.n_inducing,
+            self.n_levels,
+            self.n_shifts,
+            bool(self.heteroscedastic),
+            self.detail == "kriging",
+            self._normalizes_y(),
+            Optimizer(self.optimizer, self.n_restarts_optimizer),
+            self._runner,
+        )
+        noises = np.broadcast_to(data.known_noise, data.targets.shape)
+        # The same shifts for each target, so that none depends on the others.
+        fits = [
+            FieldFitter(settings, data.rows, target, noise, deepcopy(rng)).fit()
+            for target, noise in zip(data.targets.T, noises.T, strict=True)
+        ]
+        self._model = [fit.field for fit in fits]
+        if self.kernel is not None and self.optimizer is not None:
+            kernels = [field.detail.kernel for field in self._model if field.detail]
+            warn_unless_settled(kernels, all(fit.converged for fit in fits))
+        is_outlier = np.any([fit.is_outlier for fit in fits], axis=0)
+        self.outliers_ = np.flatnonzero(is_outlier[data.positions])
+        self._describe(data.rows, np.array([fit.bound for fit in fits]))
+
+    def _describe(self, rows: Rows, bounds: Floats) -> None:
+        """Set the public fitted attributes, in the user's units."""
+        first = self._model[0]
+        offset, scale = self._scaling
+        self.n_inducing_ = len(first.members[0].kept)
+        self.n_levels_ = first.members[0].basis.n_levels
+        noises = []
+        raw = []
+        raw_std = []
+        for field in self._model:
+            noises.append(field.noise_and_detail(field.frame(rows.points))[0].mean())
+            to_raw = field.trend.to_raw_covariates(rows.covariates.shape[1])
+            means = np.array([to_raw @ member.trend for member in field.members])
+            roots = [to_raw @ member.root[len(member.kept) :] for member in field.members]
+            variances = np.mean([(root**2).sum(axis=1) for root in roots], axis=0)
+            raw.append(means.mean(axis=0))
+            raw_std.append(np.sqrt(variances + means.var(axis=0)))
+        self.kernel_ = (
+            first.detail.kernel
+            if first.detail
+            else WhiteKernel(noises[0] * first.unit * first.unit)
+        )
+        which = 0 if len(self._model) == 1 else slice(None)
+        units = scale * [field.unit for field in self._model]
+        centers = [field.center for field in self._model]
+        self.elbo_ = bounds[which]
+        with np.errstate(over="ignore"):
+            self.noise_level_ = (noises * units * units)[which]
+            self.noise_floor_ = (NOISE_FLOOR * units * units)[which]
+        self.intercept_ = (offset + scale * centers + units * np.array(raw)[:, 0])[which]
+        self.coef_ = (units[:, None] * raw)[which, 1:]
+        self.coef_std_ = (units[:, None] * raw_std)[which, 1:]
+
+    def _marginals(self, rows: Rows, include_noise: bool, with_spread: bool) -> Iterator[Marginals]:
+        parts = batches(len(rows.points), max(field.cost for field in self._model))
+        tasks = [(self._model, rows.take(part), include_noise, with_spread) for part in parts]
+        return self._runner.stream(_predict_fields, tasks, "Predicting")
+
+    def _joint(self, rows: Rows, include_noise: bool, as_matrix: bool) -> SideBySide:
+        return SideBySide(
+            [joint_distribution(field, rows, include_noise, self._runner) for field in self._model]
+        )
+
+    def _inspect(
+        self, function: Callable[[Field, Rows], tuple[Floats, ...]], X: ArrayLike, target: int
+    ) -> tuple[float, list[Floats]]:
+        """Return the unit of a target's field, and what a function says of it at each row."""
+        rows = self._rows(X)
+        check_target(target, len(self._model))
+        field = self._model[target]
+        tasks = [(field, rows.take(part)) for part in batches(len(rows.points), field.cost)]
+        parts = zip(*self._runner.stream(function, tasks, "Predicting"), strict=True)
+        return field.unit * self._scaling.scale[target], list(map(np.concatenate, parts))
+
+    def local_estimates(self, X: ArrayLike, target: int = 0) -> Bunch:
+        """Return the learned amplitudes and noise at each row.
+
+        Beyond the training rows' bounding box they keep the values at its edge.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Query rows.
+        target : int, default=0
+            The column of y to describe.
+
+        Returns
+        -------
+        estimates : :class:`~sklearn.utils.Bunch`
+            amplitude : ndarray of shape (n_samples,)
+                The prior standard deviation of the wavelets' sum, in the units of y.
+            level_amplitude : ndarray of shape (n_samples, n_levels)
+                That of each level, the coarsest first.
+            detail_amplitude : ndarray of shape (n_samples,)
+                That of the kriged detail, or zero if there is none. Roughness that is finer
+                than the kept wavelets shows here.
+            noise_level : ndarray of shape (n_samples,)
+                The noise variance, in the units of y squared.
+        """
+        unit, (levels, noise, detail) = self._inspect(_local_estimates, X, target)
+        return Bunch(
+            amplitude=unit * np.sqrt(levels.sum(axis=1)),
+            level_amplitude=unit * np.sqrt(levels),
+            detail_amplitude=unit * np.sqrt(detail),
+            noise_level=noise * unit * unit,
+        )
+
+    def decompose(self, X: ArrayLike, target: int = 0) -> Bunch:
+        """Split the predicted mean by scale.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Query rows.
+        target : int, default=0
+            The column of y to describe.
+
+        Returns
+        -------
+        parts : :class:`~sklearn.utils.Bunch`
+            They are in the units of y, and add up to `predict`.
+
+            trend : ndarray of shape (n_samples,)
+                The intercept and the covariates' effects.
+            levels : ndarray of shape (n_samples, n_levels)
+                Each level's wavelets, the coarsest first. That one has the scaling functions too.
+            detail : ndarray of shape (n_samples,)
+                The kriged detail.
+        """
+        unit, (trend, levels, detail) = self._inspect(_decompose, X, target)
+        offset, scale = (part[target] for part in self._scaling)
+        offset += scale * self._model[target].center
+        return Bunch(trend=offset + unit * trend, levels=unit * levels, detail=unit * detail)

@@ -1,0 +1,96 @@
+"""The variational posterior on one shifted grid."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from sklgp._core.typing import Floats, Indices
+from sklgp._solvers.features import left_out
+from sklgp._utils.parallel import batches, stop_if_cancelled
+
+from .basis import Basis
+from .features import take_submatrix
+
+
+@dataclass
+class Member:
+    """The kept features' coefficients, then the trend's, have this mean and triangular root.
+
+    The other features keep their prior `variances`.
+    """
+
+    basis: Basis
+    variances: Floats
+    kept: Indices
+    mean: Floats
+    root: Floats
+
+    def __post_init__(self) -> None:
+        self.root = np.ascontiguousarray(self.root)
+        self.places = self.basis.places(self.kept)
+        self.trend = self.mean[len(self.kept) :]
+        self._covariance = np.empty(self.root.shape)
+        for rows in batches(len(self.root), self.root.size / 10):
+            stop_if_cancelled()
+            tail = self.root[:, rows.start :]
+            self._covariance[rows] = tail[rows] @ tail.T
+        self._coefficients = np.zeros(self.basis.size)
+        self._coefficients[self.kept] = self.mean[: len(self.kept)]
+        self._left_out = self.variances * left_out(self.basis, self.kept)
+
+    @staticmethod
+    def pack(parts: dict[str, Any]) -> dict[str, Any]:
+        """Save only the root's triangle, which is most of a pickle."""
+        return parts | {"root": parts["root"][np.triu_indices(len(parts["root"]))]}
+
+    @staticmethod
+    def unpack(parts: dict[str, Any]) -> dict[str, Any]:
+        """Undo `pack`."""
+        root = np.zeros((len(parts["mean"]),) * 2)
+        root[np.triu_indices(len(root))] = parts["root"]
+        return parts | {"root": root}
+
+    def without_wavelets(self, intercept: float) -> "Member":
+        """Return a member that has only this one's slopes, and this intercept if it has any."""
+        n_kept = len(self.kept)
+        mean = self.trend.copy()
+        root = self.root[n_kept:, n_kept:].copy()
+        mean[:1] = intercept
+        root[:1] = 0
+        variances = np.zeros(self.basis.size)
+        return replace(self, variances=variances, kept=self.kept[:0], mean=mean, root=root)
+
+    def level_means(self, points: Floats) -> Floats:
+        """Return what each level adds to the mean, with shape (levels, points)."""
+        return self.basis.combine(points, self._coefficients)
+
+    def predict(self, points: Floats, terms: Floats) -> Floats:
+        """Return the mean."""
+        return self.level_means(points).sum(axis=0) + terms @ self.trend
+
+    def kept_variance(self, points: Floats, terms: Floats) -> Floats:
+        """Return the posterior variance of the kept features and the trend."""
+        out = np.empty(len(points))
+        for rows, active, block in self.basis.blocks(points, self.places, terms):
+            covariance = np.empty((len(active), len(active)))
+            take_submatrix(self._covariance, active, covariance)
+            out[rows] = np.einsum("ij,ij->j", covariance @ block, block)
+        return np.maximum(out, 0)
+
+    def slope_loadings(self, points: Floats, terms: Floats) -> Floats:
+        """Return the errors that the slopes' errors bring, as loadings on standard normals.
+
+        The slopes come last, so they depend on the root's last columns alone.
+        """
+        n_slopes = max(terms.shape[1] - 1, 0)
+        out = np.empty((len(points), n_slopes))
+        for rows, active, block in (
+            self.basis.blocks(points, self.places, terms) if n_slopes else []
+        ):
+            out[rows] = block.T @ self.root[active, -n_slopes:]
+        return out
+
+    def left_out_variance(self, points: Floats) -> Floats:
+        """Return the prior variance of the other features, and of the levels beyond the finest."""
+        return self.basis.combine(points, self._left_out, squared=True).sum(axis=0)

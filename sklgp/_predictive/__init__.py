@@ -1,0 +1,1 @@
+"""Predictive distributions, of each row alone and of many together."""

@@ -1,0 +1,1 @@
+"""Conditioning on the rows, given the hyperparameters."""

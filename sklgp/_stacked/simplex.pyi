@@ -1,6 +1,0 @@
-from .._core.simd import Workspace
-from .._typing import Floats
-
-class Ascent(Workspace):
-    def __init__(self, densities: Floats) -> None: ...
-    def run(self, weights: Floats, tolerance: float, max_steps: int) -> float: ...

@@ -1,0 +1,1 @@
+"""Parallel work, checks of arguments, and numbers as text."""
