@@ -12,8 +12,23 @@ from sklearn.gaussian_process.kernels import Kernel
 
 from .gibbs import MAX_LOG_FACTOR, GibbsPatch
 from .lattice import Lattice
-from .patch import NativePatch, ObjectPatch, Patch, signal_variance
+from .patch import (
+    RELATIVE_NOISE_FLOOR,
+    NativePatch,
+    ObjectPatch,
+    Patch,
+    matern_family,
+    signal_variance,
+)
 from .typing import Floats, Indices
+
+
+def noise_floor(variance: Floats | float) -> Floats:
+    """Return the least noise that a row of this variance is given, as the native code does.
+
+    Rounding in a Cholesky factorisation stays below it, so a valid kernel always factorises.
+    """
+    return np.maximum(RELATIVE_NOISE_FLOOR * variance, 1e-300)
 
 
 class IndefiniteKernelError(np.linalg.LinAlgError):
@@ -52,6 +67,12 @@ class NativeCovariance(_Compiled):
     shapes: Floats
     maps: Floats
     white: float
+
+    @classmethod
+    def matern(cls, nu: float, metric: Floats, white: float = 0.0) -> "NativeCovariance":
+        """Return one Matern term of unit variance. `metric` is its map, diagonal or square."""
+        family = np.array([matern_family(nu)], dtype=np.intp)
+        return cls(family, np.ones(1), np.array([nu]), metric[None], white)
 
     def patch(self, points: Floats, queries: Floats, capacity: int) -> NativePatch:
         maps = self.maps.reshape(len(self.maps), -1)

@@ -1,19 +1,33 @@
 """Checks that a user's kernel is well formed, before any native code sees it."""
 
 import numpy as np
-from sklearn.gaussian_process.kernels import Kernel
+from sklearn.gaussian_process import kernels
+from sklearn.gaussian_process.kernels import ConstantKernel, Kernel, WhiteKernel
 
 from sklgp._core.typing import Floats
-from sklgp.kernels import Gibbs
+from sklgp.kernels import FreeMatern, Gibbs, RotatedMatern
 
-from .gibbs_parts import adapt_kernel
+from .gibbs_parts import adapt_kernel, leaves
 
 _POSITIVE = ("length_scale", "nu", "alpha", "periodicity")
 _NOT_NEGATIVE = ("constant_value", "noise_level")
+# In a user's own kernel, those names may mean anything.
+_KNOWN_KERNELS = (
+    kernels.RBF,
+    kernels.Matern,
+    kernels.RationalQuadratic,
+    kernels.ExpSineSquared,
+    ConstantKernel,
+    WhiteKernel,
+    FreeMatern,
+    Gibbs,
+    RotatedMatern,
+)
 
 
-def _owner_is_gibbs(kernel: Kernel, path: str) -> bool:
-    return isinstance(kernel.get_params().get(path.rpartition("__")[0], kernel), Gibbs)
+def may_take_ids(kernel: Kernel) -> bool:
+    """Say whether a kernel on objects looks at them, so that integers must stay integers."""
+    return any(type(leaf) not in (ConstantKernel, WhiteKernel) for leaf, _ in leaves(kernel))
 
 
 def check_kernel(kernel: Kernel, points: Floats, on_sphere: bool) -> None:
@@ -22,11 +36,12 @@ def check_kernel(kernel: Kernel, points: Floats, on_sphere: bool) -> None:
         kernel = adapt_kernel(kernel, points)
     except (TypeError, ValueError) as error:
         raise ValueError(f"kernel has a Gibbs part that does not suit X: {error}") from error
-    for path, value in kernel.get_params().items():
-        name = path.rpartition("__")[2]
-        if name not in _POSITIVE + _NOT_NEGATIVE or (
-            value is None and _owner_is_gibbs(kernel, path)
-        ):
+    parameters = kernel.get_params()
+    for path, value in parameters.items():
+        owner_path, _, name = path.rpartition("__")
+        owner = type(parameters.get(owner_path, kernel))
+        is_left_open = value is None and owner is Gibbs
+        if name not in _POSITIVE + _NOT_NEGATIVE or owner not in _KNOWN_KERNELS or is_left_open:
             continue
         values = np.asarray(value)
         is_valid = values.dtype.kind in "fiu" and np.all(

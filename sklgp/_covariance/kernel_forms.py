@@ -15,15 +15,16 @@ from sklearn.gaussian_process.kernels import (
     WhiteKernel,
 )
 
-from sklgp._core.covariance import GibbsCovariance, NativeCovariance, ObjectCovariance
+from sklgp._core.covariance import Covariance, GibbsCovariance, NativeCovariance, ObjectCovariance
 from sklgp._core.matern import MAX_NU
 from sklgp._core.patch import RATIONAL_QUADRATIC_FAMILY, TABULATED_MATERN_FAMILY, matern_family
 from sklgp._core.typing import Floats
+from sklgp._data.inputs import is_numeric_table
 from sklgp.kernels import FreeMatern, Gibbs, RotatedMatern
 from sklgp.kernels._gibbs import FIELDS
 from sklgp.kernels._rotated import sheared_map
 
-from .gibbs_parts import field_mask, free_fields, has_gibbs, leaves, without_fields
+from .gibbs_parts import adapt_kernel, field_mask, free_fields, has_gibbs, leaves, without_fields
 
 # A product of sums multiplies out to many terms. Past this, the object is no slower.
 _MAX_TERMS = 16
@@ -217,9 +218,19 @@ KernelForm: TypeAlias = NativeForm | GibbsForm | ObjectForm
 
 def kernel_form(kernel: Kernel, points: Floats) -> KernelForm:
     """Return the native form of a kernel on points like these, or else its object form."""
-    if points.ndim != 2 or points.dtype != np.float64:
+    if not is_numeric_table(points):
         return ObjectForm(kernel, 0)
     try:
         return (GibbsForm if has_gibbs(kernel) else NativeForm)(kernel, points.shape[1])
     except _NotNativeError:
         return ObjectForm(kernel, points.shape[1])
+
+
+def covariance_of_kernel(kernel: Kernel, points: Floats) -> Covariance:
+    """Return a kernel at its own values, for points like these."""
+    return kernel_form(kernel, points).covariance()
+
+
+def is_native(kernel: Kernel, points: Floats) -> bool:
+    """Say whether a kernel runs without calls into Python, on points like these."""
+    return not isinstance(kernel_form(adapt_kernel(kernel, points), points), ObjectForm)

@@ -5,6 +5,7 @@ import numpy as np
 from sklgp._core.covariance import Covariance
 from sklgp._core.neighbors import Holes, KDTree
 from sklgp._core.typing import Floats, Indices
+from sklgp._data.inputs import is_numeric_table
 
 
 class MetricSearch:
@@ -62,6 +63,6 @@ Search = MetricSearch | KernelSearch
 
 def search_for(points: Floats, covariance: Covariance) -> Search:
     """Return a search for the points that this covariance ties most closely to a query."""
-    if points.ndim == 2 and points.dtype == np.float64:
+    if is_numeric_table(points):
         return MetricSearch(points, covariance.metric())
     return KernelSearch(points, covariance)

@@ -3,6 +3,7 @@
 from numbers import Real
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
@@ -11,7 +12,9 @@ from sklgp._core.typing import Floats, Indices
 from sklgp._utils.validation import as_floats
 
 from .columns import resolve_columns
+from .inputs import as_frame, frame_to_objects, refuse_times
 
+# As in scikit-learn's histogram boosting. A split of more labels has too many subsets to search.
 MAX_CATEGORIES = 255
 Categories = list[NDArray | None]
 
@@ -20,12 +23,10 @@ def as_objects(X: Any) -> NDArray:
     """Return a table whose entries keep their own types."""
     if sparse.issparse(X):
         raise ValueError("Input X cannot be sparse. Use X.toarray().")
-    if hasattr(X, "columns"):
-        table = np.empty(X.shape, dtype=object)
-        for place, name in enumerate(X.columns):
-            table[:, place] = (X.iloc[:, place] if hasattr(X, "iloc") else X[name]).to_list()
-    else:
-        table = np.array(X, dtype=object)
+    frame = as_frame(X)
+    if frame is not None:
+        refuse_times("X", frame)
+    table = np.array(X, dtype=object) if frame is None else frame_to_objects(frame)
     if table.ndim != 2 or table.size == 0:
         raise ValueError(f"Input X must be a table with rows and columns, got shape {table.shape}.")
     return table
@@ -33,14 +34,14 @@ def as_objects(X: Any) -> NDArray:
 
 def categorical_columns(X: Any, selection: ArrayLike | slice | None) -> Indices:
     """Return the columns that `categorical_features` names."""
-    is_frame = hasattr(X, "columns")
+    frame = as_frame(X)
     if isinstance(selection, str) and selection == "from_dtype":
-        kinds = [str(kind).lower() for kind in (X.dtypes if is_frame else [])]
-        return np.flatnonzero([kind.startswith(("categor", "enum")) for kind in kinds])
+        kinds = [] if frame is None else frame.schema.dtypes()
+        return np.flatnonzero([kind in (nw.Categorical, nw.Enum) for kind in kinds])
     if selection is None or (not isinstance(selection, slice) and np.size(selection) == 0):
         return np.empty(0, dtype=np.intp)
-    names = np.array(list(X.columns), dtype=object) if is_frame else None
-    n_columns = (X if is_frame else as_objects(X)).shape[1]
+    names = None if frame is None else np.array(frame.columns, dtype=object)
+    n_columns = as_objects(X).shape[1] if frame is None else frame.shape[1]
     mask = np.asarray(selection)
     if mask.dtype.kind == "b" and mask.shape == (n_columns,) and not mask.any():
         return np.empty(0, dtype=np.intp)

@@ -1,6 +1,5 @@
-"""Column roles: which columns the kernel sees, and which are linear covariates."""
+"""Selections of columns, and longitude and latitude as points of the sphere."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +22,22 @@ class Rows(NamedTuple):
         return Rows(self.points[rows], self.covariates[rows])
 
 
+def _numbered_slice(name: str, selection: slice, column_names: NDArray | None) -> slice:
+    """Replace names by positions. As in pandas, a slice of names includes its last."""
+    start = selection.start
+    stop = selection.stop
+    if column_names is None and (isinstance(start, str) or isinstance(stop, str)):
+        raise ValueError(f"{name} holds names, but X has no column names.")
+    n_columns = 0 if column_names is None else len(column_names)
+    if isinstance(start, str):
+        (start,) = resolve_columns(name, [start], n_columns, column_names)
+    if isinstance(stop, str):
+        (last,) = resolve_columns(name, [stop], n_columns, column_names)
+        is_backward = (selection.step or 1) < 0
+        stop = last - n_columns - 1 if is_backward else last + 1
+    return slice(start, stop, selection.step)
+
+
 def resolve_columns(
     name: str, selection: ArrayLike | slice | None, n_columns: int, column_names: NDArray | None
 ) -> Indices:
@@ -30,7 +45,10 @@ def resolve_columns(
     every = np.arange(n_columns)
     if selection is None:
         return every
-    chosen = every[selection] if isinstance(selection, slice) else np.atleast_1d(selection)
+    if isinstance(selection, slice):
+        chosen = every[_numbered_slice(name, selection, column_names)]
+    else:
+        chosen = np.atleast_1d(selection)
     if chosen.dtype.kind == "b":
         if chosen.shape != (n_columns,):
             raise ValueError(f"{name} as a mask needs {n_columns} entries, got {chosen.size}.")
@@ -74,25 +92,3 @@ def to_unit_sphere(longitude: Floats, latitude: Floats) -> Floats:
 def varying_columns(table: Floats) -> NDArray[np.bool_]:
     """Mark the columns that vary by more than rounding."""
     return np.ptp(table, axis=0) > 4 * np.finfo(float).eps * np.abs(table).max(axis=0)
-
-
-@dataclass(frozen=True)
-class ColumnRoles:
-    """The spatial columns of X, or None if its rows are arbitrary objects."""
-
-    spatial: Indices | None
-    on_sphere: bool
-
-    def __post_init__(self) -> None:
-        if self.on_sphere and (self.spatial is None or len(self.spatial) < 2):
-            raise ValueError('coordinates="lonlat" needs at least two spatial columns.')
-
-    def split(self, X: Floats) -> Rows:
-        """Return the kernel's inputs and the covariates."""
-        if self.spatial is None:
-            return Rows(X, np.empty((len(X), 0)))
-        is_whole = np.array_equal(self.spatial, np.arange(X.shape[1]))
-        points = X if is_whole else X[:, self.spatial]
-        if self.on_sphere:
-            points = np.column_stack([to_unit_sphere(points[:, 0], points[:, 1]), points[:, 2:]])
-        return Rows(np.ascontiguousarray(points), np.delete(X, self.spatial, axis=1))

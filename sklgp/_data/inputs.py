@@ -1,24 +1,65 @@
-"""X and y as users hold them, turned into float64 arrays."""
+"""X and y as users hold them, turned into arrays. Frames of any library go through narwhals."""
 
-import re
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
-from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_array, validate_data
+from numpy.typing import ArrayLike, NDArray
+from sklearn.utils.validation import check_array
 
 from sklgp._core.typing import Floats
 
 
+def as_frame(data: Any) -> nw.DataFrame | None:
+    """Return a frame or a series as a narwhals frame in memory, and anything else as None."""
+    wrapped = nw.from_native(data, pass_through=True, allow_series=True)
+    if isinstance(wrapped, nw.LazyFrame):
+        return wrapped.collect()
+    if isinstance(wrapped, nw.Series):
+        return wrapped.alias("values").to_frame()
+    return wrapped if isinstance(wrapped, nw.DataFrame) else None
+
+
+def is_series(data: Any) -> bool:
+    """Say whether data are one column of a frame, without that second axis."""
+    return bool(nw.dependencies.is_into_series(data))
+
+
+def frame_to_array(frame: nw.DataFrame) -> NDArray:
+    """Return a frame's values: as numbers if every column holds them, and else as objects."""
+    if all(kind.is_numeric() or kind == nw.Boolean for kind in frame.schema.dtypes()):
+        return frame.to_numpy()
+    return frame_to_objects(frame)
+
+
+def frame_to_objects(frame: nw.DataFrame) -> NDArray:
+    """Return a frame's values, each with its own type. Categories become their labels."""
+    table = np.empty(frame.shape, dtype=object)
+    for place, column in enumerate(frame.iter_columns()):
+        table[:, place] = np.fromiter(column.to_list(), dtype=object, count=len(column))
+    return table
+
+
+def refuse_times(name: str, data: Any) -> None:
+    """Refuse dates and durations, which would be read in whichever unit they are stored in."""
+    if isinstance(data, nw.DataFrame):
+        has_times = any(kind.is_temporal() for kind in data.schema.dtypes())
+    else:
+        has_times = getattr(getattr(data, "dtype", None), "kind", None) in ("m", "M")
+    if has_times:
+        raise ValueError(f"Input {name} holds dates or times. Convert them to numbers in one unit.")
+
+
 def read_table(name: str, data: Any, **options: Any) -> Floats:
     """Return numbers as a C-ordered float64 array. The options are `check_array`'s."""
-    # These would be read as counts of whichever unit they happen to be stored in.
-    kinds = data.dtypes if hasattr(data, "columns") else [getattr(data, "dtype", "")]
-    if any(re.match("date|time|duration", str(kind), re.IGNORECASE) for kind in kinds):
-        raise ValueError(f"Input {name} holds dates or times. Convert them to numbers in one unit.")
+    frame = as_frame(data)
+    refuse_times(name, data if frame is None else frame)
     if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
         raise ValueError(f"Input {name} has masked entries. Drop those rows.")
+    if frame is not None:
+        data = frame_to_array(frame)[:, 0] if is_series(data) else frame_to_array(frame)
+        if data.dtype == object and any(column.null_count() for column in frame.iter_columns()):
+            raise ValueError(f"Input {name} contains NaN, or other missing values.")
     try:
         table = check_array(data, dtype=np.float64, order="C", input_name=name, **options)
     except ValueError as error:
@@ -29,31 +70,25 @@ def read_table(name: str, data: Any, **options: Any) -> Floats:
     return np.require(table, requirements="A")
 
 
-def read_features(estimator: BaseEstimator, X: Any, takes_vectors: bool, reset: bool) -> Floats:
-    """Return X as a table of floats or, if the kernel allows, as a flat array of objects.
+def read_objects(X: Any, keeps_integers: bool) -> NDArray:
+    """Return the rows for a kernel on objects, in the shape that scikit-learn would hand it.
 
-    Records the column names and count when `reset`, and otherwise checks them.
+    A table of numbers becomes one of floats, unless its integers may be ids.
     """
-    if not takes_vectors and not _is_numeric_table(X):
-        if len(X) == 0:
-            raise ValueError("X is empty.")
-        objects = np.empty(len(X), dtype=object)
-        objects[:] = list(X)
-        return objects
-    if hasattr(X, "columns"):
-        # Wrong names explain more than whatever a conversion would trip over.
-        validate_data(estimator, X, reset=reset, skip_check_array=True)
-        return read_table("X", X)
-    table = read_table("X", X)
-    return validate_data(estimator, table, reset=reset, skip_check_array=True)
-
-
-def _is_numeric_table(X: Any) -> bool:
+    frame = as_frame(X)
+    if frame is not None:
+        X = X.to_numpy() if is_series(X) else frame_to_array(frame)
+    if len(X) == 0:
+        raise ValueError("X is empty.")
     try:
         array = np.asarray(X)
     except ValueError:
-        return False
-    return array.ndim == 2 and array.dtype.kind in "fiub"
+        # The rows differ in length, as sequences and sets of points do.
+        return np.fromiter(X, dtype=object, count=len(X))
+    if array.ndim == 2 and array.dtype.kind in ("f" if keeps_integers else "fiub"):
+        return read_table("X", array)
+    # Strings of one fixed width would cut a longer query short.
+    return array.astype(object) if array.dtype.kind in "US" else array
 
 
 def read_targets(y: ArrayLike, n_rows: int) -> Floats:
@@ -66,3 +101,8 @@ def read_targets(y: ArrayLike, n_rows: int) -> Floats:
             f"X and y have inconsistent numbers of samples: {n_rows} and {len(targets)}."
         )
     return targets.reshape(n_rows, -1)
+
+
+def is_numeric_table(points: NDArray) -> bool:
+    """Say whether rows are vectors of floats, and not objects that only their kernel knows."""
+    return points.ndim == 2 and points.dtype == np.float64

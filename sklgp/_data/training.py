@@ -1,13 +1,22 @@
 """Training data in the form that every model fits."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sklgp._core.typing import Floats, Indices
 
 from .columns import Rows
+from .sites import Sites
+from .trend_basis import TrendBasis
+
+# scikit-learn's, which is a jitter and no real noise.
+DEFAULT_ALPHA = 1e-10
+# Relative to the targets' variance. The value that stands in for a wild one then moves no
+# prediction by more than a ten-thousandth of their spread.
+_WILD_NOISE = 1e4
 
 
 class TargetScaling(NamedTuple):
@@ -32,16 +41,72 @@ class TargetScaling(NamedTuple):
 
 @dataclass(frozen=True)
 class TrainingData:
-    """Validated rows, with targets and known noise in normalised units.
+    """Validated rows without mere copies, with targets and known noise in normalised units.
 
-    `known_noise` has one column, or one per target. `row_numbers` refer to the caller's X, and
-    `positions` gives, for each of the caller's rows, the row here that stands for it.
+    Attributes
+    ----------
+    rows : Rows
+        The inputs, split by role.
+    targets : ndarray of shape (n_rows, n_targets)
+        An ordinary value stands in for each wild one.
+    known_noise : ndarray of shape (n_rows, 1) or (n_rows, n_targets)
+        `alpha` plus `noise_variance`.
+    is_wild : ndarray of shape (n_rows, n_targets)
+        The values that no model should follow.
+    site_labels : ndarray of shape (n_rows,)
+        Each row's site. The numbers are random, so the first sites are a sample of all. They do
+        not depend on the order of the rows.
+    row_numbers : ndarray of shape (n_rows,)
+        Each row's place in the caller's X.
+    positions : ndarray of shape (n_samples,)
+        For each of the caller's rows, the row here that stands for it.
+    on_sphere : bool
+        Whether the first three columns of the points lie on the unit sphere.
+    has_noise_variance : bool
+        Whether the caller gave any `noise_variance`.
     """
 
     rows: Rows
     targets: Floats
     known_noise: Floats
+    is_wild: NDArray[np.bool_]
+    site_labels: Indices
     row_numbers: Indices
+    positions: Indices
     on_sphere: bool
     has_noise_variance: bool
-    positions: Indices
+
+    @property
+    def n_targets(self) -> int:
+        return int(self.targets.shape[1])
+
+    @property
+    def shares_noise(self) -> bool:
+        """Whether all targets have the same known noise, and so can share a factorisation."""
+        return bool((self.known_noise == self.known_noise[:, :1]).all())
+
+    def split_targets(self, together: bool) -> list["TrainingData"]:
+        """Return the groups of targets that are fitted as one: all of them, or each alone."""
+        if together:
+            return [self]
+        known_noise = np.broadcast_to(self.known_noise, self.targets.shape)
+        return [
+            replace(
+                self,
+                targets=self.targets[:, [target]],
+                known_noise=known_noise[:, [target]],
+                is_wild=self.is_wild[:, [target]],
+            )
+            for target in range(self.n_targets)
+        ]
+
+    def table(self, basis: TrendBasis) -> Sites:
+        """Return the rows of targets that share their noise, with their trend's terms.
+
+        A row that is wild in any of them gets so much noise that it barely counts.
+        """
+        known_noise = np.array(self.known_noise[:, 0])
+        is_wild = self.is_wild.any(axis=1)
+        if is_wild.any():
+            known_noise[is_wild] += _WILD_NOISE * self.targets.var(axis=0).max()
+        return Sites.of_rows(self.rows.points, self.targets, known_noise, basis(self.rows))

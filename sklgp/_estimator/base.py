@@ -1,48 +1,69 @@
-"""The public methods that all estimators share."""
+"""The base of every estimator. Data pass through it once: read, choose, condition, predict."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, ClassVar, Self
+from dataclasses import replace
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.gaussian_process.kernels import Kernel
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, validate_data
 
-from sklgp._core.typing import Floats, Seed
-from sklgp._covariance.kernel_checks import check_kernel
-from sklgp._data.columns import ColumnRoles, Rows, resolve_columns
-from sklgp._data.inputs import read_features, read_targets
-from sklgp._data.sites import originals
+from sklgp._core.typing import Floats, Indices, Seed
+from sklgp._covariance.kernel_checks import check_kernel, may_take_ids
+from sklgp._data.categories import as_objects, categorical_columns
+from sklgp._data.columns import Rows
+from sklgp._data.inputs import as_frame, is_series, read_objects, read_table, read_targets
+from sklgp._data.labels import originals, shuffled_sites
+from sklgp._data.roles import ColumnRoles
 from sklgp._data.training import TargetScaling, TrainingData
-from sklgp._fitting.optimize import Optimizer
-from sklgp._predictive.joint import Joint
+from sklgp._data.trend_basis import TREND_DEGREES, TrendBasis
+from sklgp._fitting.budgets import THOROUGH, Budget
+from sklgp._fitting.kernel_search import KernelSearch
+from sklgp._fitting.optimize import MAX_RESTARTS, Optimizer
+from sklgp._fitting.wild_values import WildValueSearch
+from sklgp._predictive.joint import Joint, SideBySide
 from sklgp._predictive.marginals import Marginals
-from sklgp._utils.parallel import Runner, single_threaded_blas
+from sklgp._predictive.posterior import Posterior
+from sklgp._utils.blas import single_threaded_blas
+from sklgp._utils.parallel import Runner, batches
 from sklgp._utils.validation import (
     check_count,
     check_n_jobs,
     check_option,
-    check_output_size,
-    check_probabilities,
     check_variances,
-    interval_quantiles,
     make_generator,
-    per_row,
 )
 
-from .saved_state import FORMAT_KEY, FORMAT_VERSION, from_plain, to_plain, upgrade
+from . import saved_state
+from .predictions import PredictionMethods
+from .reporting import per_target
 
-_MAX_FEATURE_SIZE = 1e100
+
+class Choice(NamedTuple):
+    """What was learned about one group of targets, which is all that a pickle holds of a model.
+
+    A search that had to condition on the rows hands over its `posterior`, to spare the repeat.
+    """
+
+    learned: Any
+    posterior: Any = None
 
 
-class BaseGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):
-    """Builds every public method from a model's fit, its marginals and its joint distribution.
+def _marginals_side_by_side(
+    posteriors: Sequence[Posterior], rows: Rows, include_noise: bool, with_spread: bool
+) -> Marginals:
+    groups = [posterior.marginals(rows, include_noise, with_spread) for posterior in posteriors]
+    return Marginals.side_by_side(groups)
 
-    A model sees rows split by role and targets in normalised units. It keeps what it needs for
-    prediction in `_model`: records of arrays, whose annotation `_model_type` guides unpickling.
+
+class BaseGPRegressor(MultiOutputMixin, RegressorMixin, PredictionMethods, BaseEstimator):
+    """A model supplies `_choose`, `_condition` and `_learned_type`, and gets the rest.
+
+    It sees rows split by role, and targets in normalised units without their wild values.
     """
 
     __metadata_request__fit: ClassVar = {"noise_variance": True}
@@ -52,55 +73,86 @@ class BaseGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):
         "include_noise": True,
     }
 
-    kernel: Kernel | None
-    alpha: ArrayLike
-    optimizer: str | Callable[..., tuple[Floats, float]] | None
-    n_restarts_optimizer: int
-    normalize_y: bool | str
-    copy_X_train: bool
-    random_state: Seed
-    n_jobs: int | None
-    verbose: int
-    # For the estimators that do not offer these.
+    # An estimator that does not offer one of these parameters behaves as if it had this value.
+    kernel: Kernel | None = None
+    trend: str | None = None
     spatial_features: ArrayLike | slice | None = None
+    categorical_features: ArrayLike | slice | None = None
     coordinates: str = "cartesian"
+    alpha: ArrayLike = 1e-10
+    optimizer: str | Callable[..., tuple[Floats, float]] | None = "fmin_l_bfgs_b"
+    n_restarts_optimizer: int = 0
+    normalize_y: bool | str = True
+    copy_X_train: bool = True
+    random_state: Seed = None
+    n_jobs: int | None = None
+    verbose: int = 0
 
-    _model: Any
-    _model_type: ClassVar[Any]
+    # A dataclass or named tuple, of arrays, kernels and other such records.
+    _learned_type: ClassVar[Any]
+    _learned: list[Any]
+    _posteriors: list[Any]
 
     @abstractmethod
-    def _fit(self, data: TrainingData, rng: np.random.Generator) -> None:
-        """Set `_model`, `kernel_` and the estimator's other fitted attributes."""
+    def _choose(self, groups: list[TrainingData], rng: np.random.Generator) -> list[Choice]:
+        """Choose the hyperparameters of each group of targets."""
 
+    @staticmethod
     @abstractmethod
-    def _marginals(self, rows: Rows, include_noise: bool, with_spread: bool) -> Iterator[Marginals]:
-        """Yield the distributions of consecutive batches. Without spread only means are read."""
+    def _condition(data: TrainingData, learned: Any, runner: Runner) -> Any:
+        """Return a group's `Posterior`. Loading a pickle calls this too, so it is not random."""
 
-    @abstractmethod
-    def _joint(self, rows: Rows, include_noise: bool, as_matrix: bool) -> Joint:
-        """Return the joint distribution, to be asked for its covariance or else for draws."""
+    def _fits_targets_together(self, data: TrainingData) -> bool:
+        """Say whether all the targets are one group, or each is a group of its own."""
+        return self.kernel is not None and data.shares_noise
+
+    def _describe(self, data: TrainingData) -> dict[str, Any]:
+        """Return the fitted attributes that come from the posteriors, by name."""
+        return {}
 
     def _check_parameters(self) -> None:
         if self.kernel is not None and not isinstance(self.kernel, Kernel):
             raise ValueError(f"kernel must be a scikit-learn kernel or None, got {self.kernel!r}.")
         if not callable(self.optimizer):
             check_option("optimizer", self.optimizer, ("fmin_l_bfgs_b", None))
-        check_count("n_restarts_optimizer", self.n_restarts_optimizer, 0)
+        check_count("n_restarts_optimizer", self.n_restarts_optimizer, 0, most=MAX_RESTARTS)
         if self.kernel is not None:
-            Optimizer(self.optimizer, self.n_restarts_optimizer).check_bounds(self.kernel)
+            self._optimizer.check_bounds(self.kernel)
+        check_option("trend", self.trend, TREND_DEGREES)
         check_option("copy_X_train", self.copy_X_train, (True, False))
         check_option("coordinates", self.coordinates, ("cartesian", "lonlat"))
         check_n_jobs(self.n_jobs)
         if not isinstance(self.verbose, bool):
             check_count("verbose", self.verbose, 0)
 
+    def _check_kernel(self, points: Floats) -> None:
+        check_kernel(self.kernel, points, self._roles.on_sphere)
+
     def _normalizes_y(self) -> bool:
         check_option("normalize_y", self.normalize_y, (True, False))
         return bool(self.normalize_y)
 
+    def _generator(self) -> np.random.Generator:
+        # The randomness only picks subsets and starts, and users expect a refit to agree.
+        return make_generator(0 if self.random_state is None else self.random_state)
+
     @property
     def _runner(self) -> Runner:
         return Runner(self.n_jobs, self.verbose)
+
+    @property
+    def _optimizer(self) -> Optimizer:
+        return Optimizer(self.optimizer, self.n_restarts_optimizer)
+
+    def _kernel_search(self, budget: Budget = THOROUGH) -> KernelSearch:
+        return KernelSearch(budget, self._optimizer, self._runner, self._roles.on_sphere)
+
+    def _wild_value_search(self, rows: Rows, site_labels: Indices) -> WildValueSearch | None:
+        """Return how to find wild values, or None where the user has said what the noise is."""
+        if self.kernel is not None:
+            return None
+        terms = TrendBasis.from_rows(rows, self.trend)(rows)
+        return WildValueSearch(rows.points, terms, site_labels, self._kernel_search())
 
     def _blas_limit(self) -> AbstractContextManager:
         return single_threaded_blas()
@@ -129,27 +181,35 @@ class BaseGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):
         before = dict(vars(self))
         try:
             self._check_parameters()
-            # The randomness only picks subsets and starts, and users expect a refit to agree.
-            rng = make_generator(0 if self.random_state is None else self.random_state)
+            rng = self._generator()
             with self._blas_limit():
-                self._fit(self._prepare(X, y, noise_variance), rng)
+                self._fit(self._read(X, y, noise_variance, rng), rng)
         except BaseException:
             self.__dict__ = before
             raise
         return self
 
-    def _prepare(
-        self, X: ArrayLike, y: ArrayLike, noise_variance: ArrayLike | None
+    def _fit(self, data: TrainingData, rng: np.random.Generator) -> None:
+        groups = data.split_targets(self._fits_targets_together(data))
+        choices = self._choose(groups, rng)
+        self._data = data
+        self._learned = [choice.learned for choice in choices]
+        self._posteriors = [
+            choice.posterior or self._condition(group, choice.learned, self._runner)
+            for group, choice in zip(groups, choices, strict=True)
+        ]
+        self.__dict__.update(self._describe(data))
+
+    def _read(
+        self, X: ArrayLike, y: ArrayLike, noise_variance: ArrayLike | None, rng: np.random.Generator
     ) -> TrainingData:
-        takes_vectors = self.kernel is None or self.kernel.requires_vector_input
+        """Check and normalise the training rows, and set the attributes that describe them."""
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
-        features = read_features(self, X, takes_vectors, reset=True)
+        features = self._read_columns(X)
         targets = read_targets(y, len(features))
-        self._roles = self._column_roles(features)
-        self.X_train_ = features.copy() if self.copy_X_train else features
         alpha = check_variances("alpha", self.alpha, *targets.shape)
         given = 0.0 if noise_variance is None else noise_variance
         noise = check_variances("noise_variance", given, *targets.shape)
@@ -157,297 +217,115 @@ class BaseGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, ABC):
         rows = self._roles.split(features)
         kept = positions = np.arange(len(features))
         if self.kernel is None:
-            sources = originals(features, targets, np.hstack([alpha, noise]))
+            sources = originals(self._roles.encode(features), targets, np.hstack([alpha, noise]))
             kept, positions = np.unique(sources, return_inverse=True)
         else:
             self._check_kernel(rows.points)
-        self._scaling = TargetScaling.from_targets(targets[kept], self._normalizes_y())
+        rows = rows.take(kept)
+        site_labels = shuffled_sites(rows.points, rng)
+
+        is_wild, ordinary = self._set_wild_values_aside(
+            rows, site_labels, targets[kept], alpha[kept], noise[kept]
+        )
+        self._scaling = TargetScaling.from_targets(ordinary, self._normalizes_y())
         offset, scale = self._scaling
-        normalized = (targets - offset) / scale
-        self.y_train_ = normalized[:, 0] if np.asarray(y).ndim == 1 else normalized
-        known = alpha + noise / scale / scale if noise.any() else alpha
+        known_noise = alpha + noise / scale / scale if noise.any() else alpha
+
+        self.X_train_ = features.copy() if self.copy_X_train else features
+        self.outliers_ = np.flatnonzero(is_wild[positions].any(axis=1))
         with np.errstate(over="ignore"):
-            self.known_noise_ = (np.median(known, axis=0) * scale * scale).squeeze()[()]
+            normalized = (targets - offset) / scale
+            self.known_noise_ = per_target(np.median(known_noise, axis=0) * scale * scale)
+        self.y_train_ = normalized[:, 0] if np.ndim(np.asarray(y)) == 1 else normalized
         return TrainingData(
-            rows.take(kept),
-            normalized[kept],
-            known[kept],
-            kept,
-            self._roles.on_sphere,
-            bool(noise.any()),
-            positions,
+            rows=rows,
+            targets=(ordinary - offset) / scale,
+            known_noise=known_noise[kept],
+            is_wild=is_wild,
+            site_labels=site_labels,
+            row_numbers=kept,
+            positions=positions,
+            on_sphere=self._roles.on_sphere,
+            has_noise_variance=bool(noise.any()),
         )
 
-    def _check_kernel(self, points: Floats) -> None:
-        check_kernel(self.kernel, points, self._roles.on_sphere)
+    def _set_wild_values_aside(
+        self, rows: Rows, site_labels: Indices, targets: Floats, alpha: Floats, noise: Floats
+    ) -> tuple[NDArray[np.bool_], Floats]:
+        """Return a mask of the wild values, and the targets with ordinary ones in their place."""
+        search = self._wild_value_search(rows, site_labels)
+        if search is None:
+            return np.zeros(targets.shape, dtype=bool), targets
+        relative = alpha * self._normalizes_y()
+        columns = np.broadcast_arrays(targets, np.sqrt(noise + (alpha - relative)), relative)
+        found = [search.set_aside(*one) for one in zip(*map(np.transpose, columns), strict=True)]
+        is_wild, ordinary = map(np.column_stack, zip(*found, strict=True))
+        return is_wild, ordinary
 
-    def _column_roles(self, features: Floats) -> ColumnRoles:
+    def _read_columns(self, X: Any) -> NDArray:
+        """Return the training inputs, and record their columns' names and roles."""
+        X = self._check_names(X, reset=True)
         on_sphere = self.coordinates == "lonlat"
-        if features.dtype != np.float64:
-            if self.spatial_features is not None:
-                raise ValueError("spatial_features needs X to be a table of numbers.")
-            return ColumnRoles(None, on_sphere)
-        sizes = np.abs(features).max(axis=0)
-        if ((sizes > _MAX_FEATURE_SIZE) | ((sizes > 0) & (sizes < 1 / _MAX_FEATURE_SIZE))).any():
-            raise ValueError("X has a column whose size is beyond 1e-100 to 1e100. Rescale it.")
+        categorical = categorical_columns(X, self.categorical_features)
+        if len(categorical):
+            features = as_objects(X)
+        elif self.kernel is None or self.kernel.requires_vector_input:
+            features = read_table("X", X)
+        else:
+            has_roles = self.spatial_features is not None or on_sphere
+            features = read_objects(X, keeps_integers=may_take_ids(self.kernel) and not has_roles)
+        self._check_width(X, features, reset=True)
         names = getattr(self, "feature_names_in_", None)
-        spatial = resolve_columns("spatial_features", self.spatial_features, len(sizes), names)
-        return ColumnRoles(spatial, on_sphere)
+        self._roles = ColumnRoles.find(
+            features, names, self.spatial_features, categorical, on_sphere
+        )
+        return features
+
+    def _check_names(self, X: Any, reset: bool) -> Any:
+        """Record or check a frame's columns, and return it in memory.
+
+        Wrong names explain more than whatever a conversion would trip over, so this comes first.
+        """
+        frame = as_frame(X)
+        if frame is None or is_series(X):
+            return X
+        return validate_data(self, frame.to_native(), reset=reset, skip_check_array=True)
+
+    def _check_width(self, X: Any, features: NDArray, reset: bool) -> None:
+        """Record or check the number of columns of a table that is no frame."""
+        if features.ndim == 2 and as_frame(X) is None:
+            validate_data(self, features, reset=reset, skip_check_array=True)
 
     def _rows(self, X: ArrayLike) -> Rows:
         check_is_fitted(self)
-        takes_vectors = self._roles.spatial is not None
-        return self._roles.split(read_features(self, X, takes_vectors, reset=False))
+        X = self._check_names(X, reset=False)
+        features = self._roles.read(X)
+        self._check_width(X, features, reset=False)
+        return self._roles.split(features)
 
-    def _summarize(
-        self,
-        rows: Rows,
-        summaries: Callable[[Marginals, slice], list[Floats]],
-        n_summaries: int,
-        include_noise: bool,
-        with_spread: bool = True,
-    ) -> Floats:
-        """Reduce the marginals batch by batch, to shape (n_summaries, rows[, targets])."""
-        check_option("include_noise", include_noise, (True, False))
-        out = np.empty((n_summaries, len(rows.points), len(self._target_scaling().scale)))
-        part = slice(0, 0)
-        for marginals in self._marginals(rows, include_noise, with_spread):
-            part = slice(part.stop, part.stop + marginals.location.shape[1])
-            out[:, part] = summaries(marginals.rescaled(*self._target_scaling()), part)
-        return out[..., 0] if out.shape[2] == 1 else out
+    def _posteriors_for(self, rows: Rows) -> list[Any]:
+        return self._posteriors
 
-    def predict(
-        self,
-        X: ArrayLike,
-        return_std: bool = False,
-        return_cov: bool = False,
-        include_noise: bool = True,
-    ) -> Floats | tuple[Floats, Floats]:
-        """Predict the mean, and optionally the standard deviation or the covariance.
+    def _marginals(self, rows: Rows, include_noise: bool, with_spread: bool) -> Iterator[Marginals]:
+        posteriors = self._posteriors_for(rows)
+        parts = batches(len(rows.points), sum(posterior.cost for posterior in posteriors))
+        tasks = [(posteriors, rows.take(part), include_noise, with_spread) for part in parts]
+        return self._runner.stream(_marginals_side_by_side, tasks, "Predicting")
 
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features) or list of object
-            Query rows.
-        return_std : bool, default=False
-            Whether to return each row's standard deviation.
-        return_cov : bool, default=False
-            Whether to return the covariance between rows. It is refused above 4 GiB.
-        include_noise : bool, default=True
-            Whether the spread is that of a new measurement, with the learned noise, or that of
-            the noise-free function. `alpha` and `noise_variance` are never included.
-
-        Returns
-        -------
-        y_mean : ndarray of shape (n_samples,) or (n_samples, n_targets)
-            Predictive means.
-        y_std : ndarray of shape (n_samples,) or (n_samples, n_targets)
-            Only with `return_std`.
-        y_cov : ndarray of shape (n_samples, n_samples) or (n_samples, n_samples, n_targets)
-            Only with `return_cov`. Its diagonal is `y_std` squared.
-        """
-        if return_std and return_cov:
-            raise RuntimeError("At most one of return_std or return_cov can be requested.")
-        rows = self._rows(X)
-        if return_std:
-            mean, std = self._summarize(
-                rows, lambda batch, _: [batch.mean(), batch.total_std()], 2, include_noise
-            )
-            return mean, std
-        n_rows = len(rows.points)
-        scale = self._target_scaling().scale
-        if return_cov:
-            check_output_size(
-                f"The covariance of {n_rows:,} rows",
-                n_rows**2 * len(scale),
-                "Use return_std=True, or sample_y for joint draws.",
-            )
-        (mean,) = self._summarize(rows, lambda batch, _: [batch.mean()], 1, include_noise, False)
-        if not return_cov:
-            return mean
-        with self._blas_limit():
-            covariance = self._joint(rows, include_noise, as_matrix=True).covariance()
-        covariance *= scale**2
-        return mean, covariance[..., 0] if len(scale) == 1 else covariance
-
-    def sample_y(
-        self, X: ArrayLike, n_samples: int = 1, random_state: Seed = 0, include_noise: bool = True
-    ) -> Floats:
-        """Draw from the joint predictive distribution of the rows.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples_X, n_features) or list of object
-            Query rows.
-        n_samples : int, default=1
-            The number of draws. More than 4 GiB of them is refused.
-        random_state : int, RandomState, Generator or None, default=0
-            Seeds the draws. The default repeats them, and None does not.
-        include_noise : bool, default=True
-            Whether to add the learned noise to each draw.
-
-        Returns
-        -------
-        y_samples : ndarray of shape (n_samples_X, n_samples) or \
-(n_samples_X, n_targets, n_samples)
-            The draws.
-        """
-        check_count("n_samples", n_samples, 1)
-        check_option("include_noise", include_noise, (True, False))
-        rows = self._rows(X)
-        rng = make_generator(random_state)
-        offset, scale = self._target_scaling()
-        check_output_size(
-            f"n_samples={n_samples:,} draws of {len(rows.points):,} rows",
-            int(n_samples) * len(rows.points) * len(scale),
-            "Draw fewer at a time, with another random_state for each call.",
-        )
-        with self._blas_limit():
-            draws = self._joint(rows, include_noise, as_matrix=False).sample(n_samples, rng)
-        draws *= scale[:, None]
-        draws += offset[:, None]
-        return draws[:, 0] if len(scale) == 1 else draws
-
-    def predict_quantiles(
-        self, X: ArrayLike, quantiles: ArrayLike, include_noise: bool = True
-    ) -> Floats:
-        """Return quantiles of each row's predictive distribution.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features) or list of object
-            Query rows.
-        quantiles : float or array-like of shape (n_quantiles,)
-            Probabilities strictly between 0 and 1.
-        include_noise : bool, default=True
-            Whether to describe a new measurement or the noise-free function.
-
-        Returns
-        -------
-        y_quantiles : ndarray of shape (n_samples, n_quantiles) or \
-(n_samples, n_targets, n_quantiles)
-            The quantiles, in the order given.
-        """
-        levels = check_probabilities("quantiles", quantiles)
-        out = self._summarize(
-            self._rows(X),
-            lambda batch, _: list(map(batch.quantile, levels)),
-            len(levels),
-            include_noise,
-        )
-        return np.moveaxis(out, 0, -1)
-
-    def predict_interval(
-        self, X: ArrayLike, confidence: float = 0.95, include_noise: bool = True
-    ) -> tuple[Floats, Floats]:
-        """Return each row's central predictive interval.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features) or list of object
-            Query rows.
-        confidence : float, default=0.95
-            The probability inside the interval.
-        include_noise : bool, default=True
-            Whether to describe a new measurement or the noise-free function.
-
-        Returns
-        -------
-        lower, upper : ndarray of shape (n_samples,) or (n_samples, n_targets)
-            The ends of the intervals.
-        """
-        ends = self.predict_quantiles(X, interval_quantiles(confidence), include_noise)
-        return ends[..., 0], ends[..., 1]
-
-    def predict_cdf(self, X: ArrayLike, threshold: ArrayLike, include_noise: bool = True) -> Floats:
-        """Return the probability that each row's value is at most a threshold.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features) or list of object
-            Query rows.
-        threshold : float or array-like of shape (n_samples,) or (n_samples, n_targets)
-            One threshold, or one for each row.
-        include_noise : bool, default=True
-            Whether to describe a new measurement or the noise-free function.
-
-        Returns
-        -------
-        probability : ndarray of shape (n_samples,) or (n_samples, n_targets)
-            The predictive distribution function.
-        """
-        return self._below(Marginals.cdf, X, threshold, include_noise)
-
-    def predict_shortfall(
-        self, X: ArrayLike, threshold: ArrayLike, include_noise: bool = True
-    ) -> Floats:
-        """Return how far each row's value is expected to fall below a threshold.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features) or list of object
-            Query rows.
-        threshold : float or array-like of shape (n_samples,) or (n_samples, n_targets)
-            One threshold, or one for each row.
-        include_noise : bool, default=True
-            Whether to describe a new measurement or the noise-free function.
-
-        Returns
-        -------
-        shortfall : ndarray of shape (n_samples,) or (n_samples, n_targets)
-            The mean of ``max(threshold - y, 0)``.
-        """
-        return self._below(Marginals.shortfall, X, threshold, include_noise)
-
-    def _below(
-        self,
-        summary: Callable[[Marginals, Floats], Floats],
-        X: ArrayLike,
-        threshold: ArrayLike,
-        include_noise: bool,
-    ) -> Floats:
-        rows = self._rows(X)
-        limits = per_row(
-            "threshold", threshold, len(rows.points), len(self._target_scaling().scale)
-        )
-        return self._summarize(
-            rows, lambda batch, part: [summary(batch, limits[part])], 1, include_noise
-        )[0]
-
-    def log_predictive_density(self, X: ArrayLike, y: ArrayLike) -> Floats:
-        """Return the log density of each row's targets, as new measurements.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features) or list of object
-            Query rows.
-        y : array-like of shape (n_samples,) or (n_samples, n_targets)
-            The observed targets.
-
-        Returns
-        -------
-        log_density : ndarray of shape (n_samples,)
-            One value per row, for all its targets together.
-        """
-        rows = self._rows(X)
-        targets = read_targets(y, len(rows.points))
-        n_fitted = len(self._target_scaling().scale)
-        if targets.shape[1] != n_fitted:
-            raise ValueError(f"y has {targets.shape[1]} targets, but the model has {n_fitted}.")
-        out = self._summarize(rows, lambda batch, part: [batch.log_density(targets[part])], 1, True)
-        return out.reshape(targets.shape).sum(axis=1)
-
-    def _record_types(self) -> dict[str, Any]:
-        return {"_model": self._model_type, "_roles": ColumnRoles, "_scaling": TargetScaling}
+    def _joint(self, rows: Rows, include_noise: bool) -> Joint:
+        posteriors = self._posteriors_for(rows)
+        return SideBySide([one.joint(rows, include_noise, self._runner) for one in posteriors])
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {**super().__getstate__(), FORMAT_KEY: FORMAT_VERSION}
-        records = state.keys() & self._record_types()
-        return state | {name: to_plain(state[name]) for name in records}
+        return saved_state.pack(super().__getstate__(), self.get_params(deep=False))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(upgrade(state))
-        with self._blas_limit():
-            for name, kind in self._record_types().items():
-                if name in state:
-                    setattr(self, name, from_plain(kind, state[name]))
+        super().__setstate__(saved_state.unpack(state, type(self), self._learned_type))
+        if hasattr(self, "_learned"):
+            groups = self._data.split_targets(together=len(self._learned) == 1)
+            runner = replace(self._runner.local, verbose=0)
+            with self._blas_limit():
+                self._posteriors = [
+                    self._condition(group, learned, runner)
+                    for group, learned in zip(groups, self._learned, strict=True)
+                ]

@@ -1,13 +1,24 @@
 """Warnings about searches that stopped early, or that ended on a kernel's bounds."""
 
+import sys
 import warnings
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
+from traceback import walk_stack
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process.kernels import Hyperparameter, Kernel
 
+# By the column of a kernel's bounds.
 _SIDES = ("lower", "upper")
+_REMEDIES = ("Decreasing", "Increasing")
+
+
+def _caller_level() -> int:
+    """Return the `stacklevel` at which the calling function's warning names the user's own line."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe(1)))
+    return 1 + sum(1 for _ in takewhile(lambda name: name.startswith("sklgp."), modules))
 
 
 def _pinned(kernel: Kernel) -> Iterator[tuple[Hyperparameter, int, int]]:
@@ -36,7 +47,7 @@ def warn_unless_settled(kernels: Sequence[Kernel], converged: bool) -> None:
             "n_restarts_optimizer."
         )
     if problems:
-        warnings.warn(" ".join(problems), ConvergenceWarning, stacklevel=5)
+        warnings.warn(" ".join(problems), ConvergenceWarning, stacklevel=_caller_level())
 
 
 def warn_of_each_bound(kernel: Kernel) -> None:
@@ -45,8 +56,8 @@ def warn_of_each_bound(kernel: Kernel) -> None:
         warnings.warn(
             f"The optimal value found for dimension {dim} of parameter {spec.name} is close to "
             f"the specified {_SIDES[side]} bound {spec.bounds[dim][side]}. "
-            f"{('Decreasing', 'Increasing')[side]} the bound and calling fit again may find a "
+            f"{_REMEDIES[side]} the bound and calling fit again may find a "
             "better value.",
             ConvergenceWarning,
-            stacklevel=5,
+            stacklevel=_caller_level(),
         )

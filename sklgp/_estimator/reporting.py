@@ -5,46 +5,56 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sklgp._core.covariance import Covariance
 from sklgp._core.patch import RELATIVE_NOISE_FLOOR
 from sklgp._core.typing import Floats
 from sklgp._data.training import TargetScaling
-from sklgp._solvers.trend import TrendBasis
+from sklgp._solvers.universal import UniversalKriging
+
+# A kernel's noise and variance may change over space, and are averaged over this many points.
+_N_AVERAGED = 1000
 
 
-class TargetFit(NamedTuple):
-    """What one target's model says, in normalised units."""
+def per_target(values: Floats) -> Any:
+    """Return values whose first axis is the targets, without that axis if there is only one."""
+    return values[0] if len(values) == 1 else values
 
-    covariance: Covariance
-    points: Floats
-    basis: TrendBasis
+
+class Estimates(NamedTuple):
+    """What a model has found, in normalised units, with an entry or a row for each target.
+
+    `coefficients` holds the intercept and then the covariates' slopes, in the covariates' units.
+    """
+
+    noise_level: Floats
+    noise_floor: Floats
     coefficients: Floats
-    coefficient_root: Floats
-    is_floored: bool = True
+    coefficient_std: Floats
+
+    @classmethod
+    def of_kriging(cls, posterior: UniversalKriging, n_covariates: int) -> "Estimates":
+        solver = posterior.solver
+        sample = solver.points[:_N_AVERAGED]
+        floor = RELATIVE_NOISE_FLOOR * solver.covariance.variance(sample).mean()
+        to_raw = posterior.basis.to_raw_covariates(n_covariates)
+        each = np.ones(posterior.n_targets)
+        return cls(
+            each * solver.covariance.noise(sample).mean(),
+            each * floor * solver.is_floored,
+            (to_raw @ posterior.trend.coefficients).T,
+            np.outer(each, np.linalg.norm(to_raw @ posterior.trend.root, axis=1)),
+        )
 
 
-def noise_and_trend(
-    fits: Sequence[TargetFit], scaling: TargetScaling, n_covariates: int
-) -> dict[str, Any]:
-    """Return the attributes by name. With one target they have no axis for targets."""
-    levels = []
-    raw = []
-    raw_std = []
-    for fit in fits:
-        sample = fit.points[:1000]
-        floor = RELATIVE_NOISE_FLOOR * fit.covariance.variance(sample).mean() * fit.is_floored
-        levels.append([fit.covariance.noise(sample).mean(), floor])
-        to_raw = fit.basis.to_raw_covariates(n_covariates)
-        raw.append(to_raw @ fit.coefficients)
-        raw_std.append(np.linalg.norm(to_raw @ fit.coefficient_root, axis=1))
+def noise_and_trend(groups: Sequence[Estimates], scaling: TargetScaling) -> dict[str, Any]:
+    """Return the attributes by name, given each group of targets' estimates."""
+    found = Estimates(*map(np.concatenate, zip(*groups, strict=True)))
     offset, scale = scaling
-    which = 0 if len(fits) == 1 else slice(None)
     with np.errstate(over="ignore"):
-        noise_level, noise_floor = (np.transpose(levels) * scale * scale)[:, which]
-    return {
-        "noise_level_": noise_level,
-        "noise_floor_": noise_floor,
-        "intercept_": (offset + scale * np.array(raw)[:, 0])[which],
-        "coef_": (scale[:, None] * raw)[which, 1:],
-        "coef_std_": (scale[:, None] * raw_std)[which, 1:],
-    }
+        attributes = {
+            "noise_level_": found.noise_level * scale * scale,
+            "noise_floor_": found.noise_floor * scale * scale,
+            "intercept_": offset + scale * found.coefficients[:, 0],
+            "coef_": scale[:, None] * found.coefficients[:, 1:],
+            "coef_std_": scale[:, None] * found.coefficient_std[:, 1:],
+        }
+    return {name: per_target(values) for name, values in attributes.items()}

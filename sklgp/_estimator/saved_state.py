@@ -1,17 +1,23 @@
-"""The layout in which models are pickled, and its version.
+"""The layout in which models are pickled. doc/saved_format.rst describes it.
 
-A pickle holds parameters, public fitted attributes and plain data, never an object of a private
-class. A change to that data raises FORMAT_VERSION and teaches `upgrade` the step.
+A pickle holds the parameters, the public attributes, the training data and what was learned, and
+never an object of a private class. Whatever follows from those is built again on loading.
 """
 
 import dataclasses
 import functools
+from collections.abc import Collection
 from types import UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
 import numpy as np
 
-FORMAT_VERSION = 1
+from sklgp._data.roles import ColumnRoles
+from sklgp._data.training import TargetScaling, TrainingData
+
+from .format_1 import migrate
+
+FORMAT_VERSION = 2
 FORMAT_KEY = "_sklgp_format"
 
 
@@ -27,16 +33,11 @@ def _field_types(kind: Any) -> dict[str, Any]:
 
 
 def to_plain(value: Any) -> Any:
-    """Turn dataclasses and named tuples into dicts of their fields, at any depth.
-
-    One whose fields are not what should be saved has a `pack` method, and `unpack` to undo it.
-    """
+    """Turn dataclasses and named tuples into dicts of their fields, at any depth."""
     kind: Any = type(value)
-    if not _is_record(kind):
-        return kind(map(to_plain, value)) if kind in (list, tuple) else value
-    parts = {name: getattr(value, name) for name in _field_types(kind)}
-    packed = value.pack(parts) if hasattr(kind, "pack") else parts
-    return {name: to_plain(part) for name, part in packed.items()}
+    if _is_record(kind):
+        return {name: to_plain(getattr(value, name)) for name in _field_types(kind)}
+    return kind(map(to_plain, value)) if kind in (list, tuple) else value
 
 
 def from_plain(kind: Any, saved: Any) -> Any:
@@ -45,26 +46,95 @@ def from_plain(kind: Any, saved: Any) -> Any:
     members = get_args(kind)
     if saved is None:
         return None
-    if origin is UnionType:
+    if origin is UnionType or (origin is not None and type(None) in members):
         return from_plain(members[0], saved)
     if origin is list:
         return [from_plain(members[0], item) for item in saved]
     if origin is tuple and ... not in members:
         return tuple(map(from_plain, members, saved))
-    if not _is_record(kind):
-        # An unpickler that shares its buffers, as Dask's does, can leave an array unaligned.
-        return np.require(saved, requirements="A") if isinstance(saved, np.ndarray) else saved
-    types = _field_types(kind)
-    parts = {name: from_plain(types.get(name), part) for name, part in saved.items()}
-    return kind(**(kind.unpack(parts) if hasattr(kind, "unpack") else parts))
+    if _is_record(kind):
+        types = _field_types(kind)
+        return kind(**{name: from_plain(types[name], part) for name, part in saved.items()})
+    return _aligned(saved)
 
 
-def upgrade(state: dict[str, Any]) -> dict[str, Any]:
-    """Bring a pickled state to the current format, in place."""
-    version = state.pop(FORMAT_KEY)
+def _aligned(saved: Any) -> Any:
+    # An unpickler that shares its buffers, as Dask's does, can leave an array unaligned.
+    return np.require(saved, requirements="A") if isinstance(saved, np.ndarray) else saved
+
+
+def _pack_training(data: TrainingData, roles: ColumnRoles, scaling: TargetScaling) -> dict:
+    """Leave out the inputs, which are in `X_train_`, and what is the same in every row."""
+    is_constant = (data.known_noise == data.known_noise[0]).all()
+    has_copies = len(data.row_numbers) < len(data.positions)
+    return {
+        **to_plain(roles),
+        **to_plain(scaling),
+        "targets": data.targets,
+        "known_noise": data.known_noise[:1] if is_constant else data.known_noise,
+        "has_noise_variance": data.has_noise_variance,
+        "wild_values": np.argwhere(data.is_wild),
+        "site_labels": data.site_labels,
+        "positions": data.positions if has_copies else None,
+    }
+
+
+def _unpack_training(saved: dict[str, Any], features: Any) -> dict[str, Any]:
+    saved = {name: _aligned(value) for name, value in saved.items()}
+    roles = ColumnRoles(saved["spatial"], saved["on_sphere"], saved["categories"])
+    targets = saved["targets"]
+    positions = np.arange(len(targets)) if saved["positions"] is None else saved["positions"]
+    row_numbers = np.unique(positions, return_index=True)[1]
+    is_wild = np.zeros(targets.shape, dtype=bool)
+    is_wild[tuple(saved["wild_values"].T)] = True
+    known_noise = np.empty((len(targets), saved["known_noise"].shape[1]))
+    known_noise[:] = saved["known_noise"]
+    data = TrainingData(
+        rows=roles.split(_aligned(features)).take(row_numbers),
+        targets=targets,
+        known_noise=known_noise,
+        is_wild=is_wild,
+        site_labels=saved["site_labels"],
+        row_numbers=row_numbers,
+        positions=positions,
+        on_sphere=roles.on_sphere,
+        has_noise_variance=saved["has_noise_variance"],
+    )
+    scaling = TargetScaling(saved["offset"], saved["scale"])
+    return {"_data": data, "_roles": roles, "_scaling": scaling}
+
+
+def pack(variables: dict[str, Any], parameter_names: Collection[str]) -> dict[str, Any]:
+    """Return what to pickle, given an estimator's variables."""
+    attributes = dict(variables)
+    parameters = {name: attributes.pop(name) for name in parameter_names if name in attributes}
+    training = learned = None
+    if "_learned" in attributes:
+        del attributes["_posteriors"]
+        training = _pack_training(*map(attributes.pop, ("_data", "_roles", "_scaling")))
+        learned = to_plain(attributes.pop("_learned"))
+    return {
+        FORMAT_KEY: FORMAT_VERSION,
+        "parameters": parameters,
+        "attributes": attributes,
+        "training": training,
+        "learned": learned,
+    }
+
+
+def unpack(state: dict[str, Any], estimator_type: type, learned_type: Any) -> dict[str, Any]:
+    """Return an estimator's variables, bar its posteriors, from a state of any format."""
+    version = state[FORMAT_KEY]
     if version > FORMAT_VERSION:
         raise ValueError(
             f"This model was saved in format {version}, and this sklgp reads formats up to "
             f"{FORMAT_VERSION}. Upgrade sklgp to open it."
         )
-    return state
+    if version == 1:
+        variables = {name: value for name, value in state.items() if name != FORMAT_KEY}
+        state = migrate(variables, estimator_type)
+    variables = state["parameters"] | state["attributes"]
+    if state["learned"] is not None:
+        variables |= _unpack_training(state["training"], variables["X_train_"])
+        variables["_learned"] = [from_plain(learned_type, one) for one in state["learned"]]
+    return variables

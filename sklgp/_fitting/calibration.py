@@ -1,172 +1,155 @@
-"""Blend weights and variance corrections, as functions of the distance to the nearest site.
+"""The variance model: a factor on a prediction's variance, learned from held-out errors.
 
-Each is piecewise linear in the log of that distance, and is learned from held-out predictions.
+Its log is ``shift + power * roughness``. The shift and the power are piecewise linear in the log
+of the query's gap, which is its distance to the nearest site. `roughness` is any local measure
+that a model has of how its variance errs.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize
+from scipy.interpolate import BSpline
 
 from sklgp._core.typing import Floats
 
-# Past the widest validated gap everything fades, and the leading kernel is left as it is.
-_FADE = np.log(10)
-_MAX_MEMBERS = 3
-_LEAST_GAIN = 0.005
-# Held-out gaps differ from real ones, so the weights hedge between the chosen members.
-_SHRINKAGE = 0.5
-# Larger squared errors count by their log, so that one outlier cannot widen every interval.
-_OUTLIER = 50.0
+# Larger squared standardised errors, beyond seven standard deviations, count by their log. So
+# one outlier cannot widen every interval.
+_LARGEST_PLAIN_SQUARE = 50.0
+# Each squared error gets this share of its predicted variance, or exact predictions would send
+# the factor to zero.
+_LEAST_SQUARE = 1e-4
+# The prior precisions of a shift and of the step between two knots' shifts, as so many rows'
+# information. A power is held twice as firmly.
+_SHIFT_PRECISION = 4.0
+_STEP_PRECISION = 10.0
 
 
-def _hat_functions(knots: Floats, log_gaps: Floats) -> Floats:
-    """Return the weights that interpolate between knots, with shape (rows, knots)."""
-    return np.column_stack([np.interp(log_gaps, knots, unit) for unit in np.eye(len(knots))])
+def soften(squares: Floats, limit: float) -> Floats:
+    """Return squares up to a limit as they are, and larger ones on a log scale, with no kink."""
+    return np.minimum(squares, limit) * (1 + np.log(np.maximum(squares / limit, 1)))
 
 
-def _place_knots(log_gaps: Floats, n_single: int) -> Floats:
-    """Return knots from the usual spacing up to the widest gaps, about a factor of 4 apart."""
-    low = np.median(log_gaps[:n_single])
-    high = np.quantile(log_gaps[n_single:], 0.9) if n_single < len(log_gaps) else low
-    if high < low + 0.2:
-        return np.array([low])
-    return np.linspace(low, high, min(6, 1 + int(np.ceil((high - low) / np.log(4)))))
+def optimism(n_parameters: float, n_rows: int) -> float:
+    """Return how much larger new rows' squared errors are than those of the rows that were fitted.
 
-
-@dataclass(frozen=True)
-class Calibration:
-    """At each knot: the members' weights, and a factor ``exp(shift + power * roughness)``.
-
-    `inflation` multiplies the variance everywhere.
+    This is Akaike's final prediction error, to first order.
     """
+    return 1 + 2 * n_parameters / n_rows
+
+
+def hat_functions(knots: Floats, values: Floats) -> Floats:
+    """Return the weights that interpolate between knots, with shape (values, knots).
+
+    Beyond the ends they stay as they are there.
+    """
+    if len(knots) == 1:
+        return np.ones((len(values), 1))
+    inside = np.clip(values, knots[0], knots[-1])
+    return BSpline.design_matrix(inside, np.pad(knots, 1, mode="edge"), k=1).toarray()
+
+
+class HeldOutErrors(NamedTuple):
+    """Errors, and their predicted variance: the part that a factor multiplies, and the rest.
+
+    `worth` is how many independent trials each one counts as.
+    """
+
+    errors: Floats
+    variance: Floats
+    other_variance: Floats
+    worth: Floats
+
+    def loss(self, log_factors: Floats) -> tuple[float, Floats]:
+        """Return twice the negative log likelihood, and its slope in each error's log factor."""
+        squares = self.errors**2 + _LEAST_SQUARE * (self.variance + self.other_variance)
+        scaled = np.exp(log_factors) * self.variance
+        total = scaled + self.other_variance
+        ratios = squares / total
+        value = self.worth @ (np.log(total) + soften(ratios, _LARGEST_PLAIN_SQUARE))
+        slopes = self.worth * scaled / total * (1 - np.minimum(ratios, _LARGEST_PLAIN_SQUARE))
+        return value, slopes
+
+    def in_own_units(self) -> "HeldOutErrors":
+        """Divide each error by its predicted std, so that a search does not depend on units."""
+        total = self.variance + self.other_variance + 1e-300
+        return HeldOutErrors(
+            self.errors / np.sqrt(total),
+            np.maximum(self.variance / total, 1e-100),
+            self.other_variance / total,
+            self.worth,
+        )
+
+
+class VarianceModel(NamedTuple):
+    """The shift and the power at each knot. `knots` are logs of gaps."""
 
     knots: Floats
-    weights: Floats
     shifts: Floats
     powers: Floats
-    inflation: float = 1.0
 
     @classmethod
-    def learn(
+    def constant(cls, factor: float = 1.0) -> "VarianceModel":
+        return cls(np.zeros(1), np.log([factor]), np.zeros(1))
+
+    @classmethod
+    def fit(
         cls,
+        held_out: HeldOutErrors,
+        knots: Floats,
         log_gaps: Floats,
-        n_single: int,
-        worth: Floats,
         roughness: Floats,
-        errors: Floats,
-        variances: Floats,
-    ) -> tuple[list[int], "Calibration"]:
-        """Choose members to blend, from their held-out errors, and correct the variance.
+        power_bounds: tuple[float, float],
+        trusts_first_knot: bool = False,
+    ) -> "VarianceModel":
+        """Maximise a penalised normal likelihood.
 
-        `worth` is how many independent trials each row counts as.
+        With `trusts_first_knot`, the factor there stays at 1.
         """
-        knots = _place_knots(log_gaps, n_single)
-        hats = _hat_functions(knots, log_gaps)
-        shifts, powers = _fit_variance(hats, roughness, errors[:, 0] ** 2 / variances[:, 0], worth)
-        variance = variances[:, 0] * np.exp(hats @ shifts + hats @ powers * roughness)
-        chosen, weights = _fit_blend(hats * worth[:, None], errors / np.sqrt(variance)[:, None])
-        error, variance = (
-            ((hats @ weights) * part[:, chosen]).sum(axis=1) for part in (errors, variances)
+        hats = hat_functions(knots, log_gaps)
+        features = np.hstack([hats, hats * roughness[:, None]])
+        steps = np.diff(np.eye(len(knots)), axis=0)
+        smooth = _SHIFT_PRECISION * np.eye(len(knots)) + _STEP_PRECISION * steps.T @ steps
+        precision = np.kron(np.diag([1.0, 2.0]), smooth) / 2
+        errors = held_out.in_own_units()
+
+        def loss(coefficients: Floats) -> tuple[float, Floats]:
+            value, slopes = errors.loss(features @ coefficients)
+            pull = precision @ coefficients
+            return value + coefficients @ pull, features.T @ slopes + 2 * pull
+
+        # The limits on a shift only keep the exponential finite.
+        bounds = np.repeat([[(-50.0, 50.0)], [power_bounds]], len(knots), axis=1)
+        if trusts_first_knot:
+            bounds[:, 0] = 0
+        result = optimize.minimize(
+            loss,
+            np.zeros(2 * len(knots)),
+            jac=True,
+            method="L-BFGS-B",
+            bounds=bounds.reshape(-1, 2),
+            options={"ftol": 1e-14, "gtol": 1e-8},
         )
-        return chosen, cls(
-            knots, weights, *_fit_variance(hats, roughness, error**2 / variance, worth)
+        return cls(knots, *np.split(result.x, 2))
+
+    def __call__(self, log_gaps: Floats, roughness: Floats | float) -> Floats:
+        """Return the factor at each query."""
+        shifts = np.interp(log_gaps, self.knots, self.shifts)
+        powers = np.interp(log_gaps, self.knots, self.powers)
+        return np.exp(shifts + powers * roughness)
+
+    def fading_by(self, log_gap: float) -> "VarianceModel":
+        """Return the model with a last knot, at which the factor is back at 1."""
+        return VarianceModel(
+            np.append(self.knots, log_gap), np.append(self.shifts, 0), np.append(self.powers, 0)
         )
 
-    @classmethod
-    def neutral(cls) -> "Calibration":
-        """Return the calibration that changes nothing."""
-        return cls(np.zeros(1), np.ones((1, 1)), np.zeros(1), np.zeros(1))
-
-    def _interpolate(self, log_gaps: Floats, at_knots: Floats, beyond: Floats | float) -> Floats:
-        knots = np.append(self.knots, self.knots[-1] + _FADE)
-        hats = _hat_functions(knots, log_gaps)
-        return hats[:, :-1] @ at_knots + np.multiply.outer(hats[:, -1], beyond)
-
-    def blend(self, log_gaps: Floats) -> Floats:
-        """Return the weights, with shape (rows, members)."""
-        return self._interpolate(log_gaps, self.weights, np.eye(self.weights.shape[1])[0])
-
-    def variance_factor(self, log_gaps: Floats, roughness: Floats) -> Floats:
-        """Return what each row's variance is multiplied by."""
-        shifts, powers = (
-            self._interpolate(log_gaps, part, 0) for part in (self.shifts, self.powers)
-        )
-        return self.inflation * np.exp(shifts + powers * roughness)
+    def times(self, factor: float) -> "VarianceModel":
+        return self._replace(shifts=self.shifts + np.log(factor))
 
 
-def _smoothness_penalty(n_knots: int, toward_zero: float, between_knots: float) -> Floats:
-    steps = np.diff(np.eye(n_knots), axis=0)
-    return toward_zero * np.eye(n_knots) + between_knots * steps.T @ steps
-
-
-def _fit_variance(
-    hats: Floats, roughness: Floats, squared_z: Floats, worth: Floats
-) -> tuple[Floats, Floats]:
-    """Return the shifts and powers that maximise a penalised normal likelihood."""
-    n_knots = hats.shape[1]
-    features = np.hstack([hats, hats * roughness[:, None]])
-    penalty = np.kron(np.diag([1.0, 2.0]), _smoothness_penalty(n_knots, 2.0, 5.0))
-    # Exact predictions would otherwise send the variance to zero.
-    log_squares = np.log(squared_z + 1e-4)
-
-    def loss(coefficients: Floats) -> tuple[float, Floats]:
-        log_factor = features @ coefficients
-        ratio = np.exp(np.minimum(log_squares - log_factor, 600))
-        capped = np.minimum(ratio, _OUTLIER)
-        value = worth @ (log_factor + capped * (1 + np.log(np.maximum(ratio / _OUTLIER, 1))))
-        pull = penalty @ coefficients
-        return value + coefficients @ pull, features.T @ (worth * (1 - capped)) + 2 * pull
-
-    result = optimize.minimize(
-        loss,
-        np.zeros(2 * n_knots),
-        jac=True,
-        method="L-BFGS-B",
-        bounds=[(None, None)] * n_knots + [(0, 1)] * n_knots,
-        options={"ftol": 1e-14, "gtol": 1e-8},
-    )
-    return result.x[:n_knots], result.x[n_knots:]
-
-
-def _stack(errors: Floats, worth: Floats, prior: Floats) -> Floats:
-    """Return the convex weights of least squared error, shrunk toward `prior`."""
-    scaled = errors * np.sqrt(worth)[:, None]
-    ridge = np.sqrt(_SHRINKAGE * scaled.var(axis=1).sum() + 1e-9)
-    # A heavy last equation makes the weights sum to one.
-    heavy = 1e4 * (np.linalg.norm(scaled) + ridge)
-    system = np.vstack([scaled, ridge * np.eye(len(prior)), np.full(len(prior), heavy)])
-    weights = optimize.nnls(system, np.r_[np.zeros(len(scaled)), ridge * prior, heavy])[0]
-    return weights / weights.sum()
-
-
-def _fit_blend(worth: Floats, errors: Floats) -> tuple[list[int], Floats]:
-    """Choose members and their weights, given each row's worth at each knot.
-
-    Starts from member 0, and adds another only if some knot gains more than chance explains.
-    """
-    errors = errors / np.maximum(np.abs(errors).min(axis=1, keepdims=True) / 3, 1)
-
-    def blend(members: list[int]) -> tuple[Floats, Floats]:
-        equal = np.full(len(members), 1 / len(members))
-        weights = np.array([_stack(errors[:, members], knot, equal) for knot in worth.T])
-        return weights, worth * (errors[:, members] @ weights.T) ** 2
-
-    def evidence(trial_losses: Floats) -> float:
-        gains = losses - trial_losses
-        chance = np.maximum(np.linalg.norm(gains, axis=0), _LEAST_GAIN * losses.sum(axis=0))
-        return float(np.max(gains.sum(axis=0) / (chance + 1e-300)))
-
-    chosen = [0]
-    weights, losses = blend([0])
-    while len(chosen) < min(_MAX_MEMBERS, errors.shape[1]):
-        trials = {k: blend([*chosen, k]) for k in range(errors.shape[1]) if k not in chosen}
-        credible = [k for k in trials if evidence(trials[k][1]) > 1]
-        if not credible:
-            break
-        best = min(
-            credible, key=lambda k: (trials[k][1].sum(axis=0) / (losses.sum(axis=0) + 1e-300)).sum()
-        )
-        chosen = [*chosen, best]
-        weights, losses = trials[best]
-    return chosen, weights
+def constant_factor(held_out: HeldOutErrors) -> float:
+    """Return the one factor that suits all the errors best."""
+    zeros = np.zeros(len(held_out.errors))
+    model = VarianceModel.fit(held_out, np.zeros(1), zeros, zeros, power_bounds=(0, 0))
+    return float(np.exp(model.shifts[0]))

@@ -1,6 +1,6 @@
 """Fit the fields of a kernel's Gibbs parts, and the rest of its theta, under their penalty."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.base import clone
@@ -14,17 +14,22 @@ from sklgp._covariance.gibbs_parts import (
     leaves,
     replace_gibbs,
 )
+from sklgp._solvers.kernel_loss import KernelLoss
 from sklgp.kernels import Gibbs
 
-from .default_kernels import Loss
 from .optimize import Optimizer
+from .spline_field import PenalisedLoss
 
+# A whitened search settles in tens of steps, so this limit only ends one that has gone wrong.
 _MAX_STEPS = 300
 _LEAST_GAIN_PER_ROW = 1e-4
+# A guess at the Hessian needs only a few rows for each node.
 _N_CURVATURE_ROWS = 3000
+# What a row says of a hyperparameter outside the fields, such as the noise, on the low side.
+_PLAIN_INFORMATION = 0.02
 # What a row says of the length apart from the amplitude, as a share of what it says of both.
 _APART = 0.02
-# In sides of the box.
+# The longest length scale, in sides of the box. See `_search_bounds`.
 _LONGEST = 2.0
 
 
@@ -36,21 +41,6 @@ class GibbsFit(NamedTuple):
     converged: bool
 
 
-class _Penalised:
-    """A loss plus the penalty on the fields."""
-
-    def __init__(self, loss: Loss, precision: Floats) -> None:
-        self.loss = loss
-        self.precision = precision
-
-    def __call__(self, theta: Floats, eval_gradient: bool = True) -> Any:
-        pull = self.precision @ theta
-        result = self.loss(theta, eval_gradient)
-        if not isinstance(result, tuple):
-            return result + pull @ theta / 2
-        return result[0] + pull @ theta / 2, result[1] + pull
-
-
 def _curvature(kernel: Kernel, points: Floats, n_rows: float) -> Floats:
     """Guess the Hessian of a loss that is worth `n_rows`.
 
@@ -58,7 +48,7 @@ def _curvature(kernel: Kernel, points: Floats, n_rows: float) -> Floats:
     amplitude less 2 nu times the log length. It says much less about the two apart.
     """
     sample = points[:: -(-len(points) // _N_CURVATURE_ROWS)]
-    out = np.diag(np.where(field_mask(kernel), 0, 1 + n_rows / 50))
+    out = np.diag(np.where(field_mask(kernel), 0, 1 + _PLAIN_INFORMATION * n_rows))
     starts = {id(leaf): start for leaf, start in leaves(kernel)}
     for gibbs, places in free_fields(kernel):
         weights = gibbs.lattice.matrix(sample).toarray()
@@ -101,14 +91,13 @@ def _search_bounds(kernel: Kernel) -> Floats:
     return np.where(field_mask(kernel)[:, None], [-np.inf, np.inf], bounds)
 
 
-def fit_fields(kernel: Kernel, points: Floats, loss: Loss, optimizer: Optimizer) -> GibbsFit:
+def fit_fields(kernel: Kernel, points: Floats, loss: KernelLoss, optimizer: Optimizer) -> GibbsFit:
     """Fit an adapted kernel's whole theta, from its present values."""
-    precision = field_precision(kernel)
-    objective = _Penalised(loss, precision)
+    objective = PenalisedLoss(loss, field_precision(kernel))
     if kernel.n_dims == 0:
         return GibbsFit(kernel, objective(kernel.theta, eval_gradient=False), True)
     bounds = _search_bounds(kernel)
-    curvature = _curvature(kernel, points, loss.n_rows) + precision
+    information = _curvature(kernel, points, loss.n_rows)
     least_gain = _LEAST_GAIN_PER_ROW * loss.n_rows
-    end = optimizer.run_whitened(objective, kernel.theta, bounds, curvature, least_gain, _MAX_STEPS)
+    end = objective.minimize(kernel.theta, information, optimizer, least_gain, _MAX_STEPS, bounds)
     return GibbsFit(kernel.clone_with_theta(end.theta), end.loss, end.converged)

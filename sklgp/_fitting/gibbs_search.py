@@ -1,7 +1,6 @@
 """Choose what a kernel's Gibbs parts leave open: lengths, lattices, smoothness and stiffness."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -9,9 +8,7 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.gaussian_process.kernels import Kernel
 
-from sklgp._core.covariance import IndefiniteKernelError
-from sklgp._core.kriging import krige
-from sklgp._core.patch import RELATIVE_NOISE_FLOOR
+from sklgp._core.covariance import noise_floor
 from sklgp._core.typing import Floats
 from sklgp._covariance.gibbs_parts import (
     adapt_kernel,
@@ -20,36 +17,36 @@ from sklgp._covariance.gibbs_parts import (
     replace_gibbs,
     without_fields,
 )
-from sklgp._covariance.kernel_forms import ObjectForm, kernel_form
+from sklgp._covariance.kernel_forms import covariance_of_kernel, is_native
 from sklgp._covariance.search import search_for
-from sklgp._solvers.vecchia import Blocks, Likelihood, Observations, Sampling, sampled_blocks
+from sklgp._data.sites import Sites
+from sklgp._solvers.blocks import Blocks, sampled_blocks
+from sklgp._solvers.neighbors import NeighborKriging
+from sklgp._solvers.vecchia import VecchiaLikelihood
 from sklgp._utils.parallel import Runner
 from sklgp.kernels._gibbs import FIELDS, Gibbs
 
+from .budgets import VALIDATED
+from .calibration import soften
 from .gibbs_fit import fit_fields
-from .kernel_search import likelihood_of
 from .optimize import Optimizer
 
+# Each list is tried in order. Where nothing can be held out, its second entry serves.
 _SMOOTHNESSES = (0.5, 1.5, 2.5)
 _STIFFNESSES = (4096.0, 256.0, 16.0, 1.0)
+# Starts for the length scales, from beyond the box down to the spacing of a million sites.
 _LENGTH_FACTORS = (2.0, 0.5, 0.1, 0.02, 1e-3, 1e-5)
-# Long distances get extra weight, so that the choices serve gaps too. The head is scored jointly,
-# so it is kept short enough to leave terms to hold out.
-_SPATIAL = Sampling(n_blocks=4500, n_given=20, n_scored=1, n_exact=10, tilt=0.5)
-_HIGH_DIMENSIONAL = _SPATIAL._replace(n_blocks=2000, n_given=40)
-# Each block costs a Python call.
-_OBJECT_KERNEL = _SPATIAL._replace(n_blocks=150)
+# Every third term is held out, if that makes enough of them for a comparison.
 _HELD_OUT_STEP = 3
 _LEAST_HELD_OUT = 8
-_FLAT_TOLERANCE = 1e-5
 # A loss per row that shows that looser fields only overfit.
 _OVERFIT = 0.01
 # A rough kernel never overshoots into gaps, so a smoother one must lower the squared error by
 # this many standard errors, or the loss per row by this much.
 _LEAST_Z = 1.0
 _DECISIVE_GAIN = 0.05
-# Larger squared errors count by their log, so that no single row decides.
-_OUTLIER = 6.0
+# Larger squared standardised errors count by their log, so that no single row decides.
+_LARGEST_PLAIN_SQUARE = 6.0
 
 
 class _Trial(NamedTuple):
@@ -85,62 +82,45 @@ class GibbsSearch:
     must be in random order.
     """
 
-    def __init__(
-        self, kernel: Kernel, data: Observations, optimizer: Optimizer, runner: Runner
-    ) -> None:
-        adapted = adapt_kernel(kernel, data.points)
-        if isinstance(kernel_form(adapted, data.points), ObjectForm):
+    def __init__(self, kernel: Kernel, sites: Sites, optimizer: Optimizer, runner: Runner) -> None:
+        if not is_native(kernel, sites.points):
             # Its likelihood takes single rows. The replicates' means will do to choose by.
-            data = replace(data, counts=np.ones(len(data.counts)))
+            sites = Sites.of_rows(sites.points, sites.targets, sites.known_noise / sites.shares)
         self.given = kernel
-        self.data = data
+        self.sites = sites
         self.optimizer = optimizer
         self.runner = runner
-        self._sample(adapted)
+        self._sample(adapt_kernel(kernel, sites.points))
 
     def _sample(self, kernel: Kernel) -> None:
         """Choose the terms, with neighbours in this kernel's metric."""
-        points = self.data.points
-        form = kernel_form(kernel, points)
-        sampling = _SPATIAL if points.shape[1] <= 3 else _HIGH_DIMENSIONAL
-        sampling = _OBJECT_KERNEL if isinstance(form, ObjectForm) else sampling
-        n_given = min(sampling.n_given, len(points) // 4)
-        self.fitted = sampled_blocks(
-            points, search_for(points, form.covariance()), sampling._replace(n_given=n_given)
-        )
+        points = self.sites.points
+        sampling = VALIDATED.sampling(points.shape[1], is_native(kernel, points))
+        sampling = sampling._replace(n_given=min(sampling.n_given, len(points) // 4))
+        search = search_for(points, covariance_of_kernel(kernel, points))
+        joint, *conditional = sampled_blocks(points, search, sampling, VALIDATED.tilt)
         self.held: Blocks | None = None
-        if sum(len(part.rows) for part in self.fitted[1:]) >= _HELD_OUT_STEP * _LEAST_HELD_OUT:
-            blocks = Blocks(*map(np.concatenate, zip(*self.fitted[1:], strict=True)))
+        if sum(len(part.rows) for part in conditional) >= _HELD_OUT_STEP * _LEAST_HELD_OUT:
+            blocks = Blocks(*map(np.concatenate, zip(*conditional, strict=True)))
             is_held = np.arange(len(blocks.rows)) % _HELD_OUT_STEP == 0
-            kept, self.held = (
-                Blocks(*(part[one] for part in blocks)) for one in (~is_held, is_held)
-            )
-            self.fitted = [self.fitted[0], kept]
-
-    def _loss(self, kernel: Kernel) -> Likelihood:
-        return likelihood_of(self.data, self.fitted, kernel)
+            self.held = Blocks(*(column[is_held] for column in blocks))
+            conditional = [Blocks(*(column[~is_held] for column in blocks))]
+        self._loss = VecchiaLikelihood(self.sites, [joint, *conditional])
 
     def _judge(self, kernel: Kernel) -> _Trial:
         if self.held is None:
             return _Trial(kernel, 0.0, np.zeros(1))
-        data = self.data
-        designs, rows = np.split(self.held.rows, [-1], axis=1)
-        rows = rows[:, 0]
-        covariance = kernel_form(kernel, data.points).covariance()
-        noise = (covariance.noise(data.points) + data.known_noise) / data.counts
-        mean = np.empty((len(rows), data.values.shape[1]))
-        variance = np.empty(len(rows))
-        patch = covariance.patch(data.points, data.points[rows], designs.shape[1] + 1)
-        if not krige(patch, designs.copy(), data.values, noise, mean, variance, None):
-            raise IndefiniteKernelError
-        floor = RELATIVE_NOISE_FLOOR * covariance.variance(data.points[rows]) + 1e-300
-        variance += np.maximum(noise[rows], floor)
-        squares = ((data.values[rows] - mean) ** 2).mean(axis=1)
-        weights = self.held.weights
-        ratios = squares / variance
-        ratios = np.minimum(ratios, _OUTLIER) * (1 + np.log(np.maximum(ratios / _OUTLIER, 1)))
-        loss = np.average(np.log(variance) + ratios, weights=weights) / 2
-        return _Trial(kernel, float(loss), weights * squares)
+        sites = self.sites
+        rows = self.held.rows[:, -1]
+        covariance = covariance_of_kernel(kernel, sites.points)
+        noise = sites.noise(covariance.noise(sites.points))
+        solver = NeighborKriging(covariance, sites.points, sites.targets, noise)
+        mean, variance = solver.krige(sites.points[rows], self.held.rows[:, :-1])
+        variance += np.maximum(noise[rows], noise_floor(covariance.variance(sites.points[rows])))
+        squares = ((sites.targets[rows] - mean) ** 2).mean(axis=1)
+        losses = np.log(variance) + soften(squares / variance, _LARGEST_PLAIN_SQUARE)
+        loss = np.average(losses, weights=self.held.weights) / 2
+        return _Trial(kernel, float(loss), self.held.weights * squares)
 
     def _filled(self, kernel: Kernel, name: str, value: float) -> Kernel:
         """Set a parameter in each part that was given without it."""
@@ -158,7 +138,7 @@ class GibbsSearch:
 
     def _fit_flat(self, nu: float, rng: np.random.Generator | None) -> Kernel:
         """Fit all but the fields, and lay the lattices out in the lengths that were found."""
-        points = self.data.points
+        points = self.sites.points
         kernel = self._filled(self.given, "nu", nu)
         options = [replace_gibbs(kernel, partial(_scaled, one, points)) for one in _LENGTH_FACTORS]
         flat = without_fields(options[0])
@@ -177,7 +157,7 @@ class GibbsSearch:
         ]
         starts += self.optimizer.restarts(flat.bounds, rng) if rng else []
         theta[~field_mask(options[0])] = self.optimizer.best_of(
-            loss, starts, flat.bounds, loss.n_rows, _FLAT_TOLERANCE, self.runner
+            loss, starts, flat.bounds, loss.n_rows, VALIDATED.tolerance, self.runner
         ).theta
         given = _gibbs_parts(kernel)
 
@@ -193,7 +173,9 @@ class GibbsSearch:
         trials: list[_Trial] = []
         for stiffness in self._choices("stiffness", _STIFFNESSES):
             kernel = self._filled(kernel, "stiffness", stiffness)
-            kernel = fit_fields(kernel, self.data.points, self._loss(kernel), self.optimizer).kernel
+            kernel = fit_fields(
+                kernel, self.sites.points, self._loss(kernel), self.optimizer
+            ).kernel
             trials.append(self._judge(kernel))
             best = min(trials, key=lambda trial: trial.loss)
             if trials[-1].loss > best.loss + _OVERFIT:

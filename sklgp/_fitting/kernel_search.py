@@ -1,126 +1,207 @@
-"""The search over default kernels, by the sampled Vecchia likelihood."""
+"""The one search for a kernel: a user's own, or the best of some default families.
 
+It maximises a sample of the Vecchia likelihood, whose size a `Budget` sets. The sites must be in
+random order.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
 
 from sklgp._core.typing import Floats
-from sklgp._covariance.kernel_forms import kernel_form
+from sklgp._covariance.gibbs_parts import adapt_kernel, has_gibbs
+from sklgp._covariance.kernel_forms import covariance_of_kernel, is_native
 from sklgp._covariance.search import MetricSearch, search_for
-from sklgp._solvers.vecchia import Blocks, Likelihood, Observations, Sampling, sampled_blocks
+from sklgp._data.columns import SPHERE_DIMS
+from sklgp._data.sites import Sites
+from sklgp._solvers.blocks import Blocks, sampled_blocks
+from sklgp._solvers.vecchia import VecchiaLikelihood
 from sklgp._utils.parallel import Runner
 
-from .default_kernels import SMOOTHNESSES, Candidate, DefaultKernels
+from .budgets import GAP_TILT, MAX_SPATIAL_DIMS, Budget
+from .default_kernels import SMOOTHNESSES, Candidate, DefaultKernels, LossOf, best_of
+from .gibbs_fit import fit_fields
+from .gibbs_search import GibbsSearch
 from .optimize import Optimizer
 
-# Few neighbours screen off the rest in space. In more dimensions it takes many, and scoring
-# several rows per block pays for them.
-SPATIAL = Sampling(n_blocks=4000, n_given=20, n_scored=1, n_exact=256)
-HIGH_DIMENSIONAL = Sampling(n_blocks=200, n_given=80, n_scored=20, n_exact=400)
-
-_ROUGH_TOLERANCE = 1e-4
-_TOLERANCE = 1e-6
-_MIN_ROWS_FOR_TWO_SCALES = 200
-
-
-def likelihood_of(data: Observations, blocks: list[Blocks], kernel: Kernel) -> Likelihood:
-    return Likelihood(kernel_form(kernel, data.points), data, blocks)
+# A pilot only has to find the metric, so it gets this share of the terms, and this tolerance.
+_PILOT_SHARE = 0.25
+PILOT_TOLERANCE = 1e-4
+# A user reads the fitted values of their own kernel, so it is taken to two more digits.
+_GIVEN_TOLERANCE_FACTOR = 1e-4
+# The fields of a Gibbs kernel need terms all over space.
+_FIELD_BUDGET_FACTOR = 5
+# With fewer sites, two ranges cannot be told from one.
+_MIN_SITES_FOR_TWO_SCALES = 200
 
 
-def blocks_for(kernel: Kernel, points: Floats, sampling: Sampling) -> list[Blocks]:
-    search = search_for(points, kernel_form(kernel, points).covariance())
-    return sampled_blocks(points, search, sampling)
+class KernelFit(NamedTuple):
+    """A user's kernel after its search, and whether that converged."""
+
+    kernel: Kernel
+    converged: bool = True
 
 
-@dataclass
-class DefaultSearch:
-    """Fits Matern kernels of rising smoothness, and sums of two scales.
+class Families(NamedTuple):
+    """The default kernels to choose from.
 
-    Real fields are not of any one family, so by default the likelihood is tilted toward long
-    distances, which makes the fit serve gaps too.
+    `smoothnesses` ascend, and the `required` ones are fitted whether or not they pay. With
+    `two_scales`, the sum of a short and a long range is tried too.
     """
 
-    kernels: DefaultKernels
+    smoothnesses: Sequence[float] = SMOOTHNESSES
+    required: Sequence[float] = ()
+    two_scales: bool = True
+
+    @property
+    def pilot_nu(self) -> float:
+        """The second roughest, which suits rough and smooth fields tolerably."""
+        return self.smoothnesses[:2][-1]
+
+
+@dataclass(frozen=True)
+class KernelSearch:
+    """Fits kernels to sites from `Sites.pool_equals`, whose targets have zero mean."""
+
+    budget: Budget
     optimizer: Optimizer
     runner: Runner
-    tilt: float = 0.5
+    on_sphere: bool = False
 
-    def __post_init__(self) -> None:
-        sampling = SPATIAL if self.kernels.n_dims <= 3 else HIGH_DIMENSIONAL
-        self._sampling = sampling._replace(tilt=self.tilt)
+    def _n_dims(self, metric: Floats) -> int:
+        is_seen = np.count_nonzero(np.atleast_2d(metric), axis=0) > 0
+        return int(is_seen.sum()) - int(self.on_sphere and is_seen[:SPHERE_DIMS].all())
 
-    def is_exact(self, data: Observations) -> bool:
-        """Say whether the likelihood of these data is the exact one."""
-        return len(data.points) <= self._sampling.n_exact
+    def blocks(self, points: Floats, metric: Floats, share: float = 1.0) -> list[Blocks]:
+        """Sample a share of the budget's terms, with neighbours in this metric."""
+        sampling = self.budget.scaled(share).sampling(self._n_dims(metric))
+        return sampled_blocks(points, MetricSearch(points, metric), sampling, self.budget.tilt)
 
-    def _narrow(self, data: Observations) -> Observations:
-        return replace(data, points=np.ascontiguousarray(data.points[:, self.kernels.columns]))
+    def likelihood(self, sites: Sites, kernel: Kernel, share: float = 1.0) -> VecchiaLikelihood:
+        """Sample a share of the budget's terms, with the neighbours that suit a kernel."""
+        points = sites.points
+        covariance = covariance_of_kernel(kernel, points)
+        if is_native(kernel, points):
+            return VecchiaLikelihood(sites, self.blocks(points, covariance.metric(), share))
+        sampling = self.budget.scaled(share).object_kernel
+        search = search_for(points, covariance)
+        return VecchiaLikelihood(sites, sampled_blocks(points, search, sampling, self.budget.tilt))
 
-    def pilot(self, data: Observations) -> Candidate:
-        """Find a rough metric on a small sample, to choose neighbours by."""
-        data = self._narrow(data)
-        sampling = self._sampling._replace(n_blocks=self._sampling.n_blocks // 4)
-        blocks = sampled_blocks(
-            data.points, MetricSearch(data.points, 1 / self.kernels.scales), sampling
-        )
-        make_loss = partial(likelihood_of, data, blocks)
-        start = self.kernels.best_start(1.5, make_loss)
-        return self.kernels.fit(start, make_loss, self.optimizer, _ROUGH_TOLERANCE)
+    def fit_given(self, kernel: Kernel, sites: Sites, rng: np.random.Generator) -> KernelFit:
+        """Fit a user's kernel, from its own values and from any random starts."""
+        adapted = adapt_kernel(kernel, sites.points)
+        if self.optimizer.method is None or adapted.n_dims == 0:
+            return KernelFit(adapted)
+        if has_gibbs(kernel):
+            return self._fit_gibbs(kernel, sites, rng)
+        starts = [kernel.theta, *self.optimizer.restarts(kernel.bounds, rng)]
+        tolerance = _GIVEN_TOLERANCE_FACTOR * self.budget.tolerance
+        # The second round has neighbours in the metric that the first one found.
+        for _ in range(2):
+            likelihood = self.likelihood(sites, kernel)
+            loss = likelihood(kernel)
+            end = self.optimizer.best_of(
+                loss, starts, kernel.bounds, loss.n_rows, tolerance, self.runner
+            )
+            kernel = kernel.clone_with_theta(end.theta)
+            starts = [end.theta]
+            if likelihood.is_exact:
+                break
+        return KernelFit(kernel, end.converged)
 
-    def candidates(
-        self, data: Observations, pilot: Candidate, rng: np.random.Generator
+    def _fit_gibbs(self, kernel: Kernel, sites: Sites, rng: np.random.Generator) -> KernelFit:
+        """Settle what the kernel leaves open on a small sample, then refine it on a larger one."""
+        kernel = GibbsSearch(kernel, sites, self.optimizer, self.runner).run(rng)
+        tilted = replace(self, budget=self.budget._replace(tilt=GAP_TILT))
+        likelihood = tilted.likelihood(sites, kernel, _FIELD_BUDGET_FACTOR)
+        fit = fit_fields(kernel, sites.points, likelihood(kernel), self.optimizer)
+        return KernelFit(fit.kernel, fit.converged)
+
+    def fit_each(
+        self,
+        kernels: DefaultKernels,
+        starts: Sequence[Candidate],
+        loss_of: LossOf,
+        tolerance: float | None = None,
     ) -> list[Candidate]:
-        """Return fitted candidates, the most plausible first."""
-        data = self._narrow(data)
-        blocks = blocks_for(self.kernels.kernel(pilot), data.points, self._sampling)
-        make_loss = partial(likelihood_of, data, blocks)
-        fit = partial(
-            self.kernels.fit, make_loss=make_loss, optimizer=self.optimizer, tolerance=_TOLERANCE
-        )
+        """Fit default kernels from each start, in parallel."""
+        tolerance = tolerance or self.budget.tolerance
+        tasks = [(start, loss_of, self.optimizer, tolerance) for start in starts]
+        return self.runner.map(kernels.fit, tasks, "Fitting kernels") if tasks else []
 
-        def fit_all(starts: list[Candidate]) -> list[Candidate]:
-            return self.runner.map(fit, [(start,) for start in starts], "Fitting kernels")
+    def restarts(
+        self, kernels: DefaultKernels, like: Candidate, rng: np.random.Generator
+    ) -> list[Candidate]:
+        """Draw the extra starts that the user has asked for."""
+        n_restarts = 0 if self.optimizer.method is None else self.optimizer.n_restarts
+        return [kernels.random_start(like, rng) for _ in range(n_restarts)]
 
-        found = fit_all([pilot, _revived(pilot).with_term(nu=2.5)])
-        if found[1].loss < found[0].loss:
-            found += fit_all([_revived(found[1]).with_term(nu=nu) for nu in SMOOTHNESSES[3:]])
-        is_rough = min(found, key=lambda one: one.loss) is found[0]
-        starts = [found[0].with_term(nu=0.5)] if is_rough or self.kernels.n_dims <= 3 else []
-        if len(data.points) >= _MIN_ROWS_FOR_TWO_SCALES and starts:
-            starts.append(_two_scales(min(found, key=lambda one: one.loss)))
-        found += fit_all(starts)
+    def pilot_likelihood(self, kernels: DefaultKernels, sites: Sites) -> VecchiaLikelihood:
+        """Sample a few terms, before anything is known of the metric."""
+        blocks = self.blocks(sites.points, kernels.metric, _PILOT_SHARE)
+        return VecchiaLikelihood(sites, blocks).on_columns(kernels.columns)
 
-        best = min(found, key=lambda one: one.loss)
-        if self.optimizer.method is not None:
-            starts = [
-                self.kernels.random_start(best, rng) for _ in range(self.optimizer.n_restarts)
-            ]
-            found += sorted(fit_all(starts), key=lambda one: one.loss)[:1]
-        found = self.kernels.credible(found, make_loss)
-        exponentials = [one for one in found if [term.nu for term in one.terms] == [0.5]]
-        return found + [_unanchored(one) for one in exponentials[:1]]
+    def pilot(self, kernels: DefaultKernels, sites: Sites, nu: float = 1.5) -> Candidate:
+        """Find a rough metric, to choose neighbours by."""
+        likelihood = self.pilot_likelihood(kernels, sites)
+        start = kernels.best_start(nu, likelihood)
+        return kernels.fit(start, likelihood, self.optimizer, PILOT_TOLERANCE)
+
+    def climb(
+        self,
+        kernels: DefaultKernels,
+        likelihood: VecchiaLikelihood,
+        pilot: Candidate,
+        families: Families,
+        rng: np.random.Generator,
+    ) -> list[Candidate]:
+        """Fit the pilot's family, and its neighbours for as long as they pay. Best come first."""
+        rougher = [nu for nu in families.smoothnesses if nu < pilot.nu][-1:]
+        smoother = [nu for nu in families.smoothnesses if nu > pilot.nu]
+        beside_pilot = smoother[:1] if self.budget.tries_smoother else rougher
+        others = sorted({*beside_pilot, *families.required} - {pilot.nu})
+        starts = [pilot, *(_with_smoothness(pilot, nu) for nu in others)]
+        found = {one.nu: one for one in self.fit_each(kernels, starts, likelihood)}
+
+        for below, nu in zip([pilot.nu, *smoother], smoother, strict=False):
+            if nu not in found and best_of(list(found.values())).nu == below:
+                start = _with_smoothness(found[below], nu)
+                (found[nu],) = self.fit_each(kernels, [start], likelihood)
+
+        candidates = list(found.values())
+        best = best_of(candidates)
+        # In space a field that is smooth up close is often rough from afar.
+        if best.nu <= pilot.nu or kernels.n_dims <= MAX_SPATIAL_DIMS:
+            starts = [_with_smoothness(found[pilot.nu], nu) for nu in rougher if nu not in found]
+            if families.two_scales and len(likelihood.sites) >= _MIN_SITES_FOR_TWO_SCALES:
+                starts.append(_with_second_scale(best))
+            candidates += self.fit_each(kernels, starts, likelihood)
+
+        starts = self.restarts(kernels, best_of(candidates), rng)
+        if starts:
+            candidates.append(best_of(self.fit_each(kernels, starts, likelihood)))
+        return kernels.credible(candidates, likelihood)
 
 
-def _unanchored(exponential: Candidate) -> Candidate:
-    """Lengthen an exponential kernel at the same slope, so that gaps keep their rim's level."""
-    term = exponential.terms[0]
-    return exponential.with_term(variance=term.variance + 3, lengths=term.lengths + 3)
+def _with_smoothness(candidate: Candidate, nu: float) -> Candidate:
+    """Return a start for another family.
 
-
-def _revived(candidate: Candidate) -> Candidate:
-    """Shorten the longest scales and lower the noise.
-
-    A weak input that the noise has absorbed has no gradient, and would never come back.
+    A smoother kernel may see a weak input that the noise has absorbed, but such an input has no
+    gradient. So lengths are cut to 20 times the shortest, and a small noise is lowered twentyfold.
     """
+    if nu < candidate.nu:
+        return candidate.with_term(nu=nu)
     lengths = candidate.terms[0].lengths
-    revived = candidate.with_term(lengths=np.minimum(lengths, lengths.min() + np.log(20)))
-    return replace(revived, noise=candidate.noise - 3 * (candidate.noise < np.log(1e-3)))
+    start = candidate.with_term(nu=nu, lengths=np.minimum(lengths, lengths.min() + np.log(20)))
+    is_small = candidate.noise < np.log(1e-3)
+    return replace(start, noise=candidate.noise - 3 * is_small)
 
 
-def _two_scales(candidate: Candidate) -> Candidate:
-    """Add an exponential term of longer range."""
+def _with_second_scale(candidate: Candidate) -> Candidate:
+    """Return a start that moves a third of the variance to a rough term of far longer range."""
     term = candidate.terms[0]
     broad = term._replace(nu=0.5, variance=-1.0, lengths=term.lengths + 2, shear=0 * term.shear)
     narrow = term._replace(variance=term.variance - 0.5, lengths=term.lengths - 0.3)

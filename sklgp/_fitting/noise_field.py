@@ -4,24 +4,21 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg, optimize, sparse
+from scipy import optimize, sparse
 
 from sklgp._core.lattice import Lattice
 from sklgp._core.typing import Floats
+from sklgp._solvers.features import NOISE_FLOOR
 
+from .default_kernels import noise_penalty
 from .optimize import Optimizer
+from .spline_field import PenalisedLoss, best_stiffness
 
-# For targets of unit size. Below it the bound is lost in the rounding of its sums.
-NOISE_FLOOR = 1e-9
+# Of the learned noise, for targets of unit size. At the lower limit only the floor is left.
 LOG_LIMITS = np.log([0.01 * NOISE_FLOOR, 1e4])
-# The prior's slope in the log noise. It keeps a few rows from being interpolated with confidence.
-_PULL = 0.3
-_STIFFNESSES = 4.0 ** np.arange(-1, 5)
-
-
-def noise_pull(log_noise: float) -> tuple[float, float]:
-    """Return the negative log prior of the typical noise, and its slope."""
-    return _PULL * (np.exp(log_noise) - log_noise), _PULL * (np.exp(log_noise) - 1)
+# The field is refitted in every round of a fit, so each search may be short.
+_LEAST_GAIN = 0.05
+_MAX_STEPS = 30
 
 
 class Residuals(NamedTuple):
@@ -40,26 +37,6 @@ class Residuals(NamedTuple):
         loss = (self.degrees @ np.log(total) + ratios.sum()) / 2
         slopes = shares * (self.degrees - ratios) / 2 * (logs > LOG_LIMITS[0])
         return loss, slopes, self.degrees * shares**2 / 2
-
-
-def _stiffness(precision: Floats, information: Floats, estimates: Floats) -> float | None:
-    """Return the multiple of the prior precision that has most evidence, or None for no field.
-
-    Each node has a normal estimate, which is given times its information.
-    """
-    best = None
-    most = 1.0
-    log_prior = np.log(np.diag(linalg.cholesky(precision, check_finite=False))).sum()
-    for stiffness in _STIFFNESSES:
-        root = linalg.cholesky(stiffness * precision + np.diag(information), check_finite=False)
-        whitened = linalg.solve_triangular(root, estimates, trans="T", check_finite=False)
-        evidence = whitened @ whitened / 2 - np.log(np.diag(root) / np.sqrt(stiffness)).sum()
-        if evidence + log_prior > most:
-            best = stiffness
-            most = evidence + log_prior
-        elif best is not None:
-            break
-    return best
 
 
 @dataclass(frozen=True)
@@ -85,7 +62,7 @@ class NoiseField:
         matrix = self.lattice.matrix(points)
         logs = matrix @ self.nodes
         level = optimize.minimize_scalar(
-            lambda level: residuals.loss(level + logs)[0] + noise_pull(level)[0],
+            lambda level: residuals.loss(level + logs)[0] + noise_penalty(level)[0],
             bounds=LOG_LIMITS,
             method="bounded",
         ).x
@@ -96,23 +73,22 @@ class NoiseField:
         return NoiseField(self.lattice, level + mean, nodes - mean / len(self.lattice.columns))
 
     def _refit_nodes(self, matrix: sparse.csr_array, level: float, residuals: Residuals) -> Floats:
-        _, slopes, information = residuals.loss(level + matrix @ self.nodes)
-        transposed = matrix.T
+        _, row_slopes, row_information = residuals.loss(level + matrix @ self.nodes)
+        to_nodes = matrix.T
+        information = to_nodes @ row_information
+        scores = information * self.nodes - to_nodes @ row_slopes
         precision = self.lattice.precision()
-        information = transposed @ information
-        stiffness = _stiffness(
-            precision, information, information * self.nodes - transposed @ slopes
-        )
+        stiffness = best_stiffness(precision, information, scores)
         if stiffness is None:
             return np.zeros(len(self.nodes))
-        precision *= stiffness
 
-        def objective(nodes: Floats, eval_gradient: bool = True) -> Any:
-            loss, slopes, _ = residuals.loss(level + matrix @ nodes)
-            pull = precision @ nodes
-            return loss + pull @ nodes / 2, transposed @ slopes + pull
+        def loss(nodes: Floats, eval_gradient: bool = True) -> Any:
+            value, slopes, _ = residuals.loss(level + matrix @ nodes)
+            return (value, to_nodes @ slopes) if eval_gradient else value
 
-        unbounded = np.tile([-np.inf, np.inf], (len(self.nodes), 1))
-        curvature = precision + np.diag(information)
-        search = Optimizer("fmin_l_bfgs_b")
-        return search.run_whitened(objective, self.nodes, unbounded, curvature, 0.05, 30).theta
+        objective = PenalisedLoss(loss, stiffness * precision)
+        optimizer = Optimizer("fmin_l_bfgs_b")
+        end = objective.minimize(
+            self.nodes, np.diag(information), optimizer, _LEAST_GAIN, _MAX_STEPS
+        )
+        return end.theta

@@ -14,8 +14,12 @@ from sklgp._utils.parallel import Runner
 # Takes theta and eval_gradient=True. Returns the loss and its gradient, or the loss alone.
 Objective = Callable[..., Any]
 
+# A search that needs more steps than this is lost, and is reported as not converged.
 _MAX_ITERATIONS = 500
+# Stands for no bound, in units of a parameter's standard error.
 _MAX_STEP = 1e5
+# All the starts are drawn at once, and each takes as long as a whole fit.
+MAX_RESTARTS = 10_000
 
 
 class Optimum(NamedTuple):

@@ -1,23 +1,26 @@
-"""Weights for a mixture of models, from their held-out log densities."""
+"""Weights that combine models: by their held-out log densities, or by their held-out errors."""
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import special
+from scipy import optimize, special
 
 from sklgp._core.typing import Floats
-from sklgp._utils.parallel import stop_if_cancelled
+from sklgp._utils.parallel import TASK_COST, stop_if_cancelled
 
 from .simplex import Ascent
 
+# In mean log density. It is the gap that `stacking_weights` promises.
 _TOLERANCE = 1e-9
 # Relative to a row's best model. At the optimum the mixture has at least 1 / rows of that
 # density, so this floor changes nothing, and squares of ratios stay finite.
 _LEAST_LOG_RATIO = -200.0
+# A Newton step is cubic in the models that have any weight.
 _MAX_MODELS = 20000
+# Enough for weights that are good to about 0.02.
 _N_BOOTSTRAPS = 500
 
 
-def stack(log_densities: Floats) -> tuple[Floats, float]:
+def stack_densities(log_densities: Floats) -> tuple[Floats, float]:
     """Return the best weights for the models on the first axis, and their optimality gap."""
     n_models, n_rows = log_densities.shape
     relative = np.maximum(log_densities - log_densities.max(axis=0), _LEAST_LOG_RATIO)
@@ -29,10 +32,26 @@ def stack(log_densities: Floats) -> tuple[Floats, float]:
     while gap > _TOLERANCE and steps_left > 0:
         stop_if_cancelled()
         cost = n_rows * (50 + n_models + (np.count_nonzero(weights) + 20) ** 2)
-        n_steps = int(min(steps_left, 1 + 3e8 // cost))
+        n_steps = int(min(steps_left, 1 + TASK_COST // cost))
         gap = ascent.run(weights, _TOLERANCE, n_steps)
         steps_left -= n_steps
     return weights, gap
+
+
+def stack_errors(errors: Floats, worth: Floats, shrinkage: float) -> Floats:
+    """Return the convex weights on the columns of `errors` that give the least squared error.
+
+    They are pulled toward equal weights, by `shrinkage` times the models' disagreement.
+    """
+    n_models = errors.shape[1]
+    scaled = errors * np.sqrt(worth)[:, None]
+    ridge = np.sqrt(shrinkage * scaled.var(axis=1).sum() + 1e-9)
+    # A heavy last equation makes the weights sum to one.
+    heavy = 1e4 * (np.linalg.norm(scaled) + ridge)
+    system = np.vstack([scaled, ridge * np.eye(n_models), np.full(n_models, heavy)])
+    wanted = np.r_[np.zeros(len(scaled)), np.full(n_models, ridge / n_models), heavy]
+    weights = optimize.nnls(system, wanted)[0]
+    return weights / weights.sum()
 
 
 def pseudo_bma(log_densities: Floats, rng: np.random.Generator) -> Floats:
@@ -79,4 +98,4 @@ def stacking_weights(log_densities: ArrayLike) -> tuple[Floats, float]:
         )
     if not np.isfinite(table.max(axis=1)).all():
         raise ValueError("log_densities has a row with NaN, infinity, or no finite entry.")
-    return stack(table.T)
+    return stack_densities(table.T)

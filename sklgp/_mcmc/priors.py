@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sklgp._core.typing import Floats
-from sklgp._models.treed.state import INTERCEPT, LENGTHS, NOISE, TREND, VARIANCE
 from sklgp._utils.validation import as_floats
+
+from .parameters import INTERCEPT, LENGTHS, NOISE, TREND, VARIANCE
 
 # A triple is a median, the spread of the logs between leaves, and that of their shared centre.
 DEFAULT_PRIORS: dict[str, Any] = {
@@ -22,17 +23,6 @@ DEFAULT_PRIORS: dict[str, Any] = {
 }
 _TRIPLES = ("length_scale", "noise_ratio", "intercept_ratio", "trend_ratio", "variance")
 _WIDEST = 10.0
-
-
-def check_split_prior(split_prior: Any) -> tuple[float, float]:
-    """Return the chance that the root splits, and the power by which depth lowers it."""
-    values = as_floats("split_prior", split_prior)
-    if values.shape != (2,) or not 0 < values[0] < 1 or values[1] < 0:
-        raise ValueError(
-            "split_prior must be (probability, decay), with the probability strictly between 0 "
-            f"and 1 and the decay at least 0, got {split_prior!r}."
-        )
-    return values[0], values[1]
 
 
 def check_leaf_priors(leaf_priors: Any) -> dict[str, Any]:

@@ -1,6 +1,6 @@
-"""Prediction from one leaf of one draw.
+"""Prediction from one region of one draw.
 
-With k the correlations of a query to the leaf's rows and h = f - F' K^-1 k, the mean is
+With k the correlations of a query to the region's rows and h = f - F' K^-1 k, the mean is
 k' K^-1 y + h' beta. The covariance is that of kriging, plus h' V h for the trend's uncertainty.
 """
 
@@ -9,36 +9,31 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sklgp._core.covariance import IndefiniteKernelError, NativeCovariance
-from sklgp._core.kriging import krige
-from sklgp._core.patch import matern_family
+from sklgp._core.covariance import NativeCovariance
 from sklgp._core.typing import Floats, Indices
-from sklgp._covariance.search import MetricSearch
-from sklgp._models.treed.problem import Problem
-from sklgp._models.treed.state import Fits, State
+from sklgp._data.sites import Sites
+from sklgp._predictive.joint import Part
+from sklgp._predictive.posterior import Moments
 from sklgp._solvers.dense import DenseKriging
-from sklgp._utils.parallel import batches, stop_if_cancelled
+from sklgp._solvers.neighbors import NeighborKriging
+from sklgp._solvers.solver import Solver
+from sklgp._utils.parallel import Runner, batches, stop_if_cancelled
 
 from .queries import krige_from_all
+from .region import Fits, RegionProblem, RegionUnits
 
-# A leaf is factorised once for many queries, so prediction stays exact beyond the likelihood.
-EXACT_FACTOR = 4
-N_NEIGHBORS = 100
-
-
-class Sites(NamedTuple):
-    """The training rows as in a `Problem`, and what every leaf's prediction shares."""
-
-    points: Floats
-    values: Floats
-    known_noise: Floats
-    fixed_noise: float
-    single_index: bool
-    max_exact: int
+# A region is factorised once for many queries, so prediction stays exact up to this many times
+# the rows of its exact likelihood.
+_EXACT_FACTOR = 4
 
 
-class Leaves(NamedTuple):
-    """A tree's leaves in preorder. The trend's covariance is ``roots @ roots.T``."""
+class Regions(NamedTuple):
+    """The regions of one draw, with a row for each.
+
+    `factors` multiply the columns before a correlation of smoothness `nus` sees them. In units of
+    `variances`, a row's noise is `own_noise` plus `per_known_noise` times its known noise. The
+    trend's `coefficients` have the covariance ``roots @ roots.T``.
+    """
 
     nus: Floats
     factors: Floats
@@ -50,95 +45,122 @@ class Leaves(NamedTuple):
     roots: Floats
 
     @classmethod
-    def from_fits(cls, state: State, fits: Fits, problem: Problem) -> "Leaves":
-        """Solve each leaf's triangle for its trend."""
-        forms = state.thetas[state.nodes[:, 0] < 0, -1].astype(np.intp)
+    def from_fits(cls, thetas: Floats, fits: Fits, problem: RegionProblem) -> "Regions":
+        """Solve each region's triangle for its trend."""
         triangles = fits.triangles[:, :-1, :-1]
         inverses = np.linalg.inv(np.triu(triangles, 1) + np.eye(triangles.shape[1]))
         precisions = np.diagonal(triangles, axis1=1, axis2=2) / fits.variances[:, None]
-        degrees = np.where(fits.factors.any(axis=1), *problem.priors.degrees)
+        prior_degrees = np.where(fits.factors.any(axis=1), *problem.priors.degrees)
         return cls(
-            problem.kernel.nus[forms],
+            problem.kernel.nus[thetas[:, -1].astype(np.intp)],
             fits.factors,
             fits.variances,
             fits.own_noise,
             fits.per_known_noise,
-            fits.counts + (degrees if problem.conjugate else np.inf),
+            fits.counts + (prior_degrees if problem.conjugate else np.inf),
             np.einsum("lij,lj->li", inverses, fits.triangles[:, :-1, -1]),
             inverses / np.sqrt(precisions)[:, None],
         )
 
 
+class RegionSolvers(NamedTuple):
+    """A region is kriged exactly up to `max_exact` rows, and from `n_neighbors` beyond."""
+
+    max_exact: int
+    # Where noise is heavy it takes this many to average it out.
+    n_neighbors: int = 100
+
+    @classmethod
+    def for_likelihood(cls, max_exact: int) -> "RegionSolvers":
+        return cls(_EXACT_FACTOR * max_exact)
+
+
+class _SmallKriging(DenseKriging):
+    """The exact solver with one native loop over the queries, which is faster for small regions."""
+
+    # Every region of every draw is factorised, so each gets a tenth of a second.
+    max_exact_draws = 2000
+
+    @cached_property
+    def _factor_by_rows(self) -> Floats:
+        return np.ascontiguousarray(self.factor)
+
+    @property
+    def cost(self) -> float:
+        return len(self.points) ** 2 / 2
+
+    def predict(self, queries: Floats, with_variance: bool = True) -> tuple[Floats, Floats]:
+        assert isinstance(self.covariance, NativeCovariance)
+        means = np.empty((len(queries), self.values.shape[1]))
+        variances = np.zeros(len(queries))
+        family = (self.covariance.families[0], self.covariance.shapes[0])
+        system = (self.points, self._factor_by_rows, self.dual)
+        krige_from_all(*family, *system, queries, means, variances if with_variance else None)
+        return means, variances
+
+
 class RegionPosterior:
-    """One of the `leaves`, whose training rows are `members`. A linear leaf needs none."""
+    """One of the `regions`, with its `members` among the sites. A linear one needs none."""
 
-    def __init__(self, leaves: Leaves, leaf: int, sites: Sites, members: Indices | None) -> None:
-        self.variance = leaves.variances[leaf]
-        self.degrees = leaves.degrees[leaf]
-        self.noise = self.variance * leaves.own_noise[leaf] + sites.fixed_noise
-        self._coefficients = leaves.coefficients[leaf]
-        self._root = leaves.roots[leaf]
-        self._factors = leaves.factors[leaf]
-        self._single_index = sites.single_index
-        self.is_curved = bool(self._factors.any())
-        if not self.is_curved or members is None:
-            return
-        self.points = self.embed(sites.points[members])
-        self._values = sites.values[members]
-        known = leaves.per_known_noise[leaf] * sites.known_noise[members]
-        self.row_noise = leaves.own_noise[leaf] + known
-        nu = leaves.nus[leaf]
-        self.is_exact = len(members) <= EXACT_FACTOR * sites.max_exact
-        families = np.array([matern_family(nu)])
-        maps = np.ones((1, self.points.shape[1]))
-        self.correlation = NativeCovariance(families, np.ones(1), np.array([nu]), maps, 0.0)
+    def __init__(
+        self,
+        regions: Regions,
+        index: int,
+        units: RegionUnits,
+        solvers: RegionSolvers,
+        sites: Sites,
+        members: Indices | None,
+    ) -> None:
+        self.degrees = regions.degrees[index]
+        self._units = units
+        self._variance = regions.variances[index]
+        self._noise = self._variance * regions.own_noise[index] + units.fixed_noise
+        self._coefficients = regions.coefficients[index]
+        self._root = regions.roots[index]
+        self._factors = regions.factors[index]
+        self._solver: Solver | None = None
+        if self._factors.any() and members is not None:
+            own = sites.take(members)
+            points = self._embed(own.points)
+            correlation = NativeCovariance.matern(regions.nus[index], np.ones(points.shape[1]))
+            noise = regions.own_noise[index] + regions.per_known_noise[index] * own.known_noise
+            system = (correlation, points, own.values, noise)
+            if len(members) <= solvers.max_exact:
+                self._solver = _SmallKriging(*system)
+            else:
+                self._solver = NeighborKriging(*system, solvers.n_neighbors)
 
-    def embed(self, points: Floats) -> Floats:
+    def _embed(self, points: Floats) -> Floats:
         """Return points in the coordinates where the correlation has unit length scales."""
-        if self._single_index:
+        if self._units.single_index:
             return (points * self._factors).sum(axis=1, keepdims=True)
         active = np.flatnonzero(self._factors)
         return points.take(active, axis=1) * self._factors[active]
 
-    @cached_property
-    def dense(self) -> DenseKriging:
-        return DenseKriging(self.correlation, self.points, self._values, self.row_noise)
-
-    @cached_property
-    def _factor_by_rows(self) -> Floats:
-        return np.ascontiguousarray(self.dense.factor)
-
-    @cached_property
-    def _search(self) -> MetricSearch:
-        return MetricSearch(self.points, np.ones(self.points.shape[1]))
-
-    def neighbors(self, queries: Floats) -> Indices:
-        """Return the rows of the leaf that are nearest to embedded queries."""
-        return self._search.query(queries, min(N_NEIGHBORS, len(self.points)))
-
-    def _krige(self, queries: Floats, means: Floats, variances: Floats, with_spread: bool) -> None:
-        """Fill in the kriged trend terms and y, and the relative variances."""
-        if self.is_exact:
-            form = (self.correlation.families[0], self.correlation.shapes[0])
-            known = (self.points, self._factor_by_rows, self.dense.dual)
-            krige_from_all(*form, *known, queries, means, variances if with_spread else None)
-            return
-        designs = self.neighbors(queries)
-        patch = self.correlation.patch(self.points, queries, designs.shape[1] + 1)
-        if not krige(patch, designs, self._values, self.row_noise, means, variances, None):
-            raise IndefiniteKernelError
-
-    def predict(
-        self, points: Floats, basis: Floats, with_spread: bool = True
-    ) -> tuple[Floats, Floats, Floats]:
-        """Return the means, the kriging variances, and the loadings on the trend's errors."""
-        kriged = np.zeros((len(points), basis.shape[1] + 1))
+    def moments(self, points: Floats, terms: Floats, with_spread: bool = True) -> Moments:
+        """Predict rows that are in the regions' units. The result is in those of the target."""
+        kriged = np.zeros((len(points), 1 + terms.shape[1]))
         field = np.zeros(len(points))
-        if self.is_curved:
-            queries = self.embed(points)
-            for part in batches(len(points), len(self.points) ** 2 / 2 if self.is_exact else 5e5):
+        if self._solver:
+            queries = self._embed(points)
+            for part in batches(len(points), self._solver.cost):
                 stop_if_cancelled()
-                self._krige(queries[part], kriged[part], field[part], with_spread)
-        unexplained = basis - kriged[:, :-1]
-        mean = kriged[:, -1] + unexplained @ self._coefficients
-        return mean, self.variance * field, unexplained @ self._root
+                kriged[part], field[part] = self._solver.predict(queries[part], with_spread)
+        unexplained = terms - kriged[:, 1:]
+        unit = self._units.unit
+        return Moments(
+            unit * (kriged[:, 0] + unexplained @ self._coefficients)[:, None],
+            unit * unit * self._variance * field[:, None],
+            np.full((len(points), 1), unit * unit * self._noise),
+            unexplained @ (unit * self._root),
+        )
+
+    def joint(
+        self, points: Floats, terms: Floats, include_noise: bool, runner: Runner
+    ) -> tuple[Floats, Part]:
+        """Return the means of some rows, and their errors."""
+        moments = self.moments(points, terms)
+        correlation = None
+        if self._solver:
+            correlation = self._solver.error_correlation(self._embed(points), runner)
+        return moments.mean, moments.errors(correlation, include_noise, self.degrees)

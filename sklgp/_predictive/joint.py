@@ -1,127 +1,235 @@
-"""The predictive distribution of many rows together."""
+"""The predictive distribution of many rows together, composed from independent parts.
 
-from collections.abc import Sequence
+A model states its errors as a sum of parts, or as a mixture of such sums. The covariance and the
+draws both follow from that one statement.
+
+A part's `spread` turns its standard errors into the targets' errors. With shape (rows, targets)
+or (rows, 1) it holds standard deviations, and the targets are independent. With shape
+(rows, targets, targets) it holds a root of each row's covariance between targets.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
-from scipy import linalg
 
-from sklgp._core.covariance import IndefiniteKernelError
-from sklgp._core.dense import cholesky
 from sklgp._core.typing import Floats, Indices
-from sklgp._utils.parallel import batches, product_batches, stop_if_cancelled
+from sklgp._utils.parallel import batches
+
+from .correlation import Correlation, standard_normal
+from .covariance_sum import CovarianceSum, row_blocks
+
+# The multiply-adds that drawing or moving one number is worth.
+_DRAW_COST = 100
+
+
+class Part(Protocol):
+    """Errors of zero mean."""
+
+    def add_covariance(self, total: CovarianceSum) -> None:
+        """Add their covariance between rows, for each target."""
+
+    def add_draws(self, out: Floats, rng: np.random.Generator) -> None:
+        """Add draws to an array of shape (rows, targets, n_samples)."""
 
 
 class Joint(Protocol):
-    """What a model supplies for `return_cov` and `sample_y`."""
+    """What a model supplies for `return_cov` and `sample_y`. `shape` is (rows, targets)."""
 
-    def covariance(self) -> Floats:
-        """Return a new array of shape (rows, rows, targets)."""
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def add_covariance(self, total: CovarianceSum) -> None:
+        """Add the covariance between rows, for each target."""
 
     def sample(self, n_samples: int, rng: np.random.Generator) -> Floats:
         """Return a new array of shape (rows, targets, n_samples)."""
 
 
-class Correlation(Protocol):
-    """How errors of unit variance move together."""
-
-    def matrix(self) -> Floats:
-        """Return a new array of shape (sites, sites)."""
-
-    def sample(self, n_samples: int, rng: np.random.Generator) -> Floats:
-        """Return a new array of shape (sites, n_samples)."""
+def covariance_of(joint: Joint) -> Floats:
+    """Return the covariance between rows, with shape (rows, rows, targets)."""
+    total = CovarianceSum.zeros(*joint.shape)
+    joint.add_covariance(total)
+    return total.finish()
 
 
-def standard_normal(rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
-    """Draw as ``rng.standard_normal`` does, in pieces that let Ctrl-C through."""
-    out = np.empty(shape)
-    for part in batches(out.size, 1):
-        rng.standard_normal(out=out.reshape(-1)[part])
-    return out
+def draw_batches(draws: Floats) -> list[slice]:
+    """Split the rows of an array of draws, so that work on it needs little more memory."""
+    return batches(len(draws), _DRAW_COST * draws[:1].size)
 
 
-def to_correlation(covariance: Floats) -> Floats:
-    """Scale a covariance matrix to a unit diagonal, in place."""
-    std = np.sqrt(np.diag(covariance))
-    covariance /= std
-    covariance /= std[:, None]
-    return covariance
+def _spread_out(spread: Floats, standard: Floats) -> Floats:
+    return spread @ standard if spread.ndim == 3 else spread[..., None] * standard
 
 
 @dataclass(frozen=True)
-class DenseCorrelation:
-    """The correlation of a positive definite covariance matrix."""
+class Independent:
+    """An error of its own in every row, such as noise."""
 
-    covariance: Floats
+    spread: Floats
 
-    def matrix(self) -> Floats:
-        """Return the correlation matrix."""
-        return to_correlation(self.covariance.copy())
+    def add_covariance(self, total: CovarianceSum) -> None:
+        total.add_diagonal((np.atleast_3d(self.spread) ** 2).sum(axis=2))
 
-    def sample(self, n_samples: int, rng: np.random.Generator) -> Floats:
-        """Return normal draws with this correlation."""
-        # Where variances are mere rounding error, so are the correlations between them.
-        for jitter in (0, 1e-8, 1e-4, 1e-2, 1):
-            root = self.matrix().T
-            np.fill_diagonal(root, 1 + jitter)
-            if cholesky(root, stop_if_cancelled):
-                draws = standard_normal(rng, (n_samples, len(root))).T
-                scale = (1 + jitter) ** -0.5
-                for part in product_batches(n_samples, root.size / 2):
-                    draws[:, part] = linalg.blas.dtrmm(scale, root, draws[:, part], lower=True)
-                return draws
-        raise IndefiniteKernelError
+    def add_draws(self, out: Floats, rng: np.random.Generator) -> None:
+        if self.spread.any():
+            for part in draw_batches(out):
+                out[part] += _spread_out(self.spread[part], rng.standard_normal(out[part].shape))
 
 
 @dataclass(frozen=True)
-class ScaledJoint:
-    """Independent targets that share one correlation between sites.
+class Correlated:
+    """The errors of a field. All targets share their correlation between rows."""
 
-    A row is its mean, plus `field_std` times its site's correlated error, plus `loadings` times
-    the trend's standard normal errors, plus noise. Finite `degrees` make that a multivariate t
-    with the same covariance. Arrays have a row per query, then a column per target.
+    spread: Floats
+    correlation: Correlation
+
+    def add_covariance(self, total: CovarianceSum) -> None:
+        std, blocks = self.correlation.covariance()
+        scales = np.atleast_3d(self.spread) / std[:, None, None]
+        for part, block in blocks:
+            total.add_block(part.start, block, scales)
+
+    def add_draws(self, out: Floats, rng: np.random.Generator) -> None:
+        at_sites, sites = self.correlation.sample(out[0].size, rng)
+        for part in draw_batches(out):
+            standard = at_sites[sites[part]].reshape(out[part].shape)
+            out[part] += _spread_out(self.spread[part], standard)
+
+
+@dataclass(frozen=True)
+class LowRank:
+    """`loadings` times a few standard normal errors, such as those of a trend's coefficients.
+
+    Each target has errors of its own, which its `std` multiplies.
     """
 
-    mean: Floats
-    field_std: Floats
-    noise_std: Floats
     loadings: Floats
-    sites: Indices
-    correlation: Correlation
-    degrees: float = np.inf
+    std: Floats | float = 1.0
 
-    def covariance(self) -> Floats:
-        """Return the covariance, with shape (rows, rows, targets)."""
-        n_rows, n_targets = self.mean.shape
-        correlation = self.correlation.matrix()
-        out = np.empty((n_rows, n_rows, n_targets))
-        for start in range(0, n_rows, 256):
-            rows = slice(start, start + 256)
-            np.multiply(self.field_std[rows, None], self.field_std, out=out[rows])
-            out[rows] *= correlation[self.sites[rows]][:, self.sites, None]
-            if self.loadings.size:
-                out[rows] += (self.loadings[rows] @ self.loadings.T)[..., None]
-        out[np.diag_indices(n_rows)] += self.noise_std**2
-        return out
+    def add_covariance(self, total: CovarianceSum) -> None:
+        n_rows, rank = self.loadings.shape
+        scales = np.ones((n_rows, 1)) * self.std
+        for part in row_blocks(n_rows, rank) if rank else []:
+            block = self.loadings[part] @ self.loadings[: part.stop].T
+            total.add_block(part.start, block, scales)
+
+    def add_draws(self, out: Floats, rng: np.random.Generator) -> None:
+        errors = standard_normal(rng, (self.loadings.shape[1], *out.shape[1:]))
+        self.add_effects(out, errors * np.reshape(self.std, (-1, 1)))
+
+    def add_effects(self, out: Floats, errors: Floats) -> None:
+        """Add the effects of given errors, of shape (rank, targets, n_samples)."""
+        rank = len(errors)
+        for part in batches(len(out), (_DRAW_COST + rank) * out[:1].size) if rank else []:
+            out[part] += np.tensordot(self.loadings[part], errors, 1)
+
+
+@dataclass(frozen=True)
+class OnRows:
+    """A part that only some of the rows have. They ascend."""
+
+    rows: Indices
+    part: Part
+
+    def add_covariance(self, total: CovarianceSum) -> None:
+        self.part.add_covariance(total.on_rows(self.rows))
+
+    def add_draws(self, out: Floats, rng: np.random.Generator) -> None:
+        draws = np.zeros((len(self.rows), *out.shape[1:]))
+        self.part.add_draws(draws, rng)
+        for part in draw_batches(draws):
+            out[self.rows[part]] += draws[part]
+
+
+@dataclass(frozen=True)
+class HeavyTailed:
+    """Parts that share one uncertain scale: a multivariate t with the covariance of their sum."""
+
+    parts: Sequence[Part]
+    degrees: float
+
+    def add_covariance(self, total: CovarianceSum) -> None:
+        for part in self.parts:
+            part.add_covariance(total)
+
+    def add_draws(self, out: Floats, rng: np.random.Generator) -> None:
+        is_normal = np.isinf(self.degrees)
+        draws = out if is_normal else np.zeros(out.shape)
+        for part in self.parts:
+            part.add_draws(draws, rng)
+        if not is_normal:
+            scales = np.sqrt((self.degrees - 2) / rng.chisquare(self.degrees, out.shape[1:]))
+            for rows in draw_batches(out):
+                out[rows] += scales * draws[rows]
+
+
+@dataclass(frozen=True)
+class JointSum:
+    """A mean of shape (rows, targets), plus independent parts."""
+
+    mean: Floats
+    parts: Sequence[Part]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.mean.shape
+
+    def add_covariance(self, total: CovarianceSum) -> None:
+        for part in self.parts:
+            part.add_covariance(total)
 
     def sample(self, n_samples: int, rng: np.random.Generator) -> Floats:
-        """Return draws, with shape (rows, targets, n_samples)."""
-        shape = (*self.mean.shape, n_samples)
-        draws = self.correlation.sample(shape[1] * n_samples, rng)[self.sites].reshape(shape)
-        draws *= self.field_std[..., None]
-        if self.loadings.size:
-            trend_errors = rng.standard_normal((self.loadings.shape[1], *shape[1:]))
-            draws += np.tensordot(self.loadings, trend_errors, 1)
-        if self.noise_std.any():
-            for part in batches(len(draws), 100 * draws[0].size):
-                draws[part] += self.noise_std[part, :, None] * rng.standard_normal(
-                    draws[part].shape
-                )
-        if np.isfinite(self.degrees):
-            draws *= np.sqrt((self.degrees - 2) / rng.chisquare(self.degrees, shape[1:]))
-        draws += self.mean[..., None]
-        return draws
+        out = np.empty((*self.shape, n_samples))
+        for rows in draw_batches(out):
+            out[rows] = self.mean[rows, :, None]
+        for part in self.parts:
+            part.add_draws(out, rng)
+        return out
+
+
+def allot_draws(
+    weights: Floats, n_samples: int, rng: np.random.Generator
+) -> Iterator[tuple[int, Indices]]:
+    """Yield each component of a mixture that gets any draws, with those draws' places.
+
+    This is systematic sampling: every component gets its share to within one draw.
+    """
+    positions = (rng.permutation(n_samples) + rng.random()) / n_samples
+    # Shuffled, because components with a period would otherwise be met at the same phase.
+    order = rng.permutation(len(weights))
+    sources = order[np.searchsorted(np.cumsum(weights[order])[:-1], positions, side="right")]
+    for source in np.unique(sources):
+        yield int(source), np.flatnonzero(sources == source)
+
+
+@dataclass(frozen=True)
+class JointMixture:
+    """One of several sums, with these probabilities. Each is built only while it is needed."""
+
+    shape: tuple[int, ...]
+    weights: Floats
+    component: Callable[[int], JointSum]
+
+    def add_covariance(self, total: CovarianceSum) -> None:
+        """Add the mean of the components' covariances, and the covariance of their means."""
+        means = np.empty((*self.shape, len(self.weights)))
+        for index, weight in enumerate(self.weights):
+            component = self.component(index)
+            component.add_covariance(total.weighted(weight))
+            means[..., index] = component.mean
+        offsets = (means - (means @ self.weights)[..., None]) * np.sqrt(self.weights)
+        for target in range(self.shape[1]):
+            LowRank(offsets[:, target]).add_covariance(total.on_targets(slice(target, target + 1)))
+
+    def sample(self, n_samples: int, rng: np.random.Generator) -> Floats:
+        out = np.empty((*self.shape, n_samples))
+        for index, places in allot_draws(self.weights, n_samples, rng):
+            draws = self.component(index).sample(len(places), rng)
+            for rows in draw_batches(draws):
+                out[rows, :, places] = draws[rows]
+        return out
 
 
 @dataclass(frozen=True)
@@ -130,12 +238,16 @@ class SideBySide:
 
     groups: Sequence[Joint]
 
-    def covariance(self) -> Floats:
-        """Return the covariance, with shape (rows, rows, targets)."""
-        parts = [group.covariance() for group in self.groups]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.groups[0].shape[0], sum(group.shape[1] for group in self.groups)
+
+    def add_covariance(self, total: CovarianceSum) -> None:
+        first = 0
+        for group in self.groups:
+            group.add_covariance(total.on_targets(slice(first, first + group.shape[1])))
+            first += group.shape[1]
 
     def sample(self, n_samples: int, rng: np.random.Generator) -> Floats:
-        """Return draws, with shape (rows, targets, n_samples)."""
         parts = [group.sample(n_samples, rng) for group in self.groups]
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)

@@ -1,34 +1,49 @@
 """The predictive distribution of each row on its own."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
 
-from sklgp._core.typing import Floats
+from sklgp._core.typing import Floats, Indices
 
 # Student's t is normal to double precision well before this, and the formulas stay finite.
 _NORMAL_DEGREES = 1e15
+# The numbers in one array of a padded batch. The formulas make a dozen such arrays.
+_MAX_ENTRIES = 200_000
 
 
 @dataclass(frozen=True)
 class Marginals:
     """Mixtures of Student-t distributions. Infinite degrees of freedom give normal ones.
 
-    `location` has shape (components, rows, targets), and the rest broadcast to it. `std` is a
-    component's standard deviation, so `degrees` must exceed 2.
+    `location` has shape (components, rows, targets), and the next three broadcast to it. `std` is
+    a component's standard deviation, so `degrees` must exceed 2. With a `correlation`, of shape
+    (components, rows, targets, targets), each component is a multivariate t over the targets.
     """
 
     location: Floats
     std: Floats
     degrees: Floats | float = np.inf
     weights: Floats | float = 1.0
+    correlation: Floats | None = None
+
+    @classmethod
+    def side_by_side(cls, groups: Sequence["Marginals"]) -> "Marginals":
+        """Join independent groups of targets, whose mixtures have equally many components."""
+        if len(groups) == 1:
+            return groups[0]
+        by_group = [
+            np.broadcast_arrays(group.location, group.std, group.degrees, group.weights)
+            for group in groups
+        ]
+        location, std, degrees, weights = map(np.dstack, zip(*by_group, strict=True))
+        return cls(location, std, degrees, weights)
 
     def rescaled(self, offset: Floats, scale: Floats) -> "Marginals":
         """Return the distribution of ``offset + scale * y``."""
-        return Marginals(
-            offset + scale * self.location, scale * self.std, self.degrees, self.weights
-        )
+        return replace(self, location=offset + scale * self.location, std=scale * self.std)
 
     def mean(self) -> Floats:
         """Return the means, with shape (rows, targets)."""
@@ -53,6 +68,22 @@ class Marginals:
         z, degrees, scale = self._standardized(y)
         logs = _log_density(z, degrees) - np.log(scale)
         return logs[0] if len(logs) == 1 else special.logsumexp(logs, b=self.weights, axis=0)
+
+    def joint_log_density(self, y: Floats) -> Floats:
+        """Return the log density of each row's targets together, with shape (rows,)."""
+        if self.correlation is None:
+            return self.log_density(y).sum(axis=1)
+        n_targets = y.shape[1]
+        z, degrees, scale = self._standardized(y)
+        factor = np.linalg.cholesky(self.correlation)
+        # Whitening may magnify z, whose square must stay finite.
+        whitened = np.linalg.solve(factor, np.clip(z, -1e140, 1e140)[..., None])
+        squared = (whitened**2).sum(axis=2)
+        widths = np.sqrt(np.pi * degrees) * scale * np.diagonal(factor, axis1=2, axis2=3)
+        gamma_ratios = special.poch((degrees + np.arange(n_targets)) / 2, 0.5)
+        logs = (np.log(gamma_ratios) - np.log(widths)).sum(axis=2, keepdims=True)
+        logs -= (degrees + n_targets) / 2 * np.log1p(squared / degrees)
+        return special.logsumexp(logs, b=self.weights, axis=0)[:, 0]
 
     def cdf(self, y: Floats) -> Floats:
         """Return the probabilities of at most y, with shape (rows, targets)."""
@@ -80,9 +111,58 @@ class Marginals:
             return own[0]
         parts = (self.location, self.std, degrees, self.weights)
         flat = [np.broadcast_to(part, own.shape).reshape(len(own), -1) for part in parts]
-        return _mixture_quantile(flat, own.reshape(len(own), -1), probability).reshape(
-            own.shape[1:]
+        quantiles = _mixture_quantile(Marginals(*flat), own.reshape(len(own), -1), probability)
+        return quantiles.reshape(own.shape[1:])
+
+
+class RaggedMixtures:
+    """Mixtures whose number of components differs from row to row, as one flat list.
+
+    Component c belongs to row ``rows[c]``. `location` and `std` have shape (components, targets),
+    and `correlation` has shape (components, targets, targets).
+    """
+
+    def __init__(
+        self,
+        rows: Indices,
+        weights: Floats,
+        location: Floats,
+        std: Floats,
+        degrees: Floats,
+        correlation: Floats,
+    ) -> None:
+        self._weights = weights
+        self._location = location
+        self._std = std
+        self._degrees = degrees
+        self._correlation = correlation
+        self._order = np.argsort(rows, kind="stable")
+        self.counts = np.bincount(rows)
+        self.n_targets = location.shape[1]
+        self._starts = np.cumsum(self.counts) - self.counts
+
+    def padded(self, rows: slice, n_components: int) -> Marginals:
+        """Return some rows' mixtures. A short one repeats its last component, with no weight."""
+        ranks = np.arange(n_components)[:, None]
+        chosen = self._order[self._starts[rows] + np.minimum(ranks, self.counts[rows] - 1)]
+        weights = self._weights[chosen] * (ranks < self.counts[rows])
+        return Marginals(
+            self._location[chosen],
+            self._std[chosen],
+            self._degrees[chosen, None],
+            weights[..., None],
+            self._correlation[chosen],
         )
+
+
+def padded_batches(groups: Sequence[RaggedMixtures]) -> Iterator[Marginals]:
+    """Yield the distributions of consecutive rows, given independent groups of targets."""
+    counts = np.max([group.counts for group in groups], axis=0)
+    n_targets = sum(group.n_targets for group in groups)
+    step = max(_MAX_ENTRIES // (int(counts.max()) * n_targets**2), 1)
+    for start in range(0, len(counts), step):
+        rows = slice(start, start + step)
+        yield Marginals.side_by_side([group.padded(rows, counts[rows].max()) for group in groups])
 
 
 def _log_density(z: Floats, degrees: Floats) -> Floats:
@@ -94,25 +174,33 @@ def _cdf(z: Floats, degrees: Floats) -> Floats:
     return special.ndtr(z) if np.all(degrees == _NORMAL_DEGREES) else special.stdtr(degrees, z)
 
 
-def _mixture_quantile(parts: list[Floats], own: Floats, probability: float) -> Floats:
-    """Run Newton's method within the bracket that the components' own quantiles give."""
+def _mixture_quantile(mixtures: Marginals, own: Floats, probability: float) -> Floats:
+    """Run Newton's method within the bracket that the components' `own` quantiles give.
+
+    Every array has shape (components, mixtures). SciPy's bracketing root finder, which cannot
+    use the density, takes half as long again.
+    """
+    arrays = (mixtures.location, mixtures.std, mixtures.degrees, mixtures.weights)
     low = own.min(axis=0)
     high = own.max(axis=0)
-    point = (parts[3] * own).sum(axis=0)
-    open_ = np.arange(len(point))
+    point = (mixtures.weights * own).sum(axis=0)
+    unsettled = np.arange(len(point))
+    # Half of these steps are enough to bisect the bracket down to rounding.
     for step in range(100):
-        mixture = Marginals(*(part[:, open_] for part in parts))
-        at = point[open_]
+        mixture = Marginals(*(np.asarray(array)[:, unsettled] for array in arrays))
+        at = point[unsettled]
         excess = mixture.cdf(at) - probability
-        low[open_[excess < 0]] = at[excess < 0]
-        high[open_[excess >= 0]] = at[excess >= 0]
+        low[unsettled[excess < 0]] = at[excess < 0]
+        high[unsettled[excess >= 0]] = at[excess >= 0]
         with np.errstate(all="ignore"):
             newton = at - excess * np.exp(-mixture.log_density(at))
+        is_safe = (newton >= low[unsettled]) & (newton <= high[unsettled])
         # Between far modes Newton's method can crawl, so later steps take turns with bisection.
-        is_safe = (newton >= low[open_]) & (newton <= high[open_]) & (step < 8 or step % 2 == 0)
-        point[open_] = np.where(is_safe, newton, (low[open_] + high[open_]) / 2)
+        is_safe &= step < 8 or step % 2 == 0
+        point[unsettled] = np.where(is_safe, newton, (low[unsettled] + high[unsettled]) / 2)
+        # The step just taken squares this relative error.
         is_close = is_safe & (np.abs(excess) < 1e-6 * min(probability, 1 - probability))
-        open_ = open_[~is_close & (point[open_] != at)]
-        if not len(open_):
+        unsettled = unsettled[~is_close & (point[unsettled] != at)]
+        if not len(unsettled):
             break
     return point

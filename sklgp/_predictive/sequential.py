@@ -5,24 +5,33 @@ from dataclasses import dataclass
 import numpy as np
 
 from sklgp._core.covariance import Covariance, IndefiniteKernelError
-from sklgp._core.kriging import krige, propagate, regress_on_earlier
+from sklgp._core.kriging import propagate, regress_on_earlier
 from sklgp._core.typing import Floats, Indices
 from sklgp._covariance.search import Search, search_for
-from sklgp._data.sites import first_rows, shuffled_sites
-from sklgp._solvers.dense import DenseKriging, mirror_lower
+from sklgp._data.labels import first_rows, shuffled_sites
+from sklgp._utils.linalg import mirror_lower
 from sklgp._utils.parallel import Runner, batches
 
-from .joint import Correlation, DenseCorrelation, standard_normal, to_correlation
+from .correlation import Blocks, standard_normal
+from .covariance_sum import row_blocks
 
-N_PARENTS = 30
-_N_NEARBY = 60
-_MAX_DENSE_DRAWS = 5000
+# The usual size of a Vecchia conditioning set in space (Guinness, 2018).
+_N_PARENTS = 30
+# The probes that estimate the errors' variances, and the rounds that share them out. The
+# variances' relative error is about the root of 2 over the probes.
 _N_PROBES = 2048
 _N_ROUNDS = 8
+# So many columns of draws keep a site's parents in cache.
 _COLUMNS_AT_ONCE = 32
 # Earlier sites were drawn given other training rows. Under a very smooth kernel the regression
 # would magnify that small mismatch, unless it treats them as slightly noisy.
 _RELATIVE_JITTER = 1e-4
+
+
+def distinct_sites(queries: Floats) -> tuple[Floats, Indices]:
+    """Return the queries' distinct sites in a random but fixed order, and each query's site."""
+    labels = shuffled_sites(queries, np.random.default_rng(0))
+    return queries[first_rows(labels)], labels
 
 
 def _regress(
@@ -35,7 +44,7 @@ def _regress(
     designs: Indices,
     part: slice,
 ) -> tuple[Indices, Floats, Floats]:
-    parents = search.query(sites[part], N_PARENTS, before=np.arange(part.start, part.stop))
+    parents = search.query(sites[part], _N_PARENTS, before=np.arange(part.start, part.stop))
     rows = np.hstack([designs, np.where(parents < 0, -1, parents + len(points))])
     weights = np.zeros(parents.shape)
     innovation = np.empty(len(parents))
@@ -53,11 +62,13 @@ class SequentialCorrelation:
     """Each site's error is a weighted sum of its parents' errors, plus an innovation.
 
     A site's parents are its nearest predecessors, so the sites must come in random order.
+    `labels` gives each query's site.
     """
 
     parents: Indices
     weights: Floats
     innovation: Floats
+    labels: Indices
 
     @classmethod
     def from_designs(
@@ -66,6 +77,7 @@ class SequentialCorrelation:
         points: Floats,
         noise: Floats,
         sites: Floats,
+        labels: Indices,
         designs: Indices,
         variance: Floats,
         runner: Runner,
@@ -73,13 +85,25 @@ class SequentialCorrelation:
         """Condition each site on its parents and its design, which leaves it `variance` alone."""
         search = search_for(sites, covariance)
         shared = (covariance, points, noise, sites, search, _RELATIVE_JITTER * variance)
-        cost = search.cost + covariance.cost(designs.shape[1] + N_PARENTS)
+        cost = search.cost + covariance.cost(designs.shape[1] + _N_PARENTS)
         tasks = [(*shared, designs[part], part) for part in batches(len(sites), cost)]
-        parts = runner.map(_regress, tasks, "Linking rows")
-        return cls(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
+        parents, weights, innovation = runner.concatenate(_regress, tasks, "Linking rows")
+        return cls(parents, weights, innovation, labels)
+
+    @classmethod
+    def of_prior(
+        cls, covariance: Covariance, queries: Floats, runner: Runner
+    ) -> "SequentialCorrelation":
+        """Return the correlation of a field of which nothing has been seen."""
+        sites, labels = distinct_sites(queries)
+        no_designs = np.empty((len(sites), 0), dtype=np.intp)
+        variance = covariance.variance(sites)
+        return cls.from_designs(
+            covariance, sites[:0], np.empty(0), sites, labels, no_designs, variance, runner
+        )
 
     def _propagate_padded(self, columns: Floats) -> None:
-        for part in batches(len(columns), N_PARENTS * columns.shape[1]):
+        for part in batches(len(columns), _N_PARENTS * columns.shape[1]):
             propagate(self.parents[part], self.weights[part], part.start, columns)
 
     def _propagate(self, innovations: Floats) -> Floats:
@@ -115,58 +139,17 @@ class SequentialCorrelation:
                 variance += np.einsum("ij,ij->i", probes, probes)
         return np.sqrt(variance / n_rounds)
 
-    def matrix(self) -> Floats:
-        """Return the correlation matrix."""
-        covariance = self._propagate(self._propagate(np.diag(self.innovation**2)).T)
-        return to_correlation(mirror_lower(covariance))
+    def covariance(self) -> tuple[Floats, Blocks]:
+        matrix = mirror_lower(self._propagate(self._propagate(np.diag(self.innovation**2)).T))
+        labels = self.labels
+        blocks = (
+            (part, matrix[labels[part]][:, labels[: part.stop]]) for part in row_blocks(len(labels))
+        )
+        return np.sqrt(np.diag(matrix))[labels], blocks
 
-    def sample(self, n_samples: int, rng: np.random.Generator) -> Floats:
-        """Return normal draws with this correlation."""
+    def sample(self, n_samples: int, rng: np.random.Generator) -> tuple[Floats, Indices]:
         draws = standard_normal(rng, (len(self.innovation), n_samples))
         draws *= self.innovation[:, None]
         self._propagate(draws)
         draws /= self._std()[:, None]
-        return draws
-
-
-def _nearby(
-    covariance: Covariance, points: Floats, noise: Floats, search: Search, queries: Floats
-) -> tuple[Indices, Floats]:
-    """Return each query's nearest training points, and the variance that they leave."""
-    neighbors = search.query(queries, min(_N_NEARBY, len(points)))
-    patch = covariance.patch(points, queries, neighbors.shape[1] + 1)
-    variance = np.empty(len(queries))
-    no_values = np.empty((len(points), 0))
-    no_means = np.empty((len(queries), 0))
-    if not krige(patch, neighbors, no_values, noise, no_means, variance, None):
-        raise IndefiniteKernelError
-    return neighbors, variance
-
-
-def error_correlation(
-    covariance: Covariance,
-    points: Floats,
-    noise: Floats,
-    queries: Floats,
-    dense: DenseKriging | None,
-    as_matrix: bool,
-    runner: Runner,
-    search: Search | None = None,
-) -> tuple[Indices, Correlation]:
-    """Return each query's site, and the correlation of the kriging errors at those sites.
-
-    It is exact if there is a `dense` posterior, unless that would make draws too slow.
-    """
-    labels = shuffled_sites(queries, np.random.default_rng(0))
-    sites = queries[first_rows(labels)]
-    if dense and (as_matrix or len(sites) <= _MAX_DENSE_DRAWS):
-        return labels, DenseCorrelation(dense.joint_covariance(sites))
-    search = search or search_for(points, covariance)
-    parts = batches(len(sites), search.cost + covariance.cost(_N_NEARBY))
-    tasks = [(covariance, points, noise, search, sites[part]) for part in parts]
-    neighbors, variance = map(
-        np.concatenate, zip(*runner.map(_nearby, tasks, "Searching"), strict=True)
-    )
-    return labels, SequentialCorrelation.from_designs(
-        covariance, points, noise, sites, neighbors, variance, runner
-    )
+        return draws, self.labels

@@ -4,6 +4,8 @@ Q is the inverse covariance, and P is Q with the trend projected out. Every loss
 such that its derivative is sum(W * dK), so one pass over the kernel gives the whole gradient.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy import linalg
 
@@ -11,11 +13,12 @@ from sklgp._core.dense import Tiles, cholesky, invert_from_cholesky
 from sklgp._core.patch import RELATIVE_NOISE_FLOOR
 from sklgp._core.typing import Floats
 from sklgp._covariance.kernel_forms import KernelForm, ObjectForm
-from sklgp._models.kriging.problem import Problem
+from sklgp._data.sites import Sites
+from sklgp._utils.linalg import mirror_lower, solve_lower
 from sklgp._utils.parallel import product_batches, stop_if_cancelled
 
-from .dense import mirror_lower, solve_lower
 from .kernel_loss import KernelLoss, training_patch
+from .trend import COLLINEAR
 
 CRITERIA = ("ml", "reml", "loo")
 
@@ -34,6 +37,8 @@ def _add_outer(matrix: Floats, keep: float, weight: float, columns: Floats) -> N
 class ExactLoss(KernelLoss):
     """The loss to minimise, summed over the targets.
 
+    The `groups` hold single rows. They differ only in their targets and their known noise.
+
     For "loo" it is n/2 times the log of the mean squared leave-one-out error. That is blind to
     the kernel's amplitude, so `pins_amplitude` adds n/2 times the squared log of the mean squared
     standardised error, which vanishes at Bachoc's variance estimate.
@@ -45,26 +50,28 @@ class ExactLoss(KernelLoss):
     def __init__(
         self,
         form: KernelForm,
-        problem: Problem,
+        groups: Sequence[Sites],
         criterion: str,
         always_floor: bool,
         pins_amplitude: bool = False,
     ) -> None:
         self.form = form
-        self.problem = problem
+        self.groups = groups
         self.criterion = criterion
         self.always_floor = always_floor
         self.pins_amplitude = pins_amplitude
-        self.n_rows = float(problem.targets.size)
-        self._basis = linalg.orth(problem.terms, 1e-7) if problem.terms.size else problem.terms
+        self.n_rows = float(sum(group.targets.size for group in groups))
+        terms = groups[0].terms
+        self._basis = linalg.orth(terms, COLLINEAR) if terms.size else terms
 
     def given_factor(self, factor: Floats) -> float:
         """Return a likelihood's loss, from the Cholesky factor that all the targets share."""
-        return self._score(factor, self.problem.targets, self.problem.known_noise[:, 0], False)[0]
+        (group,) = self.groups
+        return self._score(factor, group.targets, group.known_noise, False)[0]
 
     def _evaluate(self, theta: Floats, differentiate: bool) -> tuple[float, Floats]:
         covariance = self.form.covariance(theta)
-        points = self.problem.points
+        points = self.groups[0].points
         tile_size = _NATIVE_TILE
         if isinstance(self.form, ObjectForm):
             tile_size = int(np.sqrt(_OBJECT_TILE_ENTRIES / (len(theta) + 1)))
@@ -73,9 +80,9 @@ class ExactLoss(KernelLoss):
         total = 0.0
         gradient = np.zeros(patch.n_parameters + 1)
         matrix = np.zeros((len(points), len(points)), order="F")
-        for group in self.problem.groups():
+        for group in self.groups:
             targets = group.targets
-            known_noise = group.known_noise[:, 0]
+            known_noise = group.known_noise
             floored = self._factorize(tiles, matrix, white + known_noise, differentiate)
             if floored is None:
                 return np.inf, theta
@@ -95,7 +102,8 @@ class ExactLoss(KernelLoss):
     ) -> np.ndarray | None:
         """Leave the Cholesky factor in `matrix`, and mark the rows that got the floor."""
         diagonal = np.einsum("ii->i", matrix)
-        for share in (0.0, RELATIVE_NOISE_FLOOR)[self.always_floor :]:
+        floor_shares = [RELATIVE_NOISE_FLOOR] if self.always_floor else [0.0, RELATIVE_NOISE_FLOOR]
+        for share in floor_shares:
             tiles.fill(matrix, for_gradient, stop_if_cancelled)
             floor = share * diagonal
             diagonal += np.maximum(noise, floor)
@@ -134,7 +142,8 @@ class ExactLoss(KernelLoss):
         if n_terms and self.criterion != "ml":
             _add_outer(matrix, 1, -1, solved[:, n_targets:])
         if self.criterion == "loo":
-            # Errors that are known to be mostly noise say little about the kernel.
+            # Errors that are known to be mostly noise say little about the kernel. Noise under
+            # a thousandth of the variance is no reason to prefer one row to another.
             trust = 1 / (known_noise + np.median(known_noise) + 1e-3 * targets.var() + 1e-100)
             return self._score_leave_one_out(matrix, dual, trust / trust.mean(), differentiate)
         _add_outer(matrix, n_targets / 2, -0.5, dual)

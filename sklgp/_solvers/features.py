@@ -1,65 +1,25 @@
-"""The collapsed variational bound, from sums over the rows that are taken once."""
+"""The collapsed variational bound of a regression on any features (Titsias, 2009).
 
-from collections.abc import Iterator
+The features' coefficients are independent under the prior. The kept ones are the inducing
+variables, and the variance of the others costs a trace term. The rows enter only through sums,
+so a step of a search costs the same for any number of them.
+"""
+
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import blas, lapack
 
-from sklgp._core.dense import cholesky
+from sklgp._core.dense import cholesky, invert_triangle
+from sklgp._core.patch import RELATIVE_NOISE_FLOOR
 from sklgp._core.typing import Floats, Indices
-from sklgp._fitting.noise_field import noise_pull
-from sklgp._models.wavelet.basis import Basis, tiles
-from sklgp._models.wavelet.features import add_submatrix
-from sklgp._models.wavelet.prior import Prior
-from sklgp._utils.parallel import Runner, stop_if_cancelled
+from sklgp._utils.parallel import stop_if_cancelled
 
-# The levels beyond the finest count as white noise. Each has a quarter of the last one's variance.
-TAIL = 1 / 3
-# Of the coefficient of a standardised covariate, for targets of unit size.
+# The prior variance of a standardised covariate's coefficient. For targets of unit size it is flat.
 TREND_VARIANCE = 1e4
-# Above the rounding in the sums, so that they always factorise.
-_RELATIVE_JITTER = 1e-12
-_BATCH_ROWS = 16384
-_PANEL = 800
-
-
-class Batch(NamedTuple):
-    """Points in the box. `columns` holds the trend's terms, and then the target."""
-
-    points: Floats
-    columns: Floats
-    precisions: Floats
-
-
-def split_batches(points: Floats) -> list[Indices]:
-    """Split rows into compact batches, whatever the number of workers."""
-    return list(tiles(points, _BATCH_ROWS))
-
-
-def _gram(basis: Basis, places: Indices, batch: Batch) -> Floats:
-    out = np.zeros((len(places) + batch.columns.shape[1],) * 2)
-    for _, active, block in basis.blocks(
-        batch.points, places, batch.columns, np.sqrt(batch.precisions)
-    ):
-        add_submatrix(out, active, block @ block.T)
-    return out
-
-
-def _total(results: Iterator[Floats]) -> Floats:
-    total = next(results)
-    for result in results:
-        total += result
-    return total
-
-
-def left_out(basis: Basis, kept: Indices) -> Floats:
-    """Return the multiple of each feature's variance that the kept ones leave unexplained."""
-    shares = np.ones(basis.size)
-    shares[kept] = 0
-    shares[basis.offsets[-2] :] += TAIL
-    return shares
+# The least noise, for targets of unit size. The bound is a difference of sums over up to millions
+# of rows, whose rounding is three digits coarser than that of one factorisation.
+NOISE_FLOOR = 1e3 * RELATIVE_NOISE_FLOOR
 
 
 @dataclass(frozen=True)
@@ -67,8 +27,8 @@ class Sums:
     """All that the bound needs of the rows, each weighted by its noise precision.
 
     `gram` is the lower triangle of the products of the kept features and the trend's terms, and
-    `moments` has their products with the target. `trace` is each feature's sum of squares,
-    times its `left_out`.
+    `moments` has their products with the target. `trace` has an entry for every feature: its sum
+    of squares, times the share of its variance that the kept ones leave unexplained.
     """
 
     kept: Indices
@@ -80,31 +40,23 @@ class Sums:
     n_rows: int
 
     @classmethod
-    def accumulate(
-        cls, basis: Basis, variances: Floats, n_kept: int, batches: list[Batch], runner: Runner
+    def from_products(
+        cls, kept: Indices, products: Floats, trace: Floats, precisions: Floats
     ) -> "Sums":
-        """Keep the features that explain the most, and sum over the batches."""
-        tasks: list[tuple] = [(batch.points, batch.precisions) for batch in batches]
-        plain, weighted = _total(runner.stream(basis.energies, tasks, "Choosing features"))
-        # Halfway between what a feature does for the error and for the bound.
-        scores = variances * np.sqrt(plain * weighted)
-        useful = np.flatnonzero(scores > 0)
-        # On a grid many features tie, and rounding errors must not decide between them.
-        ranks = np.argsort(-np.round(np.log(scores[useful]), 2), kind="stable")
-        kept = np.sort(useful[ranks[:n_kept]])
+        """Take the products of the kept features, the terms and the target, in that order.
 
-        tasks = [(basis, basis.places(kept), batch) for batch in batches]
-        products = _total(runner.stream(_gram, tasks, "Summing features"))
-        gram = products[:-1, :-1].copy(order="F")
-        gram[np.diag_indices(len(gram))] *= 1 + _RELATIVE_JITTER
+        Only their lower triangle is read.
+        """
+        gram = np.asfortranarray(np.tril(products[:-1, :-1]))
+        gram[np.diag_indices(len(gram))] *= 1 + RELATIVE_NOISE_FLOOR
         return cls(
             kept,
             gram,
             products[-1, :-1].copy(),
             products[-1, -1],
-            weighted * left_out(basis, kept),
-            sum(np.log(batch.precisions).sum() for batch in batches),
-            sum(len(batch.points) for batch in batches),
+            trace,
+            np.log(precisions).sum(),
+            len(precisions),
         )
 
 
@@ -124,19 +76,6 @@ class Solution(NamedTuple):
     degrees: float
 
 
-def invert_lower(lower: Floats) -> Floats:
-    """Invert a triangular matrix in place, panel by panel so that Ctrl-C gets through."""
-    for start in range(0, len(lower), _PANEL):
-        stop_if_cancelled()
-        panel = slice(start, start + _PANEL)
-        done = slice(start)
-        lower[panel, panel] = lapack.dtrtri(lower[panel, panel], lower=True, overwrite_c=True)[0]
-        if start:
-            part = blas.dtrmm(-1, lower[done, done], lower[panel, done], side=1, lower=True)
-            lower[panel, done] = blas.dtrmm(1, lower[panel, panel], part, lower=True)
-    return lower
-
-
 def solve(sums: Sums, variances: Floats, noise: float) -> Solution:
     """Evaluate the bound where each row's noise variance is `noise` over its precision."""
     size = len(sums.gram)
@@ -145,9 +84,10 @@ def solve(sums: Sums, variances: Floats, noise: float) -> Solution:
     system = sums.gram.copy(order="F")
     system[np.diag_indices(size)] += noise / prior
     if not cholesky(system, stop_if_cancelled):
-        raise np.linalg.LinAlgError("The wavelet features' sums are not positive definite.")
+        raise np.linalg.LinAlgError("The features' sums are not positive definite.")
     log_determinant = np.log(np.diag(system) ** 2 * prior / noise).sum()
-    root = invert_lower(system).T
+    invert_triangle(system, stop_if_cancelled)
+    root = system.T
     whitened = sums.moments @ root
     mean = root @ whitened
     root *= np.sqrt(noise)
@@ -172,42 +112,3 @@ def solve(sums: Sums, variances: Floats, noise: float) -> Solution:
         information,
         degrees,
     )
-
-
-class Objective:
-    """Minus the penalised bound, in the prior's theta and then the log of a factor on the noise.
-
-    `log_noise` is the typical learned noise where that factor is 1.
-    """
-
-    def __init__(self, prior: Prior, sums: Sums, log_noise: float) -> None:
-        self.prior = prior
-        self.sums = sums
-        self.log_noise = log_noise
-        self._last: tuple[Floats, Floats, Solution] | None = None
-
-    def solution(self, parameters: Floats) -> tuple[Floats, Solution]:
-        """Return the variances and the posterior. A search asks twice for its two ends."""
-        last = self._last
-        if last is None or not np.array_equal(last[0], parameters):
-            variances = self.prior.variances(parameters[:-1])
-            solution = solve(self.sums, variances, np.exp(parameters[-1]))
-            last = self._last = (parameters.copy(), variances, solution)
-        return last[1:]
-
-    def __call__(self, parameters: Floats, eval_gradient: bool = True) -> Any:
-        variances, solution = self.solution(parameters)
-        penalty, pull = self.prior.penalty(parameters[:-1])
-        noise_penalty, noise_slope = noise_pull(self.log_noise + parameters[-1])
-        loss = penalty + noise_penalty - solution.bound
-        if not eval_gradient:
-            return loss
-        slopes = pull - self.prior.pull_back(variances, solution.slopes)
-        return loss, np.append(slopes, noise_slope - solution.noise_slope)
-
-    def curvature(self, parameters: Floats) -> Floats:
-        """Guess the Hessian."""
-        solution = self.solution(parameters)[1]
-        out = np.pad(self.prior.curvature(solution.information), (0, 1))
-        out[-1, -1] = max(self.sums.n_rows - solution.degrees + 2 * solution.noise_slope, 1) / 2
-        return out

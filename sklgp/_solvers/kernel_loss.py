@@ -10,7 +10,12 @@ from sklgp._core.typing import Floats
 
 
 class KernelLoss(ABC):
-    """A loss in a kernel's theta, in the form that scikit-learn's optimisers take."""
+    """A loss in a kernel's theta, in the form that scikit-learn's optimisers take.
+
+    `n_rows` is the number of rows that it is worth.
+    """
+
+    n_rows: float
 
     @abstractmethod
     def _evaluate(self, theta: Floats, differentiate: bool) -> tuple[float, Floats]:

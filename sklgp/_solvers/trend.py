@@ -1,96 +1,69 @@
-"""The linear part of the mean: a polynomial in the spatial columns, plus the covariates."""
+"""The coefficients of a linear mean by generalised least squares: one solve over whitened rows."""
 
-import functools
-from collections.abc import Iterable
-from dataclasses import dataclass
-from itertools import combinations_with_replacement
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
-from sklgp._core.typing import Floats, Indices
-from sklgp._data.columns import Rows, varying_columns
+from sklgp._core.covariance import Covariance, noise_floor
+from sklgp._core.typing import Floats
+from sklgp._data.sites import Sites
+from sklgp._utils.linalg import reduce_rows
+from sklgp._utils.parallel import Runner, batches
 
-TREND_DEGREES = {None: 0, "constant": 0, "linear": 1, "quadratic": 2}
-MAX_TERMS = 2000
+from .solver import Solver
+
+# Terms count as collinear where their condition number passes the inverse of this. Its square,
+# which the coefficients' covariance has, still leaves two digits.
+COLLINEAR = 1e-7
 
 
-@dataclass(frozen=True)
-class TrendBasis:
-    """Products of two standardised inputs.
+class Trend(NamedTuple):
+    """Coefficients of shape (terms, targets). A target's have the covariance ``root @ root.T``."""
 
-    Input 0 is the constant 1, then come the spatial columns, then the covariates. With any
-    terms at all, the first is the intercept.
-    """
-
-    centers: Floats
-    scales: Floats
-    terms: Indices
+    coefficients: Floats
+    root: Floats
 
     @classmethod
-    def from_rows(cls, rows: Rows, trend: str | None) -> "TrendBasis":
-        """Choose the terms. Constant columns get none."""
-        degree = TREND_DEGREES[trend]
-        n_covariates = rows.covariates.shape[1]
-        if trend is None and n_covariates == 0:
-            return cls(np.empty(0), np.empty(0), np.empty((0, 2), dtype=np.intp))
-        if degree and rows.points.dtype != np.float64:
-            raise ValueError(f"trend={trend!r} needs numeric columns in X.")
-        inputs = np.column_stack([rows.points, rows.covariates]) if degree else rows.covariates
-        n_spatial = inputs.shape[1] - n_covariates
-        varying = 1 + np.flatnonzero(varying_columns(inputs))
-        terms = [(0, column) for column in [0, *varying]]
-        if degree == 2:
-            terms += combinations_with_replacement(varying[varying <= n_spatial], 2)
-        if len(terms) > min(len(inputs), MAX_TERMS):
-            raise ValueError(
-                f"The trend and covariates have {len(terms)} coefficients, for {len(inputs)} rows "
-                f"and a limit of {MAX_TERMS}. Lower trend, or widen spatial_features."
-            )
-        scales = np.ones(inputs.shape[1])
-        scales[varying - 1] = inputs.std(axis=0)[varying - 1]
-        return cls(inputs.mean(axis=0), scales, np.array(terms, dtype=np.intp))
-
-    def __call__(self, rows: Rows) -> Floats:
-        """Return the terms at each row, with shape (rows, terms)."""
-        if len(self.terms) == 0:
-            return np.empty((len(rows.points), 0))
-        has_points = len(self.centers) > rows.covariates.shape[1]
-        inputs = np.column_stack([rows.points, rows.covariates]) if has_points else rows.covariates
-        inputs = np.column_stack([np.ones(len(inputs)), (inputs - self.centers) / self.scales])
-        return inputs[:, self.terms[:, 0]] * inputs[:, self.terms[:, 1]]
-
-    def to_raw_covariates(self, n_covariates: int) -> Floats:
-        """Return the map from coefficients to an intercept and slopes in the covariates' units.
-
-        The intercept is the trend at zero covariates and the average spatial position.
-        """
-        out = np.zeros((1 + n_covariates, len(self.terms)))
-        out[0, :1] = 1
-        first_covariate = len(self.centers) - n_covariates
-        for index, column in enumerate(self.terms[:, 1] - 1):
-            if column >= first_covariate:
-                out[1 + column - first_covariate, index] = 1 / self.scales[column]
-                out[0, index] = -self.centers[column] / self.scales[column]
-        return out
+    def none(cls, n_targets: int) -> "Trend":
+        return cls(np.empty((0, n_targets)), np.empty((0, 0)))
 
 
-def _absorb(reduced: Floats, chunk: Floats) -> Floats:
-    """Return a triangle with the same inner products as the rows of both."""
-    return np.asarray(np.linalg.qr(np.vstack([reduced, chunk]), mode="r"))
+def in_chunks(rows: Floats) -> Iterator[Floats]:
+    """Yield the rows in pieces that `reduce_rows` takes without holding off Ctrl-C."""
+    n_columns = rows.shape[1]
+    # A piece with fewer rows than columns would cost as much as a square one.
+    for part in batches(len(rows), n_columns * min(n_columns, 200)):
+        yield rows[part]
 
 
-def least_squares(whitened: Iterable[Floats], n_targets: int) -> tuple[Floats, Floats]:
-    """Regress the first `n_targets` columns on the rest, over chunks of rows.
+def least_squares(whitened: Iterable[Floats], n_targets: int) -> Trend:
+    """Regress the first `n_targets` columns on the rest, over chunks of rows of unit noise.
 
-    Returns the coefficients, and a matrix whose product with its transpose is their covariance
-    under unit noise. Collinear terms share their effect.
+    Collinear terms share their effect.
     """
-    reduced = functools.reduce(_absorb, (np.roll(chunk, -n_targets, axis=1) for chunk in whitened))
-    basis = reduced[:, :-n_targets]
+    reduced = reduce_rows(np.roll(chunk, -n_targets, axis=1) for chunk in whitened)
+    terms = reduced[:, :-n_targets]
     targets = reduced[:, -n_targets:]
-    norms = np.linalg.norm(basis, axis=0)
+    norms = np.linalg.norm(terms, axis=0)
     norms[norms == 0] = 1
-    left, singular, right = np.linalg.svd(basis / norms, full_matrices=False)
-    kept = singular > 1e-7 * singular[0]
+    left, singular, right = np.linalg.svd(terms / norms, full_matrices=False)
+    kept = singular > COLLINEAR * singular[0]
     root = right[kept].T / singular[kept] / norms[:, None]
-    return root @ (left[:, kept].T @ targets), root
+    return Trend(root @ (left[:, kept].T @ targets), root)
+
+
+def replicate_contrasts(covariance: Covariance, sites: Sites) -> Iterator[Floats]:
+    """Yield the whitened rows that the differences within sites add to those of their means."""
+    if sites.replicates:
+        floor = noise_floor(covariance.variance(sites.points))
+        yield from in_chunks(sites.contrasts(covariance.noise(sites.points), floor))
+
+
+def fit_trend(solver: Solver, sites: Sites, runner: Runner) -> Trend:
+    """Fit the trend of sites whose targets and terms are the solver's values."""
+    if not sites.terms.size:
+        return Trend.none(sites.n_targets)
+    whitened = chain(solver.whitened(runner), replicate_contrasts(solver.covariance, sites))
+    return least_squares(whitened, sites.n_targets)

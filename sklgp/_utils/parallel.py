@@ -1,65 +1,29 @@
-"""The one way to run tasks in parallel, with progress, BLAS limits and prompt interruption."""
+"""The one way to run tasks in parallel, with progress and prompt interruption."""
 
-import functools
 import multiprocessing
+import sys
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+import numpy as np
 from joblib import Parallel, cpu_count, delayed, effective_n_jobs
 from joblib.parallel import get_active_backend
-from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
+from sklgp._core.typing import Floats
+
+from .blas import single_threaded_blas
 from .shipping import call, shipped
 
 Result = TypeVar("Result")
 
+# The multiply-adds that one core does in about a twentieth of a second.
+TASK_COST = 5e8
+
 _current_task = threading.local()
-
-
-@functools.cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
-
-
-def _blas_threads() -> int:
-    return max((library["num_threads"] for library in _blas().info()), default=1)
-
-
-class _BlasLimit:
-    """One limit for the process, shared by overlapping calls so that the last one restores it."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._users = 0
-        self._limiter: Any = None
-        self._allowance = 1
-
-    @property
-    def allowance(self) -> int:
-        """The number of BLAS threads that this process has when it is not limited here."""
-        return self._allowance if self._users else _blas_threads()
-
-    @contextmanager
-    def __call__(self) -> Iterator[None]:
-        with self._lock:
-            if self._users == 0:
-                self._allowance = _blas_threads()
-                self._limiter = _blas().limit(limits=1)
-            self._users += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._users -= 1
-                if self._users == 0:
-                    self._limiter.restore_original_limits()
-
-
-single_threaded_blas = _BlasLimit()
 
 
 class _Cancellation:
@@ -86,32 +50,58 @@ def _run_task(
         del _current_task.cancellation
 
 
-def _worker_count(n_jobs: int | None, require: str | None) -> int:
-    backend, configured = get_active_backend(prefer="threads", require=require)
-    if not getattr(backend, "uses_threads", False):
+def _is_on_dask_worker() -> bool:
+    distributed = sys.modules.get("distributed")
+    return distributed is not None and hasattr(distributed.worker.thread_state, "execution_state")
+
+
+def _uses_threads(backend: Any) -> bool:
+    return bool(getattr(backend, "uses_threads", False))
+
+
+def _worker_count(n_jobs: int | None, backend: Any) -> int:
+    """Return how many tasks to run at once. None takes joblib's setting, but not when nested."""
+    is_nested = bool(backend.nesting_level) or _is_on_dask_worker()
+    if n_jobs is None and is_nested:
+        return 1
+    if not _uses_threads(backend):
         return effective_n_jobs(n_jobs)
-    if n_jobs is None and configured is not None and not backend.nesting_level:
-        n_jobs = configured
     cores = cpu_count()
-    if backend.nesting_level:
+    # Asked with a preference for threads, joblib would hide the configured count.
+    wanted = n_jobs or get_active_backend()[1] or 1
+    if wanted < 0:
+        wanted += cores + 1
+    if is_nested:
         # joblib tells a worker process its share of the cores through its BLAS limit.
         cores = single_threaded_blas.allowance if multiprocessing.parent_process() else 1
-    n_jobs = n_jobs or 1
-    return max(1, min(cores, n_jobs if n_jobs > 0 else cpu_count() + 1 + n_jobs))
+    return max(1, min(cores, wanted))
 
 
 def _in_pool(
-    function: Callable[..., Any], tasks: Sequence[tuple], n_workers: int, require: str | None
+    function: Callable[..., Any],
+    tasks: Sequence[tuple],
+    n_workers: int,
+    backend: Any,
+    require: str | None,
 ) -> Generator[Any, None, None]:
-    backend = get_active_backend(prefer="threads", require=require)[0]
     cancellation = _Cancellation()
-    pool = Parallel(n_workers, prefer="threads", require=require, return_as="generator")
+    is_remote = not _uses_threads(backend)
+    can_stream = backend.supports_return_generator
+    pool = Parallel(
+        n_workers,
+        prefer="threads",
+        require=require,
+        return_as="generator" if can_stream else "list",
+    )
     with ExitStack() as stack:
-        if is_remote := not getattr(backend, "uses_threads", False):
-            function, tasks = call, stack.enter_context(shipped(function, tasks, backend))
+        if is_remote:
+            tasks = stack.enter_context(shipped(function, tasks, backend))
+            function = call
         try:
             results = pool(delayed(_run_task)(cancellation, function, *task) for task in tasks)
-            for result in stack.enter_context(closing(results)):
+            if can_stream:
+                stack.enter_context(closing(results))
+            for result in results:
                 yield result.content if is_remote else result
         finally:
             cancellation.requested = True
@@ -142,11 +132,12 @@ class Runner:
         """Yield ``function(*task)`` for each task, in order."""
         progress = tqdm(total=len(tasks), desc=label, unit="task") if self.verbose else None
         try:
-            n_workers = _worker_count(self.n_jobs, self.require) if len(tasks) > 1 else 1
+            backend = get_active_backend(prefer="threads", require=self.require)[0]
+            n_workers = _worker_count(self.n_jobs, backend) if len(tasks) > 1 else 1
             n_workers = min(n_workers, len(tasks))
             with single_threaded_blas() if self.serial_blas or n_workers > 1 else nullcontext():
                 if n_workers > 1:
-                    results = _in_pool(function, tasks, n_workers, self.require)
+                    results = _in_pool(function, tasks, n_workers, backend, self.require)
                 else:
                     results = (function(*task) for task in tasks)
                 with closing(results):
@@ -164,13 +155,20 @@ class Runner:
         """Return ``function(*task)`` for each task, in order."""
         return list(self.stream(function, tasks, label))
 
+    def concatenate(
+        self, function: Callable[..., Sequence[Floats]], tasks: Sequence[tuple], label: str
+    ) -> list[Floats]:
+        """Run tasks that each return some arrays, and join the results row after row."""
+        results = zip(*self.stream(function, tasks, label), strict=True)
+        return [np.concatenate(arrays) for arrays in results]
+
 
 def batches(n_rows: int, cost_per_row: float, max_rows: int = 65536) -> list[slice]:
     """Split rows into slices of a twentieth of a second, given a rough cost in multiply-adds.
 
     The split never depends on the number of workers, so neither does any result.
     """
-    size = int(max(1, min(max_rows, 5e8 // max(cost_per_row, 1))))
+    size = int(max(1, min(max_rows, TASK_COST // max(cost_per_row, 1))))
     return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
 
 

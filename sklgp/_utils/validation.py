@@ -8,7 +8,10 @@ from numpy.typing import ArrayLike
 
 from sklgp._core.typing import Floats, Seed
 
+# Work on a result takes a few times its size, which an ordinary machine must still hold.
 MAX_OUTPUT_BYTES = 4 * 2**30
+# Each quantile of a mixture is a search of its own.
+MAX_QUANTILES = 10_000
 
 
 def check_option(name: str, value: object, options: Collection[object]) -> None:
@@ -17,12 +20,22 @@ def check_option(name: str, value: object, options: Collection[object]) -> None:
         raise ValueError(f"{name} must be one of {list(options)}, got {value!r}.")
 
 
-def check_count(name: str, value: object, least: int, allow_none: bool = False) -> None:
-    """Require an integer that is at least `least`."""
+def check_count(
+    name: str, value: object, least: int, allow_none: bool = False, most: int | None = None
+) -> None:
+    """Require an integer from `least` to `most`."""
     if value is None and allow_none:
         return
     if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
         raise ValueError(f"{name} must be an integer of at least {least}, got {value!r}.")
+    if most is not None and int(value) > most:
+        raise ValueError(f"{name}={value:,} is above the limit of {most:,}.")
+
+
+def check_number(name: str, value: object, least: float) -> None:
+    """Require a finite number that is at least `least`."""
+    if not isinstance(value, Real) or isinstance(value, bool) or not least <= float(value) < np.inf:
+        raise ValueError(f"{name} must be a finite number of at least {least}, got {value!r}.")
 
 
 def check_target(target: int, n_targets: int) -> None:
@@ -71,6 +84,11 @@ def check_variances(name: str, value: ArrayLike, n_rows: int, n_targets: int) ->
 def check_probabilities(name: str, value: ArrayLike) -> Floats:
     """Return a flat array of numbers strictly between 0 and 1."""
     array = np.atleast_1d(as_floats(name, value))
+    if array.size > MAX_QUANTILES:
+        raise ValueError(
+            f"{name} has {array.size:,} entries, and the limit is {MAX_QUANTILES:,}. Use sample_y "
+            "or predict_cdf."
+        )
     if array.ndim != 1 or array.size == 0 or ((array <= 0) | (array >= 1)).any():
         raise ValueError(f"{name} must lie strictly between 0 and 1, got {value!r}.")
     return array

@@ -12,7 +12,7 @@ from sklgp._core.typing import Floats, Seed
 from sklgp._covariance.amplitude import amplitude_direction
 from sklgp._covariance.kernel_checks import check_kernel
 from sklgp._data.inputs import read_table
-from sklgp._solvers.dense import mirror_lower
+from sklgp._utils.linalg import mirror_lower
 from sklgp._utils.parallel import batches, stop_if_cancelled
 from sklgp._utils.validation import (
     as_floats,

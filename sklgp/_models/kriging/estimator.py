@@ -1,35 +1,31 @@
 """The public face of the exact Gaussian process."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from copy import deepcopy
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, Kernel
-from sklearn.utils import Tags
+from sklearn.utils import Tags, check_random_state
 
 from sklgp._core.typing import Floats, Seed
-from sklgp._covariance.kernel_checks import check_kernel
 from sklgp._data.columns import Rows
-from sklgp._data.inputs import read_features
+from sklgp._data.sites import Sites
 from sklgp._data.training import TargetScaling, TrainingData
-from sklgp._estimator.base import BaseGPRegressor
-from sklgp._estimator.reporting import TargetFit, noise_and_trend
-from sklgp._fitting.optimize import Optimizer
-from sklgp._predictive.joint import SideBySide
-from sklgp._predictive.marginals import Marginals
+from sklgp._data.trend_basis import TrendBasis
+from sklgp._estimator.base import BaseGPRegressor, Choice
+from sklgp._estimator.reporting import Estimates, noise_and_trend
 from sklgp._solvers.criteria import CRITERIA
-from sklgp._solvers.trend import TREND_DEGREES, TrendBasis
 from sklgp._utils.parallel import Runner
-from sklgp._utils.validation import check_count, check_option, check_output_size
+from sklgp._utils.validation import check_count, check_option, check_output_size, make_generator
 
-from .fitting import KernelFitter
-from .model import Model
-from .problem import Problem
+from .fitting import ExactFitter
+from .posterior import ExactPosterior, Learned
 
 # Below this, waking BLAS's threads costs more than they save.
 _MIN_ROWS_FOR_BLAS_THREADS = 500
@@ -135,8 +131,9 @@ class KrigingRegressor(BaseGPRegressor):
     array([1.5])
     """
 
-    _model: Model
-    _model_type = Model
+    _learned_type = Learned
+    _learned: list[Learned]
+    _posteriors: list[ExactPosterior]
 
     def __init__(
         self,
@@ -179,7 +176,6 @@ class KrigingRegressor(BaseGPRegressor):
     def _check_parameters(self) -> None:
         super()._check_parameters()
         check_option("criterion", self.criterion, CRITERIA)
-        check_option("trend", self.trend, TREND_DEGREES)
         check_count("n_targets", self.n_targets, 1, allow_none=True)
 
     def _normalizes_y(self) -> bool:
@@ -193,115 +189,125 @@ class KrigingRegressor(BaseGPRegressor):
     def _runner_for(self, n_points: int) -> Runner:
         return Runner(self.n_jobs, self.verbose, serial_blas=n_points < _MIN_ROWS_FOR_BLAS_THREADS)
 
-    def _fit(self, data: TrainingData, rng: np.random.Generator) -> None:
-        n_rows, n_targets = data.targets.shape
+    @property
+    def _runner(self) -> Runner:
+        return self._runner_for(len(self._data.targets) if hasattr(self, "_data") else 0)
+
+    def _generator(self) -> np.random.Generator:
+        if self.kernel is not None and isinstance(self.random_state, np.random.RandomState):
+            # Its own numbers are kept for the restarts, which must be scikit-learn's.
+            return make_generator(deepcopy(self.random_state))
+        return super()._generator()
+
+    def _choose(self, groups: list[TrainingData], rng: np.random.Generator) -> list[Choice]:
+        first = groups[0]
+        n_rows = len(first.targets)
+        n_targets = sum(group.n_targets for group in groups)
         if self.n_targets not in (None, n_targets):
             raise ValueError(
                 f"The number of targets seen in `y` is {n_targets}, but n_targets={self.n_targets}."
             )
-        known_noise = data.known_noise
-        if self.kernel is None:
-            known_noise = np.broadcast_to(known_noise, data.targets.shape)
         check_output_size(
             f"An exact GP on {n_rows:,} rows",
-            n_rows**2 * known_noise.shape[1],
+            n_rows**2 * len(groups),
             "Use LocalApproxGPRegressor, which takes the same kernels.",
         )
-        basis = TrendBasis.from_rows(data.rows, self.trend)
+        basis = TrendBasis.from_rows(first.rows, self.trend)
         if self.criterion == "loo" and n_rows <= len(basis.terms):
             raise ValueError('criterion="loo" needs more rows than the trend has coefficients.')
-        problem = Problem(data.rows.points, data.targets, basis(data.rows), known_noise)
-        kernels, extra_noise = self._fit_kernels(problem, data.on_sphere, rng)
-        problem = replace(problem, known_noise=known_noise + extra_noise)
 
-        always_floor = self.kernel is None or self.criterion == "loo"
-        self._model = Model(kernels, problem, basis, data.positions, self.criterion, always_floor)
-        self.kernels_ = [clone(kernel) for kernel in kernels * (n_targets // len(kernels))]
-        self.kernel_ = self.kernels_[0]
-        self.outliers_ = np.flatnonzero(extra_noise.sum(axis=1)[data.positions])
-        self.log_marginal_likelihood_value_ = self._model.log_likelihood()
-        fits = [
-            TargetFit(
-                one.covariance, problem.points, basis, column, one.coefficient_root, one.is_floored
-            )
-            for one in self._model.posteriors
-            for column in one.coefficients.T
-        ]
-        self.__dict__.update(noise_and_trend(fits, self._scaling, data.rows.covariates.shape[1]))
-
-    def _fit_kernels(
-        self, problem: Problem, on_sphere: bool, rng: np.random.Generator
-    ) -> tuple[list[Kernel], Floats]:
-        """Return a kernel for each of the problem's groups, and the extra noise of outliers."""
-        optimizer = Optimizer(self.optimizer, self.n_restarts_optimizer)
-        fitter = KernelFitter(
-            problem, self.criterion, optimizer, self._runner_for(len(problem.points))
-        )
+        tables = [group.table(basis) for group in groups]
+        search = replace(self._kernel_search(), runner=self._runner_for(n_rows))
+        fitter = ExactFitter(tables, first.site_labels, basis, self.criterion, search)
         if self.kernel is None:
-            fits = [
-                replace(fitter, problem=group).fit_default(on_sphere, deepcopy(rng))
-                for group in problem.groups()
-            ]
-            return [kernel for kernel, _ in fits], np.column_stack([extra for _, extra in fits])
-        # An integer gives the very starts that scikit-learn draws from it.
-        seed = self.random_state
-        starts = np.random.RandomState(seed) if isinstance(seed, int | np.integer) else rng
-        kernel = fitter.fit_given(self.kernel, starts)
-        return [kernel] * problem.known_noise.shape[1], np.zeros(problem.known_noise.shape)
+            kernels = [replace(fitter, groups=[rows]).fit_default(deepcopy(rng)) for rows in tables]
+        else:
+            kernels = [fitter.fit_given(self.kernel, self._source_of_starts(rng))] * len(groups)
+        always_floor = self.kernel is None or self.criterion == "loo"
+        return [Choice(Learned(kernel, basis, self.criterion, always_floor)) for kernel in kernels]
 
-    def _fitted_model(self) -> Model:
-        if not hasattr(self, "_model"):
+    def _source_of_starts(
+        self, rng: np.random.Generator
+    ) -> np.random.RandomState | np.random.Generator:
+        """Return what gives the very starts that scikit-learn draws, where it takes the seed."""
+        seed = self.random_state
+        if isinstance(seed, int | np.integer | np.random.RandomState):
+            return check_random_state(seed)
+        return rng
+
+    @staticmethod
+    def _condition(data: TrainingData, learned: Learned, runner: Runner) -> ExactPosterior:
+        rows = data.table(learned.basis)
+        return ExactPosterior.of_rows(learned.kernel, rows, learned.basis, learned.always_floor)
+
+    def _describe(self, data: TrainingData) -> dict[str, Any]:
+        kernels = []
+        log_likelihood = 0.0
+        for learned, posterior, rows in zip(
+            self._learned, self._posteriors, self._tables(), strict=True
+        ):
+            kernels += [clone(learned.kernel) for _ in range(rows.n_targets)]
+            loss = learned.likelihood(learned.kernel, [rows])
+            log_likelihood -= loss.given_factor(posterior.solver.factor)
+        n_covariates = data.rows.covariates.shape[1]
+        estimates = [Estimates.of_kriging(one, n_covariates) for one in self._posteriors]
+        return noise_and_trend(estimates, self._scaling) | {
+            "kernel_": kernels[0],
+            "kernels_": kernels,
+            "log_marginal_likelihood_value_": log_likelihood,
+        }
+
+    def _tables(self) -> list[Sites]:
+        """Return the rows of each group of targets."""
+        groups = self._data.split_targets(together=len(self._learned) == 1)
+        return [group.table(self._learned[0].basis) for group in groups]
+
+    @property
+    def _is_fitted(self) -> bool:
+        return hasattr(self, "_posteriors")
+
+    def _require_fit(self) -> None:
+        # scikit-learn's own check passes any estimator that can predict from its prior.
+        if not self._is_fitted:
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
-        return self._model
 
     @property
     def L_(self) -> Floats:
         """The lower Cholesky factor of the training covariance."""
-        return self._fitted_model().posteriors[0].dense.factor
+        self._require_fit()
+        return self._posteriors[0].solver.factor
 
     @property
     def alpha_(self) -> Floats:
         """The weights of the training rows in the predicted mean."""
-        model = self._fitted_model()
-        dual = np.hstack([posterior.dual for posterior in model.posteriors])
-        shares = dual / np.bincount(model.positions)[:, None]
-        return shares[model.positions].reshape(self.y_train_.shape)
+        self._require_fit()
+        positions = self._data.positions
+        dual = np.hstack([posterior.dual for posterior in self._posteriors])
+        per_copy = dual / np.bincount(positions)[:, None]
+        return per_copy[positions].reshape(self.y_train_.shape)
 
     def _rows(self, X: ArrayLike) -> Rows:
-        if hasattr(self, "_model"):
+        if self._is_fitted:
             return super()._rows(X)
         self._check_parameters()
-        probe = clone(self)
-        features = read_features(probe, X, self._prior_kernel().requires_vector_input, reset=True)
-        roles = probe._column_roles(features)
-        rows = roles.split(features)
-        check_kernel(self._prior_kernel(), rows.points, roles.on_sphere)
+        probe = clone(self).set_params(kernel=self._prior_kernel())
+        features = probe._read_columns(X)
+        rows = probe._roles.split(features)
+        probe._check_kernel(rows.points)
         return rows
 
     def _prior_kernel(self) -> Kernel:
         return ConstantKernel() * RBF() if self.kernel is None else self.kernel
 
     def _target_scaling(self) -> TargetScaling:
-        if hasattr(self, "_model"):
+        if self._is_fitted:
             return self._scaling
         return TargetScaling(np.zeros(self.n_targets or 1), np.ones(self.n_targets or 1))
 
-    def _model_for(self, rows: Rows) -> tuple[Model, Runner]:
-        if hasattr(self, "_model"):
-            return self._model, self._runner_for(len(self._model.problem.points))
-        return Model.prior(self._prior_kernel(), rows, self.n_targets or 1), self._runner
-
-    def _marginals(self, rows: Rows, include_noise: bool, with_spread: bool) -> Iterator[Marginals]:
-        model, runner = self._model_for(rows)
-        tasks = [
-            (rows.take(part), include_noise, with_spread)
-            for part in model.batches(len(rows.points))
-        ]
-        return runner.stream(model.marginals, tasks, "Predicting")
-
-    def _joint(self, rows: Rows, include_noise: bool, as_matrix: bool) -> SideBySide:
-        model, runner = self._model_for(rows)
-        return model.joint(rows, include_noise, as_matrix, runner)
+    def _posteriors_for(self, rows: Rows) -> list[ExactPosterior]:
+        if self._is_fitted:
+            return self._posteriors
+        return [ExactPosterior.prior(self._prior_kernel(), rows, self.n_targets or 1)]
 
     def log_marginal_likelihood(
         self, theta: ArrayLike | None = None, eval_gradient: bool = False, clone_kernel: bool = True
@@ -326,7 +332,7 @@ class KrigingRegressor(BaseGPRegressor):
         log_likelihood_gradient : ndarray of shape (n_kernel_params,)
             Only with `eval_gradient`.
         """
-        model = self._fitted_model()
+        self._require_fit()
         if theta is None:
             if eval_gradient:
                 raise ValueError("Gradient can only be evaluated for theta!=None")
@@ -336,7 +342,7 @@ class KrigingRegressor(BaseGPRegressor):
             raise ValueError(f"theta must be {self.kernel_.n_dims} numbers, got {theta!r}.")
         if not clone_kernel:
             self.kernel_.theta = values
-        loss = model.likelihood_loss(self.kernel_, model.problem)(values, eval_gradient)
+        loss = self._learned[0].likelihood(self.kernel_, self._tables())(values, eval_gradient)
         return (-loss[0], -loss[1]) if isinstance(loss, tuple) else -loss
 
     def loo_predict(self, include_noise: bool = True) -> tuple[Floats, Floats]:
@@ -356,7 +362,15 @@ class KrigingRegressor(BaseGPRegressor):
             The leave-one-out means and standard deviations.
         """
         check_option("include_noise", include_noise, (True, False))
-        mean, std = self._fitted_model().leave_one_out(include_noise)
+        self._require_fit()
+        errors = []
+        stds = []
+        for posterior in self._posteriors:
+            own_errors, variances = posterior.leave_one_out()
+            std = posterior.leave_one_out_std(variances, include_noise)
+            errors.append(own_errors)
+            stds.append(np.broadcast_to(std[:, None], own_errors.shape))
         offset, scale = self._scaling
-        which = 0 if mean.shape[1] == 1 else slice(None)
-        return (offset + scale * mean)[:, which], (scale * std)[:, which]
+        mean = (offset + scale * (self._data.targets - np.hstack(errors)))[self._data.positions]
+        std = (scale * np.hstack(stds))[self._data.positions]
+        return (mean[:, 0], std[:, 0]) if len(scale) == 1 else (mean, std)

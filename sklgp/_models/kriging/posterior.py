@@ -7,75 +7,82 @@ from sklearn.gaussian_process.kernels import Kernel
 
 from sklgp._core.covariance import IndefiniteKernelError
 from sklgp._core.typing import Floats
-from sklgp._covariance.kernel_forms import kernel_form
+from sklgp._covariance.kernel_forms import covariance_of_kernel, kernel_form
 from sklgp._data.columns import Rows
-from sklgp._solvers.dense import DenseKriging, solve_lower
-from sklgp._solvers.trend import TrendBasis, least_squares
+from sklgp._data.sites import Sites
+from sklgp._data.trend_basis import TrendBasis
+from sklgp._solvers.criteria import ExactLoss
+from sklgp._solvers.dense import DenseKriging
+from sklgp._solvers.universal import UniversalKriging
+from sklgp._utils.parallel import Runner
 
-from .problem import Problem
-
-
-class Moments(NamedTuple):
-    """Means per target; the variances of the field and the noise; the trend's error loadings."""
-
-    mean: Floats
-    signal: Floats
-    noise: Floats
-    loadings: Floats
+# A row's precision is lost in rounding once the trend has taken all but this share of it.
+_LEAST_PRECISION_SHARE = 1e-12
 
 
-class Posterior:
-    """Universal kriging: the trend has a flat prior."""
+class Learned(NamedTuple):
+    """A fitted kernel, the trend's terms, and the criterion that chose the kernel.
 
-    def __init__(self, kernel: Kernel, problem: Problem, always_floor: bool) -> None:
-        points = problem.points
-        targets = problem.targets
-        terms = problem.terms
-        covariance = kernel_form(kernel, points).covariance()
-        self.covariance = covariance
-        self.problem = problem
-        self.n_targets = targets.shape[1]
-        self.noise = problem.known_noise[:, 0] + covariance.noise(points)
-        values = np.hstack([targets, terms])
-        self.is_floored = always_floor
+    Without `always_floor`, the noise floor is used only if the plain matrix cannot be factorised,
+    so the numbers are scikit-learn's wherever it has any.
+    """
+
+    kernel: Kernel
+    basis: TrendBasis
+    criterion: str
+    always_floor: bool
+
+    def likelihood(self, kernel: Kernel, groups: list[Sites]) -> ExactLoss:
+        """Return the negative log likelihood: the restricted one if that was the criterion."""
+        criterion = "reml" if self.criterion == "reml" else "ml"
+        return ExactLoss(
+            kernel_form(kernel, groups[0].points), groups, criterion, self.always_floor
+        )
+
+
+class ExactPosterior(UniversalKriging):
+    """Universal kriging from every row."""
+
+    solver: DenseKriging
+
+    @classmethod
+    def of_rows(
+        cls, kernel: Kernel, rows: Sites, basis: TrendBasis, always_floor: bool = True
+    ) -> "ExactPosterior":
+        covariance = covariance_of_kernel(kernel, rows.points)
+        system = (covariance, rows.points, rows.values, rows.noise(covariance.noise(rows.points)))
         try:
-            self.dense = DenseKriging(covariance, points, values, self.noise, always_floor)
+            solver = DenseKriging(*system, floor=always_floor)
         except IndefiniteKernelError:
             if always_floor:
                 raise
-            self.dense = DenseKriging(covariance, points, values, self.noise)
-            self.is_floored = True
-        self.coefficients = np.empty((0, self.n_targets))
-        self.coefficient_root = np.empty((0, 0))
-        if terms.size:
-            whitened = solve_lower(self.dense.factor, values)
-            self.coefficients, self.coefficient_root = least_squares([whitened], self.n_targets)
+            solver = DenseKriging(*system, floor=True)
+        return cls.condition(solver, rows, basis, Runner())
+
+    @classmethod
+    def prior(cls, kernel: Kernel, like: Rows, n_targets: int) -> "ExactPosterior":
+        """Return the prior, as the posterior given one row of overwhelming noise."""
+        row = Sites.of_rows(like.points[:1], np.zeros((1, n_targets)), np.array([1e200]))
+        return cls.of_rows(kernel, row, TrendBasis.from_rows(Rows(row.points, row.terms), None))
 
     @property
     def dual(self) -> Floats:
         """The inverse covariance times the targets less their trend."""
-        solved = self.dense.dual
-        return solved[:, : self.n_targets] - solved[:, self.n_targets :] @ self.coefficients
-
-    def predict(self, rows: Rows, basis: TrendBasis, with_spread: bool) -> Moments:
-        """Predict a batch of rows. Without spread, only the mean is meaningful."""
-        kriged, signal = self.dense.predict(rows.points, with_spread)
-        unexplained = basis(rows) - kriged[:, self.n_targets :]
-        return Moments(
-            kriged[:, : self.n_targets] + unexplained @ self.coefficients,
-            signal,
-            self.covariance.noise(rows.points) if with_spread else signal,
-            unexplained @ self.coefficient_root,
-        )
+        return self.solver.dual[:, : self.n_targets]
 
     def leave_one_out(self) -> tuple[Floats, Floats]:
         """Return each row's errors given the others, and their variance with all its noise."""
-        trend_part = self.dense.dual[:, self.n_targets :] @ self.coefficient_root
-        plain = np.diag(self.dense.precision())
+        trend_part = self.solver.dual[:, self.n_targets :] @ self.trend.root
+        plain = np.diag(self.solver.precision())
         precisions = plain - (trend_part**2).sum(axis=1)
-        if (precisions <= 1e-12 * plain).any():
+        if (precisions <= _LEAST_PRECISION_SHARE * plain).any():
             raise ValueError(
                 "Leave-one-out is undefined, because one row alone determines a coefficient of "
                 "the trend or of a covariate."
             )
         return self.dual / precisions[:, None], 1 / precisions
+
+    def leave_one_out_std(self, variances: Floats, include_noise: bool) -> Floats:
+        """Turn the variances of `leave_one_out` into spreads as `predict` means them."""
+        field = np.maximum(variances - self.solver.noise, 0)
+        return np.sqrt(field + include_noise * self.solver.covariance.noise(self.solver.points))

@@ -1,36 +1,88 @@
-"""From `method`, `n_neighbors` and `n_candidates` to the designs worth trying."""
+"""Local designs: which are worth trying, what they cost, and the sites that they pick."""
 
-from sklgp._core.typing import Floats
+from typing import NamedTuple
 
-from .member import Design
+import numpy as np
 
+from sklgp._core.typing import Floats, Indices
+from sklgp._solvers.solver import Solver
+
+from .greedy import AlcSearch, MspeSearch
+
+# At these sizes one query takes about half a second, which is as long as Ctrl-C may wait.
 MAX_NEIGHBORS = 3000
 MAX_REFITTED_NEIGHBORS = 500
 MAX_SEARCH_SIZE = 10**7
-# Up to here the exact GP predicts as fast as a local one.
+# Up to here the exact GP predicts as fast as a local one. Each kernel keeps a factor of its own,
+# so beyond this many groups of targets the limit falls, to hold their memory.
 _MAX_SITES_FOR_EXACT = 2000
+_MAX_EXACT_GROUPS = 10
+# Gramacy and Apley (2015) grow a design from the 6 nearest sites to 50.
+_N_SEEDS = 6
 _GREEDY_NEIGHBORS = 50
+# A plain design of this size costs about as much as that greedy one.
 _NEAREST_NEIGHBORS = 150
+# The pool of a greedy search: so many for each site that it picks, and at least so many.
+_CANDIDATES_PER_NEIGHBOR = 5
+_LEAST_CANDIDATES = 256
+# For the cost of a query: the factorisations in a local refit, and each method's passes over its
+# candidates.
+_SOLVES_PER_REFIT = 30
+_N_SEARCHES = {"nn": 0, "alc": 1, "mspe": 4}
+
+
+class Design(NamedTuple):
+    """How a query's neighbours are chosen. The method "all" takes every training site."""
+
+    method: str
+    n_neighbors: int
+    n_candidates: int
+
+    def cost(self, solver: Solver, n_kernels: int, refits: bool) -> float:
+        """Estimate the multiply-adds to predict one query from its candidates."""
+        size = self.n_neighbors
+        n_values = solver.values.shape[1]
+        if self.method == "all":
+            return 3e4 + n_kernels * size * (300 + (size + n_values) / 4)
+        n_solves = _SOLVES_PER_REFIT if refits else n_kernels
+        solving = n_solves * (solver.covariance.cost(size) + size * size * n_values / 2)
+        return solving + _N_SEARCHES[self.method] * solver.covariance.cost(size, self.n_candidates)
+
+    def select(self, solver: Solver, queries: Floats, candidates: Indices) -> Indices:
+        """Return each query's neighbours, from candidates that are listed nearest first."""
+        if self.method == "nn":
+            return np.ascontiguousarray(candidates[:, : self.n_neighbors])
+        candidates = np.ascontiguousarray(candidates[:, : self.n_candidates])
+        patches = [
+            solver.covariance.patch(solver.points, queries, candidates.shape[1] + 1)
+            for _ in range(3 if self.method == "mspe" else 1)
+        ]
+        if self.method == "mspe":
+            first_target = np.ascontiguousarray(solver.values[:, 0])
+            search: AlcSearch = MspeSearch(patches, solver.noise, first_target, self.n_neighbors)
+        else:
+            search = AlcSearch(patches[0], solver.noise, self.n_neighbors)
+        out = np.empty((len(queries), self.n_neighbors), dtype=np.intp)
+        search.run(candidates, _N_SEEDS, out)
+        return out
 
 
 def eligible_designs(
     method: str,
     n_neighbors: int | None,
     n_candidates: int | None,
-    points: Floats,
+    n_sites: int,
     refits: bool,
-    n_fields: int,
+    n_groups: int,
 ) -> list[Design]:
     """Return one design, or for "auto" two to validate. The first is the safe choice."""
-    n_sites = len(points)
     limit = MAX_REFITTED_NEIGHBORS if refits else MAX_NEIGHBORS
     if n_neighbors and min(n_neighbors, n_sites) > limit:
         raise ValueError(
             f"n_neighbors={n_neighbors:,} is above the limit of {limit:,}. The cost of "
             "each prediction grows with its cube, and 50 to 200 are usually enough."
         )
-    # Every field keeps factors of its own.
-    exact_limit = _MAX_SITES_FOR_EXACT * min(1, (10 / n_fields) ** 0.5)
+    exact_limit = _MAX_SITES_FOR_EXACT * min(1, (_MAX_EXACT_GROUPS / n_groups) ** 0.5)
     is_left_open = method == "auto" and n_neighbors is None and n_candidates is None
     if not refits and n_sites <= (exact_limit if is_left_open else n_neighbors or 0):
         return [Design("all", n_sites, n_sites)]
@@ -43,7 +95,7 @@ def eligible_designs(
         return [nearest]
 
     size = min(n_neighbors or _GREEDY_NEIGHBORS, n_candidates or n_sites, n_sites)
-    pool = min(n_candidates or max(256, 5 * size), n_sites)
+    pool = min(n_candidates or max(_LEAST_CANDIDATES, _CANDIDATES_PER_NEIGHBOR * size), n_sites)
     if size * pool > MAX_SEARCH_SIZE:
         if method == "auto" and n_candidates is None:
             return [nearest]

@@ -1,7 +1,8 @@
 """The public face of the local approximate Gaussian process."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from copy import deepcopy
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,41 +10,32 @@ from sklearn.gaussian_process.kernels import Kernel
 from sklearn.utils import Bunch
 
 from sklgp._core.typing import Floats, Indices, Seed
-from sklgp._data.columns import Rows
+from sklgp._data.labels import first_rows
 from sklgp._data.training import TrainingData
-from sklgp._estimator.base import BaseGPRegressor
+from sklgp._data.trend_basis import TrendBasis
+from sklgp._estimator.base import BaseGPRegressor, Choice
 from sklgp._estimator.convergence import warn_unless_settled
-from sklgp._estimator.reporting import TargetFit, noise_and_trend
-from sklgp._fitting.optimize import Optimizer
-from sklgp._predictive.joint import SideBySide
-from sklgp._predictive.marginals import Marginals
-from sklgp._solvers.trend import TREND_DEGREES
-from sklgp._utils.parallel import batches
+from sklgp._estimator.reporting import Estimates, noise_and_trend
+from sklgp._fitting.budgets import GAP_TILT, THOROUGH
+from sklgp._utils.parallel import Runner, batches
 from sklgp._utils.validation import check_count, check_option, check_output_size, check_target
 
-from .field import Field
-from .fitting import FieldFitter, Settings
-from .joint import joint_distribution
+from .designs import eligible_designs
+from .fitting import LocalFitter
+from .posterior import Learned, LocalPosterior, pool_under
+
+# Where every site is a neighbour, a user's kernel gets the exact likelihood, up to the size at
+# which one block still takes only a moment.
+_MAX_EXACT_LIKELIHOOD = 1000
 
 
 def _length_scale(kernel: Kernel | None) -> Floats:
     """Return a kernel's first length scale, or 1 if it has none."""
     parameters = {} if kernel is None else kernel.get_params()
-    names = sorted(name for name in parameters if name.endswith("length_scale"))
-    return np.ravel(parameters[names[0]] if names else 1.0)
-
-
-def _predict_fields(
-    fields: list[Field], rows: Rows, include_noise: bool, with_spread: bool
-) -> Marginals:
-    means = []
-    variances = []
-    for field in fields:
-        mean, signal, noise, loadings, _ = field.predict(rows, with_spread)
-        means.append(mean)
-        variances.append(signal + noise * include_noise + (loadings**2).sum(axis=1, keepdims=True))
-    degrees = np.array([field.degrees for field in fields for _ in range(field.n_targets)])
-    return Marginals(np.hstack(means)[None], np.sqrt(np.hstack(variances))[None], degrees)
+    for name in sorted(parameters):
+        if name.endswith("length_scale") and parameters[name] is not None:
+            return np.ravel(parameters[name])
+    return np.ones(1)
 
 
 class LocalApproxGPRegressor(BaseGPRegressor):
@@ -155,8 +147,9 @@ class LocalApproxGPRegressor(BaseGPRegressor):
     1.5 +- 0.1
     """
 
-    _model: list[Field]
-    _model_type = list[Field]
+    _learned_type = Learned
+    _learned: list[Learned]
+    _posteriors: list[LocalPosterior]
 
     def __init__(
         self,
@@ -202,85 +195,67 @@ class LocalApproxGPRegressor(BaseGPRegressor):
         check_option("method", self.method, ("auto", "nn", "alc", "mspe"))
         check_option("local_fit", self.local_fit, (None, "length_scale", "noise", "both"))
         check_option("local_anisotropy", self.local_anisotropy, ("auto", True, False))
-        check_option("trend", self.trend, TREND_DEGREES)
         check_count("n_neighbors", self.n_neighbors, 1, allow_none=True)
         least = 1 if self.method == "nn" else self.n_neighbors or 1
         check_count("n_candidates", self.n_candidates, least, allow_none=True)
 
-    def _fit(self, data: TrainingData, rng: np.random.Generator) -> None:
+    def _choose(self, groups: list[TrainingData], rng: np.random.Generator) -> list[Choice]:
         if self._roles.spatial is None and (self.local_fit or self.method == "mspe"):
             raise ValueError('local_fit and method="mspe" need X to be a table of numbers.')
-        per_column = self.local_anisotropy
-        settings = Settings(
-            self.kernel,
+        n_sites = int(groups[0].site_labels.max()) + 1
+        designs = eligible_designs(
             self.method,
             self.n_neighbors,
             self.n_candidates,
+            n_sites,
+            bool(self.local_fit),
+            len(groups),
+        )
+        refits_each_column = self.local_anisotropy
+        if refits_each_column == "auto":
+            refits_each_column = len(_length_scale(self.kernel)) > 1
+        if self.kernel is None:
+            budget = THOROUGH._replace(tilt=GAP_TILT)
+        else:
+            budget = THOROUGH.exact_up_to(min(self.n_neighbors or 0, _MAX_EXACT_LIKELIHOOD))
+        fitter = LocalFitter(
+            self.kernel,
+            designs,
             self.local_fit,
-            len(_length_scale(self.kernel)) > 1 if per_column == "auto" else bool(per_column),
-            self.trend,
-            data.has_noise_variance,
-            Optimizer(self.optimizer, self.n_restarts_optimizer),
-            self._runner,
+            bool(refits_each_column),
+            TrendBasis.from_rows(groups[0].rows, self.trend),
+            self._kernel_search(budget),
         )
-        noise = np.broadcast_to(data.known_noise, data.targets.shape)
-        is_shared = self.kernel is not None and data.known_noise.shape[1] == 1
-        groups = [slice(None)] if is_shared else [slice(t, t + 1) for t in range(noise.shape[1])]
-        self._model = []
-        converged = True
-        is_outlier = np.zeros(len(noise), dtype=bool)
-        for group in groups:
-            # The same sample for each target, so that none depends on the others.
-            fitter = FieldFitter(
-                settings, data, data.targets[:, group], noise[:, group][:, 0], deepcopy(rng)
-            )
-            self._model.append(fitter.fit())
-            converged &= fitter.converged
-            is_outlier |= fitter.is_outlier
-        self.outliers_ = np.flatnonzero(is_outlier[data.positions])
+        # The same random numbers for each target, so that none depends on the others.
+        learned, converged = zip(*(fitter.fit(one, deepcopy(rng)) for one in groups), strict=True)
         if self.kernel is not None and self.optimizer is not None:
-            warn_unless_settled([field.kernels[0] for field in self._model], converged)
-        self._describe(data.rows.covariates.shape[1])
+            warn_unless_settled([one.kernels[0] for one in learned], all(converged))
+        return [Choice(one) for one in learned]
 
-    def _fields_by_target(self) -> list[tuple[Field, int]]:
-        return [(field, column) for field in self._model for column in range(field.n_targets)]
+    @staticmethod
+    def _condition(data: TrainingData, learned: Learned, runner: Runner) -> LocalPosterior:
+        sites = pool_under(learned.kernels[0], data.table(learned.basis), data.site_labels)
+        return LocalPosterior(learned, sites.less_trend(learned.trend.coefficients))
 
-    def _describe(self, n_covariates: int) -> None:
-        """Set the public fitted attributes, in the user's units."""
-        targets = self._fields_by_target()
-        self.kernels_ = [list(field.kernels) for field, _ in targets]
-        self.kernel_ = self.kernels_[0][0]
-        self.method_, self.n_neighbors_, _ = self._model[0].design
-
-        fits = [
-            TargetFit(
-                field.leader.covariance,
-                field.sites.points,
-                field.basis,
-                field.coefficients[:, column],
-                field.coefficient_root,
-            )
-            for field, column in targets
+    def _describe(self, data: TrainingData) -> dict[str, Any]:
+        kernels = [
+            list(learned.kernels)
+            for learned, posterior in zip(self._learned, self._posteriors, strict=True)
+            for _ in range(posterior.n_targets)
         ]
-        self.__dict__.update(noise_and_trend(fits, self._scaling, n_covariates))
+        n_covariates = data.rows.covariates.shape[1]
+        estimates = [Estimates.of_kriging(one, n_covariates) for one in self._posteriors]
+        return noise_and_trend(estimates, self._scaling) | {
+            "kernel_": kernels[0][0],
+            "kernels_": kernels,
+            "method_": self._learned[0].design.method,
+            "n_neighbors_": self._learned[0].design.n_neighbors,
+        }
 
-    def _marginals(self, rows: Rows, include_noise: bool, with_spread: bool) -> Iterator[Marginals]:
-        parts = batches(len(rows.points), sum(field.cost for field in self._model))
-        tasks = [(self._model, rows.take(part), include_noise, with_spread) for part in parts]
-        return self._runner.stream(_predict_fields, tasks, "Predicting")
-
-    def _joint(self, rows: Rows, include_noise: bool, as_matrix: bool) -> SideBySide:
-        return SideBySide(
-            [
-                joint_distribution(field, rows, include_noise, as_matrix, self._runner)
-                for field in self._model
-            ]
-        )
-
-    def _field_of(self, target: int) -> tuple[Field, int]:
-        targets = self._fields_by_target()
-        check_target(target, len(targets))
-        return targets[target]
+    def _locate(self, target: int) -> tuple[int, int]:
+        """Return a target's group, and its column in that group."""
+        check_target(target, self._data.n_targets)
+        return divmod(target, self._posteriors[0].n_targets)
 
     def local_neighbors(self, X: ArrayLike, target: int = 0) -> Indices:
         """Return the training rows that each query is predicted from.
@@ -299,12 +274,13 @@ class LocalApproxGPRegressor(BaseGPRegressor):
             pooled into one neighbour, and the first of them stands for it.
         """
         points = self._rows(X).points
-        field, _ = self._field_of(target)
-        size = len(points) * field.design.n_neighbors
+        posterior = self._posteriors[self._locate(target)[0]]
+        size = len(points) * posterior.design.n_neighbors
         check_output_size(f"The neighbours of {len(points):,} rows", size, "Ask for fewer rows.")
-        tasks = [(points[part],) for part in batches(len(points), field.cost)]
-        found = self._runner.stream(field.neighbors, tasks, "Searching")
-        return np.concatenate([field.site_rows[part] for part in found])
+        site_rows = self._data.row_numbers[first_rows(self._data.site_labels)]
+        tasks = [(points[part],) for part in batches(len(points), posterior.cost)]
+        found = self._runner.stream(posterior.neighbors, tasks, "Searching")
+        return np.concatenate([site_rows[sites] for sites in found])
 
     def local_estimates(self, X: ArrayLike, target: int = 0) -> Bunch:
         """Return the hyperparameters that each query is predicted with.
@@ -329,20 +305,15 @@ class LocalApproxGPRegressor(BaseGPRegressor):
                 The noise variance, in the units of y squared.
         """
         rows = self._rows(X)
-        field, column = self._field_of(target)
-        tasks = [(rows.take(part),) for part in batches(len(rows.points), field.cost)]
-        parts = [
-            (
-                one.estimates.length_factors,
-                np.broadcast_to(one.estimates.scales, one.noise.shape),
-                one.noise,
-            )
-            for one in self._runner.stream(field.predict, tasks, "Predicting")
-        ]
-        factors, scales, noise = map(np.concatenate, zip(*parts, strict=True))
+        group, column = self._locate(target)
+        posterior = self._posteriors[group]
+        tasks = [(rows.take(part),) for part in batches(len(rows.points), posterior.cost)]
+        factors, scales, noise = self._runner.concatenate(
+            posterior.local_estimates, tasks, "Predicting"
+        )
         return Bunch(
             length_scale_factor=factors,
-            length_scale=factors * _length_scale(field.kernels[0]),
+            length_scale=factors * _length_scale(self._learned[group].kernels[0]),
             variance_factor=scales[:, column],
             noise_level=noise[:, column] * self._scaling.scale[target] ** 2,
         )

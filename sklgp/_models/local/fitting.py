@@ -1,245 +1,149 @@
-"""The steps that turn training rows into a fitted field."""
+"""Choose the kernels and the trend, then validate the design, the blend and its variance."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.gaussian_process.kernels import Kernel
 
-from sklgp._core.typing import Floats
-from sklgp._covariance.gibbs_parts import adapt_kernel
-from sklgp._covariance.kernel_forms import ObjectForm, kernel_form
-from sklgp._data.sites import first_rows, shuffled_sites
+from sklgp._covariance.kernel_forms import is_native
+from sklgp._data.sites import Sites
 from sklgp._data.training import TrainingData
-from sklgp._fitting.calibration import Calibration
-from sklgp._fitting.default_kernels import DefaultKernels
-from sklgp._fitting.holdout import Holdout
-from sklgp._fitting.kernel_search import DefaultSearch
-from sklgp._fitting.optimize import Optimizer
-from sklgp._fitting.wild_values import OutlierSearch
-from sklgp._solvers.trend import TrendBasis, least_squares
-from sklgp._solvers.vecchia import Observations
-from sklgp._utils.parallel import Runner
+from sklgp._data.trend_basis import TrendBasis
+from sklgp._fitting.calibration import optimism
+from sklgp._fitting.kernel_choice import DefaultFits, KernelChooser
+from sklgp._fitting.kernel_search import KernelSearch
+from sklgp._solvers.neighbors import NeighborKriging
+from sklgp._solvers.trend import Trend, fit_trend
 
-from .designs import eligible_designs
-from .field import Field
-from .kernel_search import fit_kernel
+from .calibration import N_NEARBY, Calibration, ReplicatedNoise, local_roughness
+from .designs import Design
 from .local_fit import LocalFit
-from .member import Design, Member
-from .sites import Sites
-from .trend_fit import fit_trend
+from .posterior import Learned, dense_twin, neighbor_solvers, pool_under
+from .validation import Trials
 
-# Up to here the likelihood of a user's kernel is exact when every site is a neighbour.
-_MAX_EXACT_LIKELIHOOD = 1000
+# With fewer sites, held-out errors say less than the likelihood has.
 _MIN_SITES_TO_VALIDATE = 20
-_N_VALIDATED = 2000
-_MAX_TREND_ROUNDS = 6
-# The trend has settled when it moves by less than this many standard errors.
-_SETTLED = 0.3
+# Trials of single sites, and as many in gaps. They set the variance at a knot to about 5%. A
+# quarter of them is enough to choose a design, and all that local refits can afford.
+_N_TRIALS = 2000
+_N_FEW_TRIALS = 500
+# The exact GP solves for a whole ball in each gap, so it gets fewer gaps by this factor.
+_EXACT_GAP_COST = 5
+# The log of the factor by which `_lengthened` stretches a kernel: twenty ranges span any gap.
+_LENGTHENING = 3
+
+
+def _lengthened(defaults: DefaultFits) -> list[Kernel]:
+    """Return the best exponential kernel with a far longer range, but the same slope at zero.
+
+    In a wide gap it keeps the level of the sites around, where the others return to the mean.
+    """
+    for candidate in defaults.candidates:
+        if [term.nu for term in candidate.terms] == [0.5]:
+            term = candidate.terms[0]
+            longer = candidate.with_term(
+                variance=term.variance + _LENGTHENING, lengths=term.lengths + _LENGTHENING
+            )
+            return [defaults.kernels.kernel(longer, all_columns=True)]
+    return []
 
 
 @dataclass(frozen=True)
-class Settings:
-    """The estimator's parameters, as a fit needs them."""
+class LocalFitter:
+    """The estimator's choices, as a fit needs them. The first of the `designs` is the safe one."""
 
     kernel: Kernel | None
-    method: str
-    n_neighbors: int | None
-    n_candidates: int | None
+    designs: list[Design]
     local_fit: str | None
-    per_column: bool
-    trend: str | None
-    has_known_noise: bool
-    optimizer: Optimizer
-    runner: Runner
+    refits_each_column: bool
+    basis: TrendBasis
+    search: KernelSearch
 
+    def fit(self, data: TrainingData, rng: np.random.Generator) -> tuple[Learned, bool]:
+        """Return what was learned, and whether the search for a user's kernel converged."""
+        rows = data.table(self.basis)
+        choice = KernelChooser(rows, data.site_labels, self.search).choose(self.kernel, rng)
+        defaults = choice.defaults
+        kernels = [choice.kernel]
+        if defaults and not self.local_fit:
+            rivals = defaults.candidates[1:]
+            kernels += [defaults.kernels.kernel(rival, all_columns=True) for rival in rivals]
+            kernels += _lengthened(defaults)
 
-class FieldFitter:
-    """Fits targets that share a kernel and their known noise."""
+        sites = pool_under(choice.kernel, rows, data.site_labels)
+        trend = self._fit_trend(choice.kernel, sites)
+        sites = sites.less_trend(trend.coefficients)
+        solvers = neighbor_solvers(kernels, sites)
+        trials = self._draw_trials(choice.kernel, solvers[0], sites, rng)
+        design = self.designs[0]
+        if trials and len(self.designs) > 1:
+            design = trials.best_design(solvers[0], self.designs)
+        local_fit = self._plan_local_fit(solvers[0], design, data)
 
-    def __init__(
-        self,
-        settings: Settings,
-        data: TrainingData,
-        targets: Floats,
-        known_noise: Floats,
-        rng: np.random.Generator,
-    ) -> None:
-        self.settings = settings
-        self.data = data
-        self.rng = rng
-        self.known_noise = known_noise
-        self.n_targets = targets.shape[1]
-        self.labels = shuffled_sites(data.rows.points, rng)
-        self.site_rows = first_rows(self.labels)
-        self.points = data.rows.points[self.site_rows]
-        self.designs = eligible_designs(
-            settings.method,
-            settings.n_neighbors,
-            settings.n_candidates,
-            self.points,
-            bool(settings.local_fit),
-            data.targets.shape[1] // self.n_targets,
-        )
-        self.basis = TrendBasis.from_rows(data.rows, settings.trend)
-        self.values = np.hstack([targets, self.basis(data.rows)])
-        self.coefficients = np.zeros((len(self.basis.terms), self.n_targets))
-        self.coefficient_root = np.empty((len(self.basis.terms), 0))
-        self.converged = True
-        self.is_outlier = np.zeros(len(targets), dtype=bool)
+        calibration = None
+        if defaults:
+            chosen, calibration = _calibrate(trials, solvers, design, local_fit)
+            kernels = [kernels[index] for index in chosen]
+            # The hidden sites also tuned the hyperparameters, so their errors are too small.
+            factor = optimism(len(defaults.candidates[0].parameters), len(rows))
+            calibration = replace(calibration, variance=calibration.variance.times(factor))
+            if sites.replicates:
+                white = solvers[0].covariance.noise(sites.points[:1])[0]
+                calibration = replace(calibration, replicates=ReplicatedNoise.measure(sites, white))
+        return Learned(kernels, self.basis, trend, design, local_fit, calibration), choice.converged
 
-    def fit(self) -> Field:
-        """Fit the kernels and the trend, then validate designs and blends."""
-        if len(self.coefficients):
-            self._shift_trend(*least_squares([self.values], self.n_targets))
-        given = self.settings.kernel
-        kernels = self._fit_defaults() if given is None else [self._fit_given(clone(given))]
-        sites = self._sites(kernels[0])
-        kernels, design, local_fit, calibration = self._validate(kernels, sites)
-        return Field(
-            kernels,
-            sites,
-            self.data.row_numbers[self.site_rows],
-            design,
-            self.basis,
-            self.coefficients,
-            self.coefficient_root,
-            local_fit,
-            calibration,
-        )
+    def _fit_trend(self, kernel: Kernel, sites: Sites) -> Trend:
+        if not sites.terms.size:
+            return Trend.none(sites.n_targets)
+        (solver,) = neighbor_solvers([kernel], sites)
+        is_exact = self.designs[0].method == "all"
+        return fit_trend(dense_twin(solver) if is_exact else solver, sites, self.search.runner)
 
-    def _sites(self, kernel: Kernel) -> Sites:
-        white = kernel_form(kernel, self.points).covariance().noise(self.points)
-        return Sites.from_rows(self.points, self.labels, self.values, self.known_noise, white)
+    def _draw_trials(
+        self, kernel: Kernel, leader: NeighborKriging, sites: Sites, rng: np.random.Generator
+    ) -> Trials | None:
+        is_needed = self.kernel is None or len(self.designs) > 1
+        if not (
+            is_needed and len(sites) >= _MIN_SITES_TO_VALIDATE and is_native(kernel, sites.points)
+        ):
+            return None
+        n_single = _N_TRIALS if self.kernel is None and not self.local_fit else _N_FEW_TRIALS
+        if self.designs[0].method == "all":
+            n_gaps = n_single // _EXACT_GAP_COST
+            n_candidates = 1
+        else:
+            n_gaps = n_single
+            n_candidates = max(design.n_candidates for design in self.designs)
+        return Trials.draw(leader, sites, n_single, n_gaps, n_candidates, rng, self.search.runner)
 
-    def _observations(self, pooled: bool = True) -> Observations:
-        labels = self.labels if pooled else np.argsort(np.argsort(self.labels, kind="stable"))
-        residuals = self.values[:, : self.n_targets]
-        return Observations.from_rows(self.data.rows.points, labels, residuals, self.known_noise)
-
-    def _shift_trend(self, change: Floats, root: Floats) -> None:
-        self.values[:, : self.n_targets] -= self.values[:, self.n_targets :] @ change
-        self.coefficients = self.coefficients + change
-        self.coefficient_root = root
-
-    def _refit_trend(self, kernel: Kernel) -> bool:
-        """Fit the trend under a kernel, and say whether it moved enough to refit the kernel."""
-        if not len(self.coefficients):
-            return False
-        change, root = fit_trend(
-            Member(kernel, self._sites(kernel)),
-            self.labels,
-            self.values,
-            self.known_noise,
-            self.n_targets,
-            self.designs[0].method == "all",
-            self.settings.runner,
-        )
-        self._shift_trend(change, root)
-        return bool((_SETTLED * np.linalg.norm(root, axis=1) < np.abs(change).T).any())
-
-    def _fit_given(self, kernel: Kernel) -> Kernel:
-        optimizer = self.settings.optimizer
-        runner = self.settings.runner
-        # A search fills in what a Gibbs kernel leaves open better than `adapt_kernel` can.
-        start = kernel
-        kernel = adapt_kernel(kernel, self.points)
-        pooled = not isinstance(kernel_form(kernel, self.points), ObjectForm)
-        n_exact = min(self.settings.n_neighbors or 0, _MAX_EXACT_LIKELIHOOD)
-        self._refit_trend(kernel)
-        for _ in range(_MAX_TREND_ROUNDS if optimizer.method and kernel.n_dims else 0):
-            kernel, self.converged = fit_kernel(
-                start, self._observations(pooled), n_exact, optimizer, self.rng, runner
-            )
-            start = kernel
-            if not self._refit_trend(kernel):
-                break
-            optimizer = replace(optimizer, n_restarts=0)
-        return kernel
-
-    def _default_kernels(self) -> DefaultKernels:
-        variance = float(np.mean(self.values[~self.is_outlier, 0] ** 2))
-        return DefaultKernels(self.points, variance, self.data.on_sphere, rotate=True)
-
-    def _fit_defaults(self) -> list[Kernel]:
-        self._refit_trend(self._default_kernels().rough_kernel())
-        tools = (self.settings.optimizer, self.settings.runner)
-        outliers = OutlierSearch(self.data.rows.points, self.labels, self.data.on_sphere, *tools)
-        extra = outliers.extra_noise(self.values[:, 0], self.known_noise)
-        self.known_noise = self.known_noise + extra
-        self.is_outlier = extra > 0
-        defaults = self._default_kernels()
-        search = DefaultSearch(defaults, *tools)
-        for _ in range(_MAX_TREND_ROUNDS // 2):
-            pilot = search.pilot(self._observations())
-            if not self._refit_trend(defaults.kernel(pilot, all_columns=True)):
-                break
-        candidates = search.candidates(self._observations(), pilot, self.rng)
-        kernels = [defaults.kernel(candidate, all_columns=True) for candidate in candidates]
-        self._refit_trend(kernels[0])
-        self._optimism = candidates[0].optimism(len(self.labels))
-        return kernels
-
-    def _plan_local_fit(self, leader: Member, design: Design) -> LocalFit | None:
-        settings = self.settings
-        if settings.local_fit is None:
+    def _plan_local_fit(
+        self, leader: NeighborKriging, design: Design, data: TrainingData
+    ) -> LocalFit | None:
+        if self.local_fit is None:
             return None
         return LocalFit.plan(
             leader,
-            settings.local_fit,
-            settings.per_column,
-            self.data.on_sphere,
+            self.local_fit,
+            self.refits_each_column,
+            data.on_sphere,
             design.n_neighbors,
-            settings.has_known_noise,
+            data.has_noise_variance,
         )
 
-    def _validate(
-        self, kernels: list[Kernel], sites: Sites
-    ) -> tuple[list[Kernel], Design, LocalFit | None, Calibration | None]:
-        """Choose the design and, for default kernels, the blend and its variance."""
-        settings = self.settings
-        leader = Member(kernels[0], sites)
-        design = self.designs[0]
-        is_default = settings.kernel is None
-        runner = settings.runner
-        is_native = not isinstance(kernel_form(kernels[0], self.points), ObjectForm)
-        holdout = None
-        if (
-            len(self.points) >= _MIN_SITES_TO_VALIDATE
-            and is_native
-            and (is_default or self.designs[1:])
-        ):
-            n_rows = _N_VALIDATED if is_default and not settings.local_fit else _N_VALIDATED // 4
-            is_exact = design.method == "all"
-            n_candidates = 1 if is_exact else max(one.n_candidates for one in self.designs)
-            holdout = Holdout.draw(
-                leader, n_rows, n_rows // 5 if is_exact else n_rows, n_candidates, self.rng, runner
-            )
-            if self.designs[1:]:
-                design = holdout.best_design(leader, self.designs, runner)
-        local_fit = self._plan_local_fit(leader, design)
-        if not is_default:
-            return kernels, design, local_fit, None
 
-        chosen = [0]
-        calibration = Calibration.neutral()
-        if holdout:
-            members = [leader] + [Member(kernel, sites) for kernel in kernels[1:] if not local_fit]
-            # A refit has already scaled the variance to its neighbourhood.
-            roughness = np.zeros(len(holdout.rows))
-            if not local_fit:
-                roughness = leader.roughness(self.points[holdout.rows], holdout.candidates)
-            chosen, calibration = Calibration.learn(
-                holdout.log_gaps,
-                holdout.n_single,
-                holdout.worth,
-                roughness,
-                *holdout.errors(members, design, local_fit, runner),
-            )
-        # The held-out rows also tuned the hyperparameters, so their errors are too small.
-        return (
-            [kernels[index] for index in chosen],
-            design,
-            local_fit,
-            replace(calibration, inflation=self._optimism),
-        )
+def _calibrate(
+    trials: Trials | None,
+    solvers: list[NeighborKriging],
+    design: Design,
+    local_fit: LocalFit | None,
+) -> tuple[list[int], Calibration]:
+    """Return which solvers to blend, and how."""
+    if trials is None:
+        return [0], Calibration.neutral()
+    # A refit has already scaled the variance to its neighbourhood.
+    roughness = np.zeros(len(trials.log_gaps))
+    if not local_fit:
+        nearest = trials.candidates[:, :N_NEARBY]
+        roughness = local_roughness(solvers[0], trials.balls.points, nearest)
+    errors = trials.errors(solvers, design, local_fit)
+    return Calibration.learn(errors, trials.log_gaps, trials.balls.n_single, roughness)

@@ -9,17 +9,33 @@ from scipy.spatial.distance import pdist
 from sklgp._core.covariance import IndefiniteKernelError
 from sklgp._core.typing import Floats, Indices
 from sklgp._data.columns import SPHERE_DIMS
+from sklgp._data.sites import Sites
+from sklgp._solvers.solver import Solver
 
-from .member import Kriged, Member
 from .refit import Refit
 
 # The 95% point of a Gamma(3/2, 1) distribution.
 _GAMMA_95 = 3.907364
+# A refit may always multiply a parameter by as much as this, and by as little as that.
 _LEAST_HEADROOM = 10.0
 _LEAST_MULTIPLIER = 1e-8
+# The share of the variance that a refit of the noise starts from, if the kernel has none.
 _STARTING_NUGGET = 1e-3
+# The sites are in random order, so the first ones give their diameter.
+_N_MEASURED = 1000
 # With fewer neighbours the Student-t that a free scale gives has no useful variance.
 _LEAST_NEIGHBORS_FOR_SCALE = 5
+
+
+class Kriged(NamedTuple):
+    """The means of all the value columns, and the variances of the field and of the noise.
+
+    The variances have one column, or one per target.
+    """
+
+    mean: Floats
+    field: Floats
+    noise: Floats
 
 
 class LocalEstimates(NamedTuple):
@@ -31,7 +47,13 @@ class LocalEstimates(NamedTuple):
 
 @dataclass(frozen=True)
 class LocalFit:
-    """What is refitted at each site, in the terms of `Refit`."""
+    """What is refitted at each site, in the terms of `Refit`.
+
+    The parameters are multipliers. `column_parameter` says which one multiplies each column's
+    squared length scale, and `noise_parameter` which one the noise; -1 means none. Each has a
+    Gamma prior with its entry of `rates`, and `bounds` on its log. With `free_scale` the variance
+    is estimated too. `added_noise` gives a kernel without noise some to multiply.
+    """
 
     column_parameter: Indices
     noise_parameter: int
@@ -43,7 +65,7 @@ class LocalFit:
     @classmethod
     def plan(
         cls,
-        member: Member,
+        solver: Solver,
         what: str,
         per_column: bool,
         on_sphere: bool,
@@ -55,8 +77,8 @@ class LocalFit:
         The cap is the data's squared diameter for twice the squared length scale, and the
         signal's variance for the noise; but never less than ten times the global fit.
         """
-        covariance = member.covariance
-        sample = member.sites.points[:1000]
+        covariance = solver.covariance
+        sample = solver.points[:_N_MEASURED]
         columns = np.full(sample.shape[1], -1, dtype=np.intp)
         caps = []
         if what != "noise":
@@ -83,29 +105,28 @@ class LocalFit:
             added_noise=float(added_noise),
         )
 
-    def free_noise(self, member: Member) -> Floats:
+    def free_noise(self, solver: Solver, sites: Sites) -> Floats:
         """Return the part of each site's noise that the refit may scale."""
-        sites = member.sites
-        return sites.shares * (member.covariance.noise(sites.points) + self.added_noise)
+        return sites.shares * (solver.covariance.noise(sites.points) + self.added_noise)
 
     def krige(
         self,
-        member: Member,
+        solver: Solver,
+        sites: Sites,
         free_noise: Floats,
         queries: Floats,
         neighbors: Indices,
-        n_targets: int,
     ) -> tuple[Kriged, LocalEstimates]:
         """Refit on each query's neighbours, and predict it."""
-        sites = member.sites
+        n_targets = sites.n_targets
         n_queries = len(queries)
-        mean = np.empty((n_queries, sites.values.shape[1]))
+        mean = np.empty((n_queries, solver.values.shape[1]))
         variance = np.empty(n_queries)
         squared_error = np.empty((n_queries, n_targets))
         multipliers = np.empty((n_queries, len(self.rates)))
         refit = Refit(
-            member.covariance.patch(sites.points, queries, neighbors.shape[1] + 1),
-            sites.values,
+            solver.covariance.patch(sites.points, queries, neighbors.shape[1] + 1),
+            solver.values,
             n_targets,
             sites.known_noise,
             free_noise,
@@ -123,7 +144,7 @@ class LocalFit:
             scales = squared_error / np.maximum((neighbors >= 0).sum(axis=1, keepdims=True) - 2, 1)
         # Parameter -1, which means "not refitted", reads this column of ones.
         multipliers = np.column_stack([multipliers, np.ones(n_queries)])
-        noise = (member.covariance.noise(queries) + self.added_noise) * multipliers[
+        noise = (solver.covariance.noise(queries) + self.added_noise) * multipliers[
             :, self.noise_parameter
         ]
         return (

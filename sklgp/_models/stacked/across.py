@@ -4,6 +4,7 @@ import numpy as np
 from scipy import special
 
 from sklgp._core.typing import Floats, Indices
+from sklgp._data.sites import Sites
 from sklgp._utils.parallel import Runner
 
 from .components import in_tasks, krige
@@ -11,12 +12,11 @@ from .conjugate import log_student
 from .expert import Expert
 from .grid import Grid
 from .level import Level
-from .table import Table
 
 _N_VALIDATED = 2000
 
 
-def _log_density(grid: Grid, rows: Table, targets: Floats, expert: Expert, own: Table) -> Floats:
+def _log_density(grid: Grid, rows: Sites, expert: Expert, own: Sites) -> Floats:
     """Return an expert's log density at rows that it has not seen."""
     logs = []
     for index, candidate in enumerate(grid[j] for j in expert.candidates):
@@ -24,20 +24,17 @@ def _log_density(grid: Grid, rows: Table, targets: Floats, expert: Expert, own: 
         kriged = krige(candidate, own, expert.dual[index], rows.points, True)
         loadings = (rows.terms - kriged.terms) @ posterior.root
         factors = kriged.variance + (loadings**2).sum(axis=1) + rows.noise(candidate.noise_ratio)
-        errors = targets - kriged.mean - rows.terms @ posterior.mean
+        errors = rows.targets - kriged.mean - rows.terms @ posterior.mean
         logs.append(log_student(errors, factors, posterior.scale, posterior.degrees))
     return special.logsumexp(logs, b=expert.weights[:, None], axis=0)
 
 
-def _score(
-    grid: Grid, rows: Table, targets: Floats, experts: list[tuple[Expert, Table]]
-) -> list[Floats]:
-    return [_log_density(grid, rows, targets, *one) for one in experts]
+def _score(grid: Grid, rows: Sites, experts: list[tuple[Expert, Sites]]) -> list[Floats]:
+    return [_log_density(grid, rows, *one) for one in experts]
 
 
 def held_out_densities(
     level: Level,
-    targets: Floats,
     labels: Indices,
     own_log_density: Floats,
     order: Indices,
@@ -50,7 +47,7 @@ def held_out_densities(
     rows = order[:_N_VALIDATED]
     experts = list(zip(level.experts, map(level.table.take, level.members), strict=True))
     costs = [len(one.candidates) * len(rows) * len(own.points) ** 2 for one, own in experts]
-    shared = (level.grid, level.table.take(rows), targets[rows])
+    shared = (level.grid, level.table.take(rows))
     tasks = [(*shared, task) for task in in_tasks(experts, costs)]
     table = np.concatenate(runner.map(_score, tasks, "Weighing partitions"))
     table[labels[rows], np.arange(len(rows))] = own_log_density[rows]

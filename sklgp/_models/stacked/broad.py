@@ -9,8 +9,9 @@ from scipy import linalg, special
 
 from sklgp._core.typing import Floats
 from sklgp._covariance.search import MetricSearch
+from sklgp._utils.linalg import reduce_rows
 
-from .conjugate import Posterior, update
+from .conjugate import Conjugate, update
 from .grid import Candidate
 from .priors import Prior
 
@@ -33,7 +34,7 @@ class BroadField:
         """Return the field's terms, with shape (points, knots)."""
         return self._covariance.cross(points, self._knots)
 
-    def integrate_out(self, prior: Prior, whitened: Floats, n_rows: int) -> Posterior:
+    def integrate_out(self, prior: Prior, whitened: Floats, n_rows: int) -> Conjugate:
         """Do as `update`, on rows that end with the field's terms. The amplitude's prior is flat.
 
         The result has the mean and variances of the mixture over amplitudes. Several targets
@@ -59,7 +60,6 @@ class BroadField:
         variances = np.diag(scale) / (degrees - n_targets - 1)
         roots *= np.sqrt(np.einsum("ktt->kt", scales) / np.diag(scale)).mean(axis=1)[:, None, None]
         spreads = np.concatenate([roots, (means - mean) / np.sqrt(n_targets * variances)], axis=2)
-        root = np.empty((0, n_terms))
-        for weight, spread in zip(weights, spreads, strict=True):
-            root = np.asarray(np.linalg.qr(np.vstack([root, np.sqrt(weight) * spread.T]), mode="r"))
-        return Posterior(mean, root.T, scale, degrees)
+        weighted = np.sqrt(weights)[:, None, None] * spreads.swapaxes(1, 2)
+        root = reduce_rows(weighted)
+        return Conjugate(mean, root.T, scale, degrees)

@@ -4,13 +4,13 @@ import numpy as np
 
 from sklgp._core.covariance import IndefiniteKernelError
 from sklgp._core.typing import Floats, Indices
+from sklgp._data.sites import Sites
 
 from .components import Components, Kriged, Request, krige
-from .conjugate import Posterior
+from .conjugate import Conjugate
 from .expert import MAX_NATIVE_ROWS
 from .grid import Grid
 from .solves import krige_runs
-from .table import Table
 
 # With more queries than this in a cell, whole matrices are faster.
 _MAX_NATIVE_QUERIES = 64
@@ -24,7 +24,7 @@ def _krige_pairs(
     grid: Grid, requests: list[Request], owners: Indices, candidates: Indices, with_spread: bool
 ) -> Kriged:
     """Krige each pair of a request and one of its candidates. Each query gets a row of products."""
-    table = Table.join([one.table for one in requests])
+    table = Sites.join([one.table for one in requests])
     queries = np.vstack([one.points for one in requests])
     duals = np.vstack([dual for one in requests for dual in one.expert.dual])
     lengths = [(len(one.table.points), len(one.points)) for one in requests]
@@ -59,7 +59,7 @@ def _krige_pairs(
 
 
 def answer_locally(
-    shared: Posterior, grid: Grid, with_spread: bool, requests: list[Request]
+    shared: Conjugate, grid: Grid, with_spread: bool, requests: list[Request]
 ) -> Components:
     """Predict with experts that have each fitted a level to what `shared` coefficients leave."""
     experts = [one.expert for one in requests]

@@ -7,10 +7,11 @@ import numpy as np
 from sklgp._core.neighbors import Holes
 from sklgp._core.typing import Floats, Indices
 from sklgp._covariance.search import MetricSearch
+from sklgp._data.labels import rows_by_label
 from sklgp._utils.parallel import Runner, batches, stop_if_cancelled
 
 from .halo import nearest_outside
-from .level import Shares, groups_of
+from .level import Shares
 
 # One core site in this many searches for the halo.
 _PROBE_STEP = 16
@@ -126,12 +127,13 @@ class Blender:
     ) -> None:
         self.points = points
         self.cells = cells
-        self.cores = groups_of(cells)
+        self.cores = rows_by_label(cells)
         self.n_cells = len(self.cores)
         self._sites = _Voters(points, cells, search, _N_NEAR_SITES)
-        anchors = np.concatenate([core[:_ANCHORS_PER_CELL] for core in self.cores])
+        anchors = np.sort(np.concatenate([core[:_ANCHORS_PER_CELL] for core in self.cores]))
         self.search = search
         thinned = MetricSearch(points[anchors], metric)
+        # The first anchor is the first site, so both searches have one origin.
         self._anchors = _Voters(points[anchors], cells[anchors], thinned, _N_NEAR_ANCHORS)
         self.cost = 2 * self.search.cost + 500 * (_N_NEAR_SITES + _N_NEAR_ANCHORS)
 
@@ -144,10 +146,9 @@ class Blender:
         weights = np.hstack([(1 - width) * near.weights, width * wide.weights])
         return self._tally(np.hstack([near.cells, wide.cells]), weights), gaps
 
-    def shares_around(self, queries: Floats, offsets: Floats, radii: Floats) -> Shares:
-        """Return the cells' weights as if each query were in a gap, whose middle is offset."""
-        centers = self._anchors.search.embed(queries) + offsets
-        votes = self._anchors.vote(queries, Holes(centers, radii))
+    def shares_around(self, queries: Floats, holes: Holes) -> Shares:
+        """Return the cells' weights as if each query were in a gap, given in `search`'s terms."""
+        votes = self._anchors.vote(queries, holes)
         return self._tally(votes.cells, votes.weights)
 
     def _tally(self, cells: Indices, weights: Floats) -> Shares:

@@ -8,14 +8,14 @@ from scipy import linalg
 
 from sklgp._core.patch import RELATIVE_NOISE_FLOOR
 from sklgp._core.typing import Floats, Indices
-from sklgp._predictive.joint import to_correlation
+from sklgp._data.sites import Sites
+from sklgp._predictive.marginals import RaggedMixtures
+from sklgp._solvers.blocks import exact_block, whiten
 from sklgp._solvers.dense import DenseKriging
-from sklgp._solvers.vecchia import exact_blocks, whiten
 from sklgp._utils.parallel import stop_if_cancelled
 
 from .expert import MAX_NATIVE_ROWS, Expert
 from .grid import Candidate, Grid
-from .table import Table
 
 Item = TypeVar("Item")
 
@@ -31,7 +31,7 @@ class Request(NamedTuple):
     """
 
     expert: Expert
-    table: Table
+    table: Sites
     points: Floats
     terms: Floats
     rows: Indices
@@ -67,6 +67,12 @@ class Components(NamedTuple):
     @classmethod
     def join(cls, parts: Sequence["Components"]) -> "Components":
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def mixtures(self, include_noise: bool) -> RaggedMixtures:
+        std = np.sqrt(self.field_variance + include_noise * self.noise_variance)
+        return RaggedMixtures(
+            self.rows, self.weights, self.mean, std, self.degrees, self.correlation
+        )
 
     def total(self, values: Floats, n_rows: int) -> Floats:
         """Return each row's weighted sum of a value per component."""
@@ -108,7 +114,7 @@ class Kriged(NamedTuple):
 
 
 def krige(
-    candidate: Candidate, table: Table, dual: Floats, points: Floats, with_spread: bool
+    candidate: Candidate, table: Sites, dual: Floats, points: Floats, with_spread: bool
 ) -> Kriged:
     """Predict the field under one candidate, as if its coefficients were known."""
     covariance = candidate.covariance
@@ -129,7 +135,7 @@ def krige(
         columns = np.vstack([cross, table.terms.T]).T
         if factor is None:
             columns = np.ascontiguousarray(columns)
-            whitened = whiten(covariance, table.points, columns, noise, exact_blocks(size)[0])
+            whitened = whiten(covariance, table.points, columns, noise, exact_block(size))
         else:
             whitened = linalg.solve_triangular(
                 factor, columns, lower=True, overwrite_b=True, check_finite=False
@@ -154,13 +160,14 @@ def _answer(grid: Grid, request: Request, with_spread: bool) -> Iterator[Compone
             continue
         loadings = (terms - kriged.terms) @ posterior.root
         variances = np.diag(posterior.covariance)
+        std = np.sqrt(np.diag(posterior.scale))
         yield Components(
             rows,
             share,
             mean,
             (kriged.variance + (loadings**2).sum(axis=1))[:, None] * variances,
             np.tile(candidate.noise_ratio * variances, (len(rows), 1)),
-            np.tile(to_correlation(posterior.scale.copy()), (len(rows), 1, 1)),
+            np.tile(posterior.scale / std / std[:, None], (len(rows), 1, 1)),
             np.full(len(rows), posterior.student_degrees),
             np.zeros(terms.shape),
         )

@@ -9,11 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from sklgp._core.covariance import IndefiniteKernelError
-from sklgp._core.dense import cholesky, invert_from_cholesky
 from sklgp._core.typing import Floats, Indices
-from sklgp._solvers.dense import mirror_lower
-from sklgp._utils.parallel import stop_if_cancelled
+from sklgp._utils.linalg import inverse_from_factor, jittered_cholesky
 
 from .priors import Prior
 
@@ -21,7 +18,7 @@ from .priors import Prior
 _LEAST_SHARE = 1e-15
 
 
-class Posterior(NamedTuple):
+class Conjugate(NamedTuple):
     """B | Sigma ~ MN(`mean`, `root` `root`', Sigma) and Sigma ~ IW(`scale`, `degrees`)."""
 
     mean: Floats
@@ -29,9 +26,9 @@ class Posterior(NamedTuple):
     scale: Floats
     degrees: float
 
-    def take(self, candidates: Indices | int) -> "Posterior":
+    def take(self, candidates: Indices | int) -> "Conjugate":
         """Return some of the candidates. One number drops their axis."""
-        return Posterior(
+        return Conjugate(
             self.mean[candidates], self.root[candidates], self.scale[candidates], self.degrees
         )
 
@@ -46,7 +43,7 @@ class Posterior(NamedTuple):
         return self.degrees - self.scale.shape[-1] + 1
 
 
-def update(prior: Prior, whitened: Floats, n_rows: int) -> Posterior:
+def update(prior: Prior, whitened: Floats, n_rows: int) -> Conjugate:
     """Condition on rows of targets and then terms, which have been multiplied by K^-1/2."""
     n_targets = len(prior.scale)
     terms = whitened[..., n_targets:]
@@ -61,7 +58,7 @@ def update(prior: Prior, whitened: Floats, n_rows: int) -> Posterior:
     change = root @ (root.swapaxes(-1, -2) @ (transposed @ errors))
     errors = np.concatenate([errors - terms @ change, prior_rows @ change], axis=-2)
     scale = prior.scale + errors.swapaxes(-1, -2) @ errors
-    return Posterior(prior.mean + change, root, scale, prior.degrees + n_rows)
+    return Conjugate(prior.mean + change, root, scale, prior.degrees + n_rows)
 
 
 def _mahalanobis(errors: Floats, scale: Floats) -> tuple[Floats, Floats]:
@@ -85,7 +82,7 @@ def log_student(errors: Floats, factors: Floats, scale: Floats, degrees: float) 
     )
 
 
-def leave_one_out(posterior: Posterior, dual: Floats, precisions: Floats) -> Floats:
+def leave_one_out(posterior: Conjugate, dual: Floats, precisions: Floats) -> Floats:
     """Return the log density of each row given all others, from its dual and diagonal of P."""
     n_targets = dual.shape[-1]
     degrees = posterior.degrees
@@ -99,23 +96,13 @@ def leave_one_out(posterior: Posterior, dual: Floats, precisions: Floats) -> Flo
     )
 
 
-def _inverse(precision: Floats) -> Floats:
-    """Invert a block of P in short calls. Rows that alone set a coefficient leave it singular."""
-    for jitter in (0, 1e-12, 1e-8, 1e-4, 1):
-        matrix = precision.copy(order="F")
-        np.einsum("ii->i", matrix)[:] *= 1 + jitter
-        if cholesky(matrix, stop_if_cancelled):
-            invert_from_cholesky(matrix, stop_if_cancelled)
-            return mirror_lower(matrix)
-    raise IndefiniteKernelError
-
-
-def leave_fold_out(posterior: Posterior, dual: Floats, precision: Floats, prior: Prior) -> Floats:
+def leave_fold_out(posterior: Conjugate, dual: Floats, precision: Floats, prior: Prior) -> Floats:
     """Return the log density of each row of a fold given the rows outside it.
 
     This is for one candidate. `precision` is the fold's block of P.
     """
-    covariance = _inverse(precision)
+    # Rows that alone set a coefficient leave the block singular.
+    covariance = inverse_from_factor(jittered_cholesky(precision)[0])
     errors = covariance @ dual
     # What the other rows add to the prior's scale cannot be negative, save by rounding.
     values, vectors = np.linalg.eigh(posterior.scale - dual.T @ errors - prior.scale)

@@ -1,6 +1,7 @@
 """The public face of double Bayesian predictive stacking."""
 
 from collections.abc import Callable, Iterator
+from copy import deepcopy
 from typing import ClassVar, Self
 
 import numpy as np
@@ -10,15 +11,17 @@ from sklearn.gaussian_process.kernels import Kernel
 from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
-from sklgp._core.typing import Floats, Seed
+from sklgp._core.typing import Floats, Indices, Seed
 from sklgp._data.columns import Rows
 from sklgp._data.training import TrainingData
-from sklgp._estimator.base import BaseGPRegressor
+from sklgp._data.trend_basis import TrendBasis
+from sklgp._estimator.base import BaseGPRegressor, Choice
 from sklgp._estimator.convergence import warn_unless_settled
-from sklgp._fitting.optimize import Optimizer
+from sklgp._fitting.budgets import QUICK
+from sklgp._fitting.wild_values import WildValueSearch
 from sklgp._predictive.joint import SideBySide
 from sklgp._predictive.marginals import Marginals
-from sklgp._solvers.trend import TREND_DEGREES
+from sklgp._utils.parallel import Runner
 from sklgp._utils.validation import (
     as_floats,
     check_count,
@@ -27,15 +30,15 @@ from sklgp._utils.validation import (
     make_generator,
 )
 
-from .fitting import fit_stacks
+from .fitting import StackFitter
 from .grid import GridSpec, read_grid
 from .joint import joint_of
-from .mixture import marginals
+from .learned import Learned, condition
+from .options import SplitOptions, read_labels
 from .pilot import PilotFitter
 from .priors import UserPrior
 from .reporting import describe, posterior_draws
-from .settings import Settings, read_labels
-from .stack import Stack
+from .stack import Stack, stream_marginals
 
 
 class StackedSpatialRegressor(BaseGPRegressor):
@@ -176,8 +179,8 @@ class StackedSpatialRegressor(BaseGPRegressor):
 
     __metadata_request__fit: ClassVar = {"partition_labels": True}
 
-    _model: list[Stack]
-    _model_type = list[Stack]
+    _learned_type = Learned
+    _posteriors: list[Stack]
 
     def __init__(
         self,
@@ -234,7 +237,6 @@ class StackedSpatialRegressor(BaseGPRegressor):
         check_count("partition_size", self.partition_size, 2, allow_none=True)
         check_option("combine", self.combine, ("stacking", "pseudo_bma"))
         check_count("cv", self.cv, 2, allow_none=True)
-        check_option("trend", self.trend, TREND_DEGREES)
         halo = as_floats("halo", self.halo)
         if halo.ndim or not 0 <= halo <= 1000:
             raise ValueError(f"halo must be a number from 0 to 1000, got {self.halo!r}.")
@@ -273,11 +275,23 @@ class StackedSpatialRegressor(BaseGPRegressor):
         finally:
             del self._given_labels
 
-    def _fit(self, data: TrainingData, rng: np.random.Generator) -> None:
+    def _pilots(self, rows: Rows, has_known_noise: bool) -> PilotFitter:
+        products = read_grid(self.grid, rows.points.shape[1])
+        return PilotFitter(self.kernel, products, has_known_noise, self._kernel_search(QUICK))
+
+    def _wild_value_search(self, rows: Rows, site_labels: Indices) -> WildValueSearch | None:
+        is_left_open = self.kernel is None and self._pilots(rows, False).uses_defaults
+        return super()._wild_value_search(rows, site_labels) if is_left_open else None
+
+    def _fits_targets_together(self, data: TrainingData) -> bool:
+        return data.shares_noise
+
+    def _choose(self, groups: list[TrainingData], rng: np.random.Generator) -> list[Choice]:
         if self._roles.spatial is None:
             raise ValueError("kernel must be a Matern or RBF kernel, and X a table of numbers.")
         if self._given_labels is not None and self.partition is None:
             raise ValueError('partition_labels needs partition="spatial" or "random".')
+        data = groups[0]
         prior = UserPrior.read(
             self.coef_prior_mean,
             self.coef_prior_cov,
@@ -286,40 +300,44 @@ class StackedSpatialRegressor(BaseGPRegressor):
             data.rows.covariates.shape[1],
             self._scaling,
         )
-        settings = Settings(
+        priors = [prior] if len(groups) == 1 else map(prior.of_target, range(len(groups)))
+        options = SplitOptions(
             self.partition,
             self.partition_size,
             float(self.halo),
             self.combine,
             self.cv,
-            self.trend or (None if prior.coef_cov is None else "constant"),
-            self._normalizes_y(),
             read_labels(self._given_labels, data),
-            self._runner,
         )
-        pilots = PilotFitter(
-            self.kernel,
-            read_grid(self.grid, data.rows.points.shape[1]),
-            data.on_sphere,
-            data.has_noise_variance,
-            Optimizer(self.optimizer, self.n_restarts_optimizer),
-            self._runner,
-            rng,
-        )
-        outcomes = fit_stacks(settings, pilots, prior, data)
-        self._model = [outcome.stack for outcome in outcomes]
-        self.__dict__.update(describe(outcomes, data, self._scaling))
-        warn_unless_settled(
-            [kernel for outcome in outcomes for kernel in outcome.pilot.fitted],
-            all(outcome.pilot.converged for outcome in outcomes),
-        )
+        pilots = self._pilots(data.rows, data.has_noise_variance)
+        trend = self.trend or (None if prior.coef_cov is None else "constant")
+        basis = TrendBasis.from_rows(data.rows, trend)
+        fits = [
+            StackFitter(options, pilots, own_prior, basis, group, deepcopy(rng)).fit()
+            for group, own_prior in zip(groups, priors, strict=True)
+        ]
+        self.__dict__.update(describe(fits, data, self._scaling))
+        if self.kernel is not None and pilots.is_searched:
+            choices = [fit.pilot.choice for fit in fits]
+            kernels = [choice.kernel for choice in choices]
+            warn_unless_settled(kernels, all(choice.converged for choice in choices))
+        return [Choice(fit.learned, fit.stack) for fit in fits]
+
+    @staticmethod
+    def _condition(data: TrainingData, learned: Learned, runner: Runner) -> Stack:
+        return condition(data, learned, runner)
 
     def _marginals(self, rows: Rows, include_noise: bool, with_spread: bool) -> Iterator[Marginals]:
-        return marginals(self._model, rows, False, include_noise, with_spread, self._runner)
+        return stream_marginals(
+            self._posteriors, rows, False, include_noise, with_spread, self._runner
+        )
 
-    def _joint(self, rows: Rows, include_noise: bool, as_matrix: bool) -> SideBySide:
+    def _joint(self, rows: Rows, include_noise: bool) -> SideBySide:
         return SideBySide(
-            [joint_of(stack, rows, False, include_noise, self._runner) for stack in self._model]
+            [
+                joint_of(stack, rows, False, include_noise, self._runner)
+                for stack in self._posteriors
+            ]
         )
 
     def predict_latent(
@@ -341,7 +359,9 @@ class StackedSpatialRegressor(BaseGPRegressor):
         std : ndarray of shape (n_samples,) or (n_samples, n_targets)
             Only with `return_std`. It includes the doubt about what belongs to the intercept.
         """
-        found = marginals(self._model, self._rows(X), True, False, return_std, self._runner)
+        found = stream_marginals(
+            self._posteriors, self._rows(X), True, False, return_std, self._runner
+        )
         parts = [[one.mean(), one.total_std()] for one in found]
         out = np.concatenate(parts, axis=1) * self._scaling.scale
         mean, std = out[..., 0] if out.shape[2] == 1 else out
@@ -379,7 +399,7 @@ class StackedSpatialRegressor(BaseGPRegressor):
         """
         check_is_fitted(self)
         check_count("n_samples", n_samples, 1)
-        rows = self._roles.split(self.X_train_[:1]).take(slice(0)) if X is None else self._rows(X)
+        rows = self._data.rows.take(slice(0)) if X is None else self._rows(X)
         rng = make_generator(random_state)
         n_targets = len(self._scaling.scale)
         n_covariates = rows.covariates.shape[1]
@@ -391,9 +411,9 @@ class StackedSpatialRegressor(BaseGPRegressor):
         with self._blas_limit():
             draws = [
                 joint_of(stack, rows, True, False, self._runner).draw(n_samples, rng)
-                for stack in self._model
+                for stack in self._posteriors
             ]
-        return posterior_draws(draws, self._model[0].basis, n_covariates, self._scaling)
+        return posterior_draws(draws, self._posteriors[0].basis, n_covariates, self._scaling)
 
     def partition_weights(self, X: ArrayLike) -> sparse.csr_array:
         """Return the second-level weights at each row.
@@ -409,4 +429,4 @@ class StackedSpatialRegressor(BaseGPRegressor):
             What a row's sum lacks of 1 goes to the global experts.
         """
         points = self._rows(X).points
-        return self._model[0].partition_weights(points, self._runner)
+        return self._posteriors[0].partition_weights(points, self._runner)

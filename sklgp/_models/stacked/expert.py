@@ -9,15 +9,16 @@ import numpy as np
 
 from sklgp._core.covariance import IndefiniteKernelError
 from sklgp._core.typing import Floats, Indices
-from sklgp._fitting.stacking import stack
+from sklgp._data.sites import Sites
+from sklgp._fitting.stacking import stack_densities
 from sklgp._solvers.dense import DenseKriging
 from sklgp._utils.parallel import Runner, stop_if_cancelled
 
-from .conjugate import Posterior, leave_fold_out, leave_one_out, update
+from .conjugate import Conjugate, leave_fold_out, leave_one_out, update
 from .grid import Candidate, Grid
 from .priors import Prior
+from .scatter import Scatter
 from .solves import SPARE_CAPACITY, PartSolver
-from .table import Replicates, Table
 
 MAX_ROWS = 5000
 # Up to here a matrix stays in cache, and the core's loops beat LAPACK.
@@ -27,10 +28,9 @@ MAX_NATIVE_ROWS = 600
 class Part(NamedTuple):
     """The data of one expert. The last `n_scored` rows choose its weights."""
 
-    table: Table
-    targets: Floats
+    table: Sites
     n_scored: int
-    replicates: Replicates | None = None
+    scatter: Scatter | None = None
 
 
 class Expert(NamedTuple):
@@ -41,11 +41,11 @@ class Expert(NamedTuple):
 
     candidates: Indices
     weights: Floats
-    posterior: Posterior
+    posterior: Conjugate
     dual: Floats
 
 
-class Fitted(NamedTuple):
+class FittedExpert(NamedTuple):
     """An expert, its held-out log density at the scored rows, and its weights' optimality gap."""
 
     expert: Expert
@@ -54,7 +54,7 @@ class Fitted(NamedTuple):
 
 
 class _Scored(NamedTuple):
-    posterior: Posterior
+    posterior: Conjugate
     dual: Floats
     log_densities: Floats
 
@@ -71,13 +71,13 @@ class ExpertFitter:
         """Estimate the multiply-adds for a part."""
         return 1e7 + len(self.grid) * n_rows**2 * (30 + n_rows / 4)
 
-    def fit_each(self, parts: list[Part]) -> list[Fitted]:
+    def fit_each(self, parts: list[Part]) -> list[FittedExpert]:
         """Fit every candidate in each part, and stack them."""
-        if self.n_folds or max(len(part.targets) for part in parts) > MAX_NATIVE_ROWS:
+        if self.n_folds or max(len(part.table) for part in parts) > MAX_NATIVE_ROWS:
             return [self.fit_densely(part) for part in parts]
         return list(map(self._stack, parts, self._score_natively(parts)))
 
-    def fit_densely(self, part: Part, runner: Runner | None = None) -> Fitted:
+    def fit_densely(self, part: Part, runner: Runner | None = None) -> FittedExpert:
         """Fit one part through its whole inverse. A runner shares out the candidates."""
         tasks = [(part, candidate) for candidate in self.grid]
         scored = (
@@ -87,44 +87,41 @@ class ExpertFitter:
         )
         posteriors, duals, log_densities = zip(*scored, strict=True)
         means, roots, scales, degrees = map(np.array, zip(*posteriors, strict=True))
-        posterior = Posterior(means, roots, scales, float(degrees[0]))
+        posterior = Conjugate(means, roots, scales, float(degrees[0]))
         return self._stack(part, _Scored(posterior, np.array(duals), np.array(log_densities)))
 
-    def _stack(self, part: Part, scored: _Scored) -> Fitted:
+    def _stack(self, part: Part, scored: _Scored) -> FittedExpert:
         posterior, dual, log_densities = scored
         if posterior.student_degrees <= 2:
             raise ValueError(
-                f"A partition of {len(part.targets)} rows gives predictions of infinite variance. "
+                f"A partition of {len(part.table)} rows gives predictions of infinite variance. "
                 "Raise covariance_prior_degrees."
             )
-        weights, gap = stack(log_densities)
+        weights, gap = stack_densities(log_densities)
         active = np.flatnonzero(weights)
         weights = weights[active]
         log_densities = log_densities[active]
         peak = log_densities.max(axis=0)
         expert = Expert(active, weights, posterior.take(active), dual[active])
-        return Fitted(expert, peak + np.log(weights @ np.exp(log_densities - peak)), gap)
-
-    def _values(self, part: Part) -> Floats:
-        return np.hstack([part.targets, part.table.terms[:, : len(self.prior.mean)]])
+        return FittedExpert(expert, peak + np.log(weights @ np.exp(log_densities - peak)), gap)
 
     def _condition(
         self, part: Part, grid: Grid, whitened: Floats, solved: Floats
-    ) -> tuple[Posterior, Floats, Floats]:
+    ) -> tuple[Conjugate, Floats, Floats]:
         """Return the posteriors, the duals, and L such that P = K^-1 - L L'."""
-        n_rows, n_targets = part.targets.shape
-        if replicates := part.replicates:
-            extra = np.zeros((len(grid), len(replicates.root), whitened.shape[2]))
-            extra[..., :n_targets] = [replicates.whitened(one.noise_ratio) for one in grid]
+        n_rows, n_targets = part.table.targets.shape
+        if scatter := part.scatter:
+            extra = np.zeros((len(grid), len(scatter.root), whitened.shape[2]))
+            extra[..., :n_targets] = [scatter.whitened(one.noise_ratio) for one in grid]
             whitened = np.concatenate([whitened, extra], axis=1)
-            n_rows = n_rows + replicates.degrees
+            n_rows = n_rows + scatter.degrees
         posterior = update(self.prior, whitened, n_rows)
         terms = solved[..., n_targets:]
         return posterior, solved[..., :n_targets] - terms @ posterior.mean, terms @ posterior.root
 
     def _score_natively(self, parts: list[Part]) -> Iterator[_Scored]:
         points = np.vstack([part.table.points for part in parts])
-        capacity = max(len(part.targets) for part in parts) + SPARE_CAPACITY
+        capacity = max(len(part.table) for part in parts) + SPARE_CAPACITY
         patches = []
         run = slice(0, 0)
         for _, group in groupby(self.grid, lambda one: (one.nu, one.map.tobytes())):
@@ -135,7 +132,7 @@ class ExpertFitter:
         ratios = np.array([[one.noise_ratio] for one in self.grid])
         first = 0
         for part in parts:
-            values = self._values(part)
+            values = own_values(part.table, len(self.prior.mean))
             diagonals = np.empty((len(ratios), part.n_scored))
             whitened, solved = np.empty((2, len(ratios), *values.shape))
             noises = part.table.noise(ratios)
@@ -153,7 +150,7 @@ class ExpertFitter:
     def _score_densely(self, part: Part, candidate: Candidate) -> _Scored:
         stop_if_cancelled()
         table = part.table
-        values = self._values(part)
+        values = own_values(part.table, len(self.prior.mean))
         noise = table.noise(candidate.noise_ratio)
         dense = DenseKriging(candidate.covariance, table.points, values, noise)
         whitened = dense.factor.T @ dense.dual
@@ -176,6 +173,34 @@ class ExpertFitter:
                 np.fill_diagonal(block, _less_loadings(np.diag(inverse)[fold], loadings[fold]))
                 log_densities[fold] = leave_fold_out(posterior, dual[fold], block, self.prior)
         return _Scored(posterior, dual, log_densities[-part.n_scored :])
+
+
+def own_values(table: Sites, n_terms: int) -> Floats:
+    """Return the targets, and the first terms, whose coefficients an expert fits for itself."""
+    return np.hstack([table.targets, table.terms[:, :n_terms]])
+
+
+def _solve(candidate: Candidate, table: Sites, values: Floats) -> Floats:
+    """Return K^-1 times the values, by the same arithmetic as the fit."""
+    noise = table.noise(candidate.noise_ratio)
+    if len(table) > MAX_NATIVE_ROWS:
+        return DenseKriging(candidate.covariance, table.points, values, noise).dual
+    patch = candidate.covariance.patch(table.points, table.points[:0], len(table) + SPARE_CAPACITY)
+    whitened, solved = np.empty((2, 1, *values.shape))
+    solver = PartSolver(patch, values.shape[1])
+    if not solver.run(patch, 0, values, noise[None], whitened, solved, np.empty((1, 1))):
+        raise IndefiniteKernelError
+    return solved[0]
+
+
+def condition_expert(grid: Grid, table: Sites, weights: Floats, posterior: Conjugate) -> Expert:
+    """Return the expert that has these weights on the grid, and their candidates' posteriors."""
+    stop_if_cancelled()
+    candidates = np.flatnonzero(weights)
+    values = own_values(table, posterior.mean.shape[1])
+    solved = np.array([_solve(grid[index], table, values) for index in candidates])
+    dual = solved[..., : table.n_targets] - solved[..., table.n_targets :] @ posterior.mean
+    return Expert(candidates, weights[candidates], posterior, dual)
 
 
 def _less_loadings(diagonal: Floats, loadings: Floats) -> Floats:

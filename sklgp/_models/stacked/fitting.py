@@ -1,6 +1,5 @@
 """The steps that turn training rows into a fitted stack."""
 
-from copy import deepcopy
 from dataclasses import replace
 from operator import call
 from typing import NamedTuple
@@ -9,49 +8,51 @@ import numpy as np
 
 from sklgp._core.typing import Floats, Indices
 from sklgp._covariance.search import MetricSearch
-from sklgp._data.columns import Rows
-from sklgp._data.sites import first_rows, shuffled_sites
+from sklgp._data.labels import first_rows, label_rows, rows_by_label
+from sklgp._data.sites import Sites
 from sklgp._data.training import TrainingData
-from sklgp._fitting.stacking import pseudo_bma, stack
-from sklgp._solvers.trend import TrendBasis
+from sklgp._data.trend_basis import TrendBasis
+from sklgp._fitting.stacking import pseudo_bma, stack_densities
 
 from .across import held_out_densities
 from .cells import Blender, find_halos, split
 from .coarse import coarse_field
-from .conjugate import Posterior
-from .expert import MAX_ROWS, ExpertFitter, Fitted, Part
+from .conjugate import Conjugate
+from .expert import MAX_ROWS, ExpertFitter, FittedExpert, Part
 from .gate import learn_gate
-from .level import Level, fit_parts, groups_of
-from .outliers import set_outliers_aside
+from .learned import Learned, LearnedCells, cell_members, cell_table, relative_to, wide_table
+from .level import LearnedLevel, Level, fit_parts
+from .options import SplitOptions
 from .pilot import Pilot, PilotFitter
 from .pooled import pooled_posterior
 from .priors import Prior, UserPrior
-from .sample import Sample
-from .settings import Settings
+from .scatter import SiteScatters
 from .stack import Cells, Stack
-from .table import Pooled, Scatter, Table, pool_sites
 
-# With no size given, up to this many rows make one exact model.
+# With no size given, up to this many rows make one exact model, which takes about as long.
 _MAX_UNSPLIT = 1000
+# A cell and an equal halo make a matrix that stays in cache.
 _CELL_SIZE = 128
+# The default of spBPS.
 _RANDOM_SIZE = 500
+# The global experts beside cells: so many, on so many sites each.
 _N_GLOBAL = 4
 _GLOBAL_SIZE = 500
 # A field from the global experts' sites is coarse only if they are a small share of all.
 _MIN_SITES_FOR_COARSE = 20 * _N_GLOBAL * _GLOBAL_SIZE
-# The prior variance of a cell's level, relative to the field's.
+# The prior variance of a cell's level, relative to the field's. It is as good as flat.
 _LEVEL_VARIANCE = 1e3
 
 
-class Outcome(NamedTuple):
-    """A stack, and what the fit found on the way. Three arrays have an entry per row."""
+class StackFit(NamedTuple):
+    """A fitted stack, and what was found on the way. Two arrays have an entry per row."""
 
+    learned: Learned
     stack: Stack
     pilot: Pilot
-    labels: Indices
-    log_density: Floats
-    is_outlier: np.ndarray
-    gap: float
+    partition_labels: Indices
+    held_out_log_density: Floats
+    optimality_gap: float
 
 
 def _check_size(n_rows: int, remedy: str) -> None:
@@ -61,210 +62,204 @@ def _check_size(n_rows: int, remedy: str) -> None:
         )
 
 
-def _pool(sample: Sample, pilot: Pilot) -> Pooled:
-    table = sample.relative_to(pilot.variance)
-    return pool_sites(table, sample.targets, sample.sites, pilot.center.noise_ratio)
-
-
 class StackFitter:
     """Fits targets that share their known noise."""
 
     def __init__(
         self,
-        settings: Settings,
+        options: SplitOptions,
         pilots: PilotFitter,
         prior: UserPrior,
-        rows: Rows,
-        targets: Floats,
-        known_noise: Floats,
+        basis: TrendBasis,
+        data: TrainingData,
+        rng: np.random.Generator,
     ) -> None:
-        self.settings = settings
+        self.options = options
         self.pilots = pilots
         self.user_prior = prior
-        self.rng = pilots.rng
-        self.basis = TrendBasis.from_rows(rows, settings.trend)
-        # Numbering by content makes the model independent of the order of the rows.
-        sites = shuffled_sites(rows.points, self.rng)
-        self.n_sites = int(sites.max()) + 1
-        table = Table(rows.points, self.basis(rows), known_noise, np.ones(len(sites)))
-        self.sample = Sample(table, targets, sites)
-        self.is_outlier = np.zeros(len(sites), bool)
-        if pilots.uses_defaults:
-            self.sample, self.is_outlier = set_outliers_aside(self.sample, pilots)
-        if self.is_outlier.any() and settings.is_centered and not len(self.basis.terms):
-            # The wild values are in the sample mean, so it cannot serve as the prior mean.
-            self.basis = TrendBasis.from_rows(rows, "constant")
-            table = self.sample.table._replace(terms=self.basis(rows))
-            self.sample = self.sample._replace(table=table)
+        self.basis = basis
+        self.rng = rng
+        self.runner = pilots.search.runner
+        self.rows = data.table(basis)
+        self.site_labels = data.site_labels
+        self.n_sites = int(data.site_labels.max()) + 1
 
-    def fit(self) -> Outcome:
-        settings = self.settings
-        n_rows = len(self.sample.sites)
-        is_small = settings.size is None and settings.labels is None and n_rows <= _MAX_UNSPLIT
-        if settings.partition is None or (settings.partition == "spatial" and is_small):
+    def fit(self) -> StackFit:
+        options = self.options
+        n_rows = len(self.rows)
+        is_small = options.size is None and options.labels is None and n_rows <= _MAX_UNSPLIT
+        if options.partition is None or (options.partition == "spatial" and is_small):
             _check_size(n_rows, 'Use partition="spatial".')
-            return self._fit_wide(np.zeros(n_rows, dtype=np.intp), self.sample.shuffled(self.rng))
+            return self._fit_wide(
+                np.zeros(n_rows, dtype=np.intp), self._shuffled(np.arange(n_rows))
+            )
         # Rows at one place need no split, and a cell pools them however many they are.
-        if settings.partition == "spatial" or (self.n_sites == 1 and settings.labels is None):
+        if options.partition == "spatial" or (self.n_sites == 1 and options.labels is None):
             return self._fit_cells()
-        order = self.sample.shuffled(self.rng)
-        labels = settings.labels
+        order = self._shuffled(np.arange(n_rows))
+        labels = options.labels
         if labels is None:
+            n_subsets = -(-n_rows // (options.size or _RANDOM_SIZE))
             labels = np.empty(n_rows, dtype=np.intp)
-            labels[order] = np.arange(n_rows) % -(-n_rows // (settings.size or _RANDOM_SIZE))
-        _check_size(
-            np.bincount(labels).max(), "Lower partition_size, or use more partition_labels."
-        )
+            labels[order] = np.arange(n_rows) % n_subsets
+        remedy = "Lower partition_size, or use more partition_labels."
+        _check_size(np.bincount(labels).max(), remedy)
         return self._fit_wide(labels, order)
 
+    def _shuffled(self, rows: Indices) -> Indices:
+        """Return some rows in a random order that depends on their content alone."""
+        columns = [self.site_labels[rows], self.rows.terms[rows], self.rows.targets[rows]]
+        by_content = np.argsort(label_rows(np.column_stack(columns)), kind="stable")
+        return rows[by_content[self.rng.permutation(len(rows))]]
+
     def _prior(self, pilot: Pilot) -> Prior:
-        known = float(np.median(self.sample.table.known_noise)) / pilot.variance
+        known = float(np.median(self.rows.known_noise)) / pilot.variance
         ratio = pilot.center.noise_ratio + known
-        return self.user_prior.complete(self.basis, pilot.coefficients, pilot.variances, ratio)
+        coefficients = pilot.choice.coefficients
+        return self.user_prior.complete(self.basis, coefficients, pilot.target_variances, ratio)
 
-    def _wide_level(
-        self, sample: Sample, pilot: Pilot, members: list[Indices]
-    ) -> tuple[Level, list[Fitted]]:
-        table = sample.relative_to(pilot.variance)
-        fitter = ExpertFitter(pilot.grid, self._prior(pilot), self.settings.n_folds)
-        parts = [Part(table.take(rows), sample.targets[rows], len(rows)) for rows in members]
-        fits = fit_parts(fitter, parts, self.settings.runner)
-        return Level(pilot.grid, table, members, [one.expert for one in fits]), fits
+    def _wide_level(self, pilot: Pilot, members: list[Indices]) -> tuple[Level, list[FittedExpert]]:
+        table, places = wide_table(self.rows, members, pilot.variance)
+        fitter = ExpertFitter(pilot.grid, self._prior(pilot), self.options.n_folds)
+        fits = fit_parts(fitter, [Part(table.take(own), len(own)) for own in places], self.runner)
+        return Level(pilot.grid, table, places, [fit.expert for fit in fits]), fits
 
-    def _fit_wide(self, labels: Indices, order: Indices) -> Outcome:
+    def _fit_wide(self, labels: Indices, order: Indices) -> StackFit:
         """Fit parts that each speak for all of space, and weigh them."""
-        members = [order[group] for group in groups_of(labels[order])]
+        members = [order[group] for group in rows_by_label(labels[order])]
         # The grid has to suit the distances within a part.
-        pilot = self.pilots.fit(self.sample.take(max(members, key=len)))
-        level, fits = self._wide_level(self.sample, pilot, members)
+        largest = max(members, key=len)
+        pilot = self.pilots.fit(self.rows.take(largest), self.site_labels[largest], self.rng)
+        level, fits = self._wide_level(pilot, members)
         log_density = np.empty(len(labels))
-        gap = max(one.gap for one in fits)
-        log_density[np.concatenate(members)] = np.concatenate([one.log_density for one in fits])
+        log_density[np.concatenate(members)] = np.concatenate([fit.log_density for fit in fits])
+        gap = max(fit.gap for fit in fits)
         weights = np.ones(1)
         if len(members) > 1:
-            table = held_out_densities(
-                level, self.sample.targets, labels, log_density, order, self.settings.runner
-            )
-            if self.settings.combine == "stacking":
-                weights, second_gap = stack(table)
+            densities = held_out_densities(level, labels, log_density, order, self.runner)
+            if self.options.combine == "stacking":
+                weights, second_gap = stack_densities(densities)
                 gap = max(gap, second_gap)
             else:
-                weights = pseudo_bma(table, self.rng)
-        model = Stack(self.basis, level, weights)
-        return Outcome(model, pilot, labels, log_density, self.is_outlier, gap)
+                weights = pseudo_bma(densities, self.rng)
+        learned = Learned(self.basis, LearnedLevel.of(level, pilot.variance), weights, members)
+        return StackFit(learned, Stack(self.basis, level, weights), pilot, labels, log_density, gap)
 
     def _plan_cells(self) -> tuple[Indices | None, int, int]:
         """Return the user's cell of each site, if any, and the sizes of a cell and of a halo."""
-        settings = self.settings
+        options = self.options
         given = None
-        size = largest = min(settings.size or _CELL_SIZE, self.n_sites)
-        if settings.labels is not None:
+        size = largest = min(options.size or _CELL_SIZE, self.n_sites)
+        if options.labels is not None:
             # The rows of a site go together, to the least of their labels.
-            given = np.full(self.n_sites, settings.labels.max())
-            np.minimum.at(given, self.sample.sites, settings.labels)
+            given = np.full(self.n_sites, options.labels.max())
+            np.minimum.at(given, self.site_labels, options.labels)
             _, given, counts = np.unique(given, return_inverse=True, return_counts=True)
             size = round(counts.mean())
             largest = counts.max()
-        halo = round(settings.halo * size)
+        halo_size = round(options.halo * size)
         remedy = "Lower partition_size or halo, or use more partition_labels."
-        _check_size(min(largest + halo, self.n_sites), remedy)
-        return given, size, halo
+        _check_size(min(largest + halo_size, self.n_sites), remedy)
+        return given, size, halo_size
 
-    def _fit_cells(self) -> Outcome:
+    def _lay_out_cells(
+        self, points: Floats, metric: Floats, labels: Indices | None, size: int, halo_size: int
+    ) -> tuple[Blender, list[Indices]]:
+        """Split the sites unless the user has, and find each cell's halo."""
+        places = MetricSearch(points[:1], metric).embed(points)
+        if labels is None:
+            tasks = [(MetricSearch, points, metric), (split, places, size)]
+            search, labels = self.runner.local.map(call, tasks, "Splitting")
+        else:
+            search = MetricSearch(points, metric)
+        blender = Blender(points, labels, metric, search)
+        return blender, find_halos(blender, places, halo_size, self.runner.local)
+
+    def _fit_cells(self) -> StackFit:
         """Fit the coefficients on all rows, then global experts, then the cells, then the gate."""
-        sample = self.sample
-        runner = self.settings.runner
-        labels, size, halo = self._plan_cells()
-        pilot = self.pilots.fit(sample)
+        rows = self.rows
+        runner = self.runner
+        given_labels, size, halo_size = self._plan_cells()
+        pilot = self.pilots.fit(rows, self.site_labels, self.rng)
         center = pilot.center
-        pooled = _pool(sample, pilot)
-        points = pooled.table.points
-        places = MetricSearch(points[:1], center.map).embed(points)
-        tasks = [(MetricSearch, points, center.map), (split, places, size)]
-        search, *made = runner.local.map(call, tasks if labels is None else tasks[:1], "Splitting")
-        labels = made[0] if labels is None else labels
-        blender = Blender(points, labels, center.map, search)
-        cores = blender.cores
-        halos = find_halos(blender, places, halo, runner.local)
-        prior = self._prior(pilot)
-        n_rows = len(sample.sites)
-        doubts_range = self.pilots.fits_range
-        shared = pooled_posterior(
-            center, prior, pooled, n_rows, labels, cores, halos, doubts_range, runner
+        sites = relative_to(rows, pilot.variance).pool(self.site_labels, center.noise_ratio)
+        blender, halos = self._lay_out_cells(
+            sites.points, center.map, given_labels, size, halo_size
         )
-        wide, wide_fits = self._global_level(pilot)
+        shared = pooled_posterior(
+            center,
+            self._prior(pilot),
+            sites,
+            len(rows),
+            blender.cells,
+            blender.cores,
+            halos,
+            self.pilots.fits_range,
+            runner,
+        )
+        wide_pilot, wide_rows = self._plan_global_experts(pilot)
+        wide, wide_fits = self._wide_level(wide_pilot, wide_rows)
 
-        local = pilot
+        cell_pilot = pilot
         is_residual = self.n_sites >= _MIN_SITES_FOR_COARSE
         if is_residual:
-            coarse = coarse_field(wide, points, runner)
-            sample = sample._replace(targets=sample.targets - coarse[sample.sites])
-            local = self.pilots.refit(pilot, sample, is_sparser=False)
-        level, fits = self._cell_level(sample, local, shared, cores, halos)
-        gate = learn_gate(level, blender, wide, is_residual, pooled.targets, self.rng, runner)
+            coarse = coarse_field(wide, sites.points, runner)
+            rows = replace(rows, targets=rows.targets - coarse[self.site_labels])
+            cell_pilot = self.pilots.refit(pilot, rows, self.site_labels, False, self.rng)
+        level, fits = self._cell_level(rows, cell_pilot, shared, blender, halos)
+        gate = learn_gate(level, blender, wide, is_residual, sites.targets, self.rng, runner)
 
-        log_density = np.empty(self.n_sites)
-        log_density[np.concatenate(cores)] = np.concatenate([one.log_density for one in fits])
         weights = np.full(len(wide.experts), 1 / len(wide.experts))
-        return Outcome(
+        cells = LearnedCells(
+            LearnedLevel.of(level, cell_pilot.variance),
+            blender.cells,
+            halo_size,
+            center,
+            cell_pilot.center.noise_ratio,
+            shared,
+            is_residual,
+            gate,
+        )
+        log_density = np.empty(self.n_sites)
+        log_density[np.concatenate(blender.cores)] = np.concatenate(
+            [fit.log_density for fit in fits]
+        )
+        return StackFit(
+            Learned(
+                self.basis, LearnedLevel.of(wide, wide_pilot.variance), weights, wide_rows, cells
+            ),
             Stack(self.basis, wide, weights, Cells(level, blender, center, gate, is_residual)),
             pilot,
-            labels[sample.sites],
-            log_density[sample.sites],
-            self.is_outlier,
-            max(one.gap for one in fits + wide_fits),
+            blender.cells[self.site_labels],
+            log_density[self.site_labels],
+            max(fit.gap for fit in fits + wide_fits),
         )
 
     def _cell_level(
-        self,
-        sample: Sample,
-        pilot: Pilot,
-        shared: Posterior,
-        cores: list[Indices],
-        halos: list[Indices],
-    ) -> tuple[Level, list[Fitted]]:
+        self, rows: Sites, pilot: Pilot, shared: Conjugate, blender: Blender, halos: list[Indices]
+    ) -> tuple[Level, list[FittedExpert]]:
         """Fit what the shared coefficients leave, with a free level in each cell."""
-        pooled = _pool(sample, pilot)
-        table = pooled.table
-        residuals = pooled.targets - pooled.table.terms @ shared.mean
-        if not table.terms.size:
-            table = table._replace(terms=np.ones((self.n_sites, 1)))
-        scatter = Scatter(pooled, sample.sites, shared.mean, pilot.center.noise_ratio)
-        members = [np.concatenate(pair) for pair in zip(halos, cores, strict=True)]
+        ratio = pilot.center.noise_ratio
+        table = cell_table(rows, self.site_labels, pilot.variance, ratio, shared)
+        scatters = SiteScatters(table, ratio) if table.replicates else None
+        members = cell_members(blender, halos)
         parts = [
-            Part(table.take(rows), residuals[rows], len(core), scatter.within(rows))
-            for rows, core in zip(members, cores, strict=True)
+            Part(table.take(sites), len(core), scatters.within(sites) if scatters else None)
+            for sites, core in zip(members, blender.cores, strict=True)
         ]
         prior = self._prior(pilot)._replace(
-            mean=np.zeros((1, residuals.shape[1])), precision=np.array([[1 / _LEVEL_VARIANCE]])
+            mean=np.zeros((1, table.n_targets)), precision=np.array([[1 / _LEVEL_VARIANCE]])
         )
-        fitter = ExpertFitter(pilot.grid, prior, self.settings.n_folds)
-        fits = fit_parts(fitter, parts, self.settings.runner)
-        return Level(pilot.grid, table, members, [one.expert for one in fits], shared), fits
+        fits = fit_parts(ExpertFitter(pilot.grid, prior, self.options.n_folds), parts, self.runner)
+        return Level(pilot.grid, table, members, [fit.expert for fit in fits], shared), fits
 
-    def _global_level(self, pilot: Pilot) -> tuple[Level, list[Fitted]]:
-        """Fit a few experts on random sites, with a grid that suits their wider spacing."""
-        head = self.sample.head(_N_GLOBAL * _GLOBAL_SIZE)
-        order = head.shuffled(self.rng)
-        sample = head.take(order[first_rows(head.sites[order])])
-        n_sites = len(sample.sites)
-        members = np.array_split(np.arange(n_sites), -(-n_sites // _GLOBAL_SIZE))
+    def _plan_global_experts(self, pilot: Pilot) -> tuple[Pilot, list[Indices]]:
+        """Share out one row of each of the first sites, and fit a grid to their wider spacing."""
+        order = self._shuffled(np.flatnonzero(self.site_labels < _N_GLOBAL * _GLOBAL_SIZE))
+        rows = order[first_rows(self.site_labels[order])]
+        members = np.array_split(rows, -(-len(rows) // _GLOBAL_SIZE))
         if len(members) > 1:
-            pilot = self.pilots.refit(pilot, sample.take(members[0]), is_sparser=True)
-        return self._wide_level(sample, pilot, members)
-
-
-def fit_stacks(
-    settings: Settings, pilots: PilotFitter, prior: UserPrior, data: TrainingData
-) -> list[Outcome]:
-    """Fit the targets together, or one by one if their known noise differs."""
-    noise = data.known_noise
-    groups = [(prior, data.targets)]
-    if (noise != noise[:, :1]).any():
-        groups = [(prior.of_target(t), data.targets[:, [t]]) for t in range(noise.shape[1])]
-    outcomes = []
-    for (own_prior, targets), own_noise in zip(groups, noise.T, strict=False):
-        own_pilots = replace(pilots, rng=deepcopy(pilots.rng))
-        fitter = StackFitter(settings, own_pilots, own_prior, data.rows, targets, own_noise)
-        outcomes.append(fitter.fit())
-    return outcomes
+            first = members[0]
+            table = self.rows.take(first)
+            pilot = self.pilots.refit(pilot, table, self.site_labels[first], True, self.rng)
+        return pilot, members

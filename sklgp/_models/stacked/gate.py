@@ -1,63 +1,55 @@
-"""What held-out blocks say about gaps: when global experts take over, and how sure all may be."""
+"""What hidden balls say about gaps: when global experts take over, and how sure all may be."""
 
 from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize
 from scipy.spatial.distance import cdist
 
 from sklgp._core.typing import Floats
+from sklgp._fitting.calibration import HeldOutErrors, VarianceModel, constant_factor
+from sklgp._fitting.holdout import HiddenBalls
 from sklgp._utils.parallel import Runner
 
 from .cells import Blender, smoothstep
 from .hold_out import Errors, HeldOut, hold_out
 from .level import Level
 
-_BLOCKS_PER_CELL = 3
-_N_BLOCKS = (400, 2000)
+# So many balls for each cell, within these limits. 2,000 set a variance to about 5%.
+_BALLS_PER_CELL = 3
+_N_BALLS = (400, 2000)
+# With fewer cells, a ball that hides one leaves too little to predict from.
 _MIN_CELLS = 8
-# A block hides at most about this share of the sites.
+# Balls hide from about a cell up to this share of the sites, or a few cells if that is more.
 _MAX_HIDDEN = 0.1
-# How far from the middle of its block a row may lie, as a share of the radius.
-_MAX_SHIFT = 0.7
-# Blocks overlap, so each counts for less than an independent row against the prior on factors.
-_BLOCK_WORTH = 0.2
-# The errors are scored as Student-t, so that a few outliers do not set a factor.
-_ERROR_DEGREES = 20
+# The power of a cell's own variance in its factor. At -1 that variance would not count at all.
+_POWER_BOUNDS = (-0.9, 0.0)
 
 
 class Gate(NamedTuple):
     """Two functions of a query's gap, which is its distance to the nearest site.
 
-    The global experts' weight rises from 0 at `start` to 1 at `end`. The log of a factor on the
-    cells' field variance is linear between `knots`, in the log of the gap. The roughness of a rim
-    says little about a gap, so from the second knot on the factor also has a negative `power` of
-    that variance over the `typical` one. The global experts' field variance has one
-    `global_factor`, since leaving out single rows says little about it.
+    The global experts' weight rises from 0 at `start` to 1 at `end`. `variance` multiplies the
+    cells' field variance. How rough the data are at the edge of a gap says little about its
+    middle, so its power pulls that variance toward the `typical` one. The global experts' field
+    variance has one `global_factor`, since leaving out single rows says little about it.
     """
 
     start: float
     end: float
-    knots: Floats
-    log_factors: Floats
-    power: float
+    variance: VarianceModel
     typical: Floats
     global_factor: float = 1.0
 
     def global_weight(self, gaps: Floats) -> Floats:
         return smoothstep(np.log(gaps + 1e-300), np.log(self.start), np.log(self.end))
 
-    def features(self, gaps: Floats, variances: Floats) -> Floats:
-        """Return what multiplies each log factor, and then the power, on a last axis."""
-        logs = np.log(gaps + 1e-300)
-        units = np.eye(len(self.knots))
-        hats = [np.interp(logs, np.log(self.knots), unit)[:, None] for unit in units]
-        excess = (1 - hats[0]) * np.log(np.maximum(variances / self.typical, 1e-30))
-        return np.stack(np.broadcast_arrays(*hats[1:], excess), axis=-1)
+    def roughness(self, variances: Floats) -> Floats:
+        return np.log(np.maximum(variances / self.typical, 1e-30))
 
     def variance_factor(self, gaps: Floats, variances: Floats) -> Floats:
-        return np.exp(self.features(gaps, variances) @ np.append(self.log_factors, self.power))
+        """Return the factor on the cells' field `variances`, of shape (queries, targets)."""
+        return self.variance(np.log(gaps + 1e-300)[:, None], self.roughness(variances))
 
 
 def _best_takeover(gate: Gate, blocks: HeldOut, distances: Floats) -> Gate:
@@ -78,45 +70,42 @@ def _best_takeover(gate: Gate, blocks: HeldOut, distances: Floats) -> Gate:
     return gates[np.where(is_close, weights.sum(axis=1), np.inf).argmin()]
 
 
-def factor_loss(
-    parameters: Floats, features: Floats, found: Errors, worth: Floats | float
-) -> tuple[float, Floats]:
-    """Return twice the negative log posterior of a log factor's parameters, and its gradient."""
-    field = np.exp(features @ parameters) * found.field_variance
-    variance = field + found.other_variance
-    worth = worth / field.shape[1]
-    ratio = found.errors**2 / variance / (_ERROR_DEGREES - 2)
-    values = np.log(variance) + (_ERROR_DEGREES + 1) * np.log1p(ratio)
-    slopes = field / variance * (1 - (_ERROR_DEGREES + 1) * ratio / (1 + ratio))
-    return (
-        (worth * values).sum() + 2 * parameters @ parameters,
-        np.tensordot(worth * slopes, features) + 4 * parameters,
-    )
+def _all_targets(found: Errors, worth: Floats) -> HeldOutErrors:
+    """List the errors of every target. Together, a ball's count as one trial."""
+    n_targets = found.errors.shape[1]
+    errors, variance, other_variance = map(np.ravel, found)
+    return HeldOutErrors(errors, variance, other_variance, np.repeat(worth / n_targets, n_targets))
 
 
-def _fit_factor(
-    features: Floats, found: Errors, worth: Floats | float, bounds: list[tuple[float, float]]
-) -> Floats:
-    start = np.zeros(len(bounds))
-    arguments = (features, found, worth)
-    options = {"jac": True, "bounds": bounds, "options": {"ftol": 1e-14}}
-    return np.asarray(optimize.minimize(factor_loss, start, arguments, **options).x)
-
-
-def _best_factors(gate: Gate, blocks: HeldOut) -> Gate:
+def _best_factors(gate: Gate, blocks: HeldOut, knots: Floats) -> Gate:
     """Fit the factors at all knots but the first, which marks the gaps within the data."""
-    gaps, cells, wide = blocks
+    gaps, worth, cells, wide = blocks
     if not len(gaps):
-        return gate._replace(log_factors=np.zeros(len(gate.knots) - 1))
+        return gate
     gate = gate._replace(typical=np.exp(np.log(cells.field_variance).mean(axis=0)))
-    bounds = [(-5.0, 5.0)] * (len(gate.knots) - 1) + [(-0.9, 0.0)]
-    found = _fit_factor(gate.features(gaps, cells.field_variance), cells, _BLOCK_WORTH, bounds)
-    # A block speaks for the global experts as far as they would be asked there.
-    worth = _BLOCK_WORTH * gate.global_weight(gaps)[:, None]
-    (far,) = _fit_factor(np.ones((*wide.errors.shape, 1)), wide, worth, bounds[:1])
-    return gate._replace(
-        log_factors=found[:-1], power=float(found[-1]), global_factor=float(np.exp(far))
+    variance = VarianceModel.fit(
+        _all_targets(cells, worth),
+        np.log(knots),
+        np.repeat(np.log(gaps), cells.errors.shape[1]),
+        gate.roughness(cells.field_variance).ravel(),
+        _POWER_BOUNDS,
+        trusts_first_knot=True,
     )
+    # A ball speaks for the global experts as far as they would be asked there.
+    global_factor = constant_factor(_all_targets(wide, worth * gate.global_weight(gaps)))
+    return gate._replace(variance=variance, global_factor=global_factor)
+
+
+def _radii(cells: Level, blender: Blender, wide: Level) -> tuple[float, float]:
+    """Return the typical radii of the narrowest ball and of the widest."""
+    embed = blender.search.embed
+    # Fifty cells, and as many sites as the fewest balls, are enough for a median.
+    some_cells = cells.members[:: len(cells.members) // 50 + 1]
+    spans = [np.ptp(embed(cells.table.points[sites]), axis=0) for sites in some_cells]
+    narrowest = float(np.median(np.linalg.norm(spans, axis=1))) / 3 or 1.0
+    distances = cdist(embed(cells.table.points[: _N_BALLS[0]]), embed(wide.table.points))
+    widest = float(np.median(np.quantile(distances, _MAX_HIDDEN, axis=1)))
+    return narrowest, max(widest, 2 * narrowest)
 
 
 def learn_gate(
@@ -128,44 +117,30 @@ def learn_gate(
     rng: np.random.Generator,
     runner: Runner,
 ) -> Gate:
-    """Hold out balls around the first sites, from the size of a cell to a tenth of the data.
+    """Hide balls, from the size of a cell to a tenth of the data.
 
-    `is_residual` says that the cells have fitted what the coarse field leaves. Well beyond the
-    widest ball the global experts always take over.
+    `is_residual` says that the cells have fitted what the coarse field leaves of the `targets`.
+    Well beyond the widest ball the global experts always take over.
     """
     search = blender.search
-    n_cells = len(cells.experts)
-    held_out = cells.table.take(slice(int(np.clip(_BLOCKS_PER_CELL * n_cells, *_N_BLOCKS))))
-    held_out = held_out._replace(terms=held_out.terms[:, : wide.table.terms.shape[1]])
-    distances = cdist(search.embed(held_out.points), search.embed(wide.table.points))
-    widest = np.quantile(distances, _MAX_HIDDEN, axis=1)
-    spans = [
-        np.ptp(search.embed(cells.table.points[rows]), axis=0)
-        for rows in cells.members[:: n_cells // 50 + 1]
-    ]
-    narrowest = float(np.median(np.linalg.norm(spans, axis=1))) / 3 or 1.0
-    limit = max(float(np.median(widest)), 2 * narrowest)
-    gate = Gate(limit / 2, 4 * limit, np.ones(1), np.empty(0), 0.0, np.ones(targets.shape[1]))
-    if n_cells < _MIN_CELLS:
+    points = cells.table.points
+    narrowest, widest = _radii(cells, blender, wide)
+    gate = Gate(widest / 2, 4 * widest, VarianceModel.constant(), np.ones(targets.shape[1]))
+    if blender.n_cells < _MIN_CELLS:
         return gate
 
-    radii = narrowest * np.maximum(widest / narrowest, 2) ** rng.random(len(widest))
-    # Most of a real gap lies near one of its sides, where errors are larger than in the middle.
-    others = wide.table.points[rng.integers(len(wide.table.points), size=len(radii))]
-    offsets = search.embed(others) - search.embed(held_out.points)
-    shifts = _MAX_SHIFT * radii * np.sqrt(rng.random(len(radii)))
-    offsets *= (shifts / (np.linalg.norm(offsets, axis=1) + 1e-100))[:, None]
-    # In many dimensions a ball of a cell's size can hold everything.
-    distances = cdist(search.embed(held_out.points) + offsets, search.embed(wide.table.points))
-    radii = np.minimum(radii, np.quantile(distances, 3 * _MAX_HIDDEN, axis=1))
-    blocks = hold_out(
-        cells, blender, wide, is_residual, held_out, targets[: len(radii)], offsets, radii, runner
+    cell_size = float(np.median([len(sites) for sites in cells.members]))
+    largest = float(np.clip(3 * cell_size / len(points), _MAX_HIDDEN, 3 * _MAX_HIDDEN)) * len(
+        points
     )
-    neighbors = cells.table.points[search.query(held_out.points, 2)[:, 1]]
-    spacing = float(np.quantile(search.distances(held_out.points, neighbors), 0.9)) or narrowest
+    sizes = (min(0.7 * cell_size, largest / 2), largest)
+    n_balls = int(np.clip(_BALLS_PER_CELL * blender.n_cells, *_N_BALLS))
+    balls = HiddenBalls.draw(search, points, 0, n_balls, sizes, rng, runner.local)
+    blocks = hold_out(cells, blender, wide, is_residual, balls, targets, runner)
+
+    neighbors = points[search.query(balls.points, 2)[:, 1]]
+    spacing = float(np.quantile(search.distances(balls.points, neighbors), 0.9)) or narrowest
     first = max(narrowest, 4 * spacing)
-    knots = np.append(spacing, np.geomspace(first, max(limit, 4 * first), 3))
-    gate = _best_takeover(
-        gate, blocks, np.geomspace(max(first / 4, 2 * spacing), 8 * knots[-1], 16)
-    )
-    return _best_factors(gate._replace(knots=knots), blocks)
+    knots = np.append(spacing, np.geomspace(first, max(widest, 4 * first), 3))
+    distances = np.geomspace(max(first / 4, 2 * spacing), 8 * knots[-1], 16)
+    return _best_factors(_best_takeover(gate, blocks, distances), blocks, knots)

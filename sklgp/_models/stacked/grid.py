@@ -1,5 +1,6 @@
 """The candidates that are stacked: Matern correlations, each with a ratio of noise to signal."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
@@ -9,7 +10,7 @@ from sklearn.gaussian_process.kernels import ConstantKernel, Kernel, Matern, Whi
 
 from sklgp._core.covariance import NativeCovariance
 from sklgp._core.matern import MAX_NU
-from sklgp._core.patch import RATIONAL_QUADRATIC_FAMILY, matern_family
+from sklgp._core.patch import RATIONAL_QUADRATIC_FAMILY
 from sklgp._core.typing import Floats
 from sklgp._covariance.kernel_forms import kernel_form
 from sklgp._utils.validation import as_floats
@@ -49,10 +50,7 @@ class Candidate(NamedTuple):
     @property
     def covariance(self) -> NativeCovariance:
         """The kernel, scaled so that the field has unit variance."""
-        family = np.array([matern_family(self.nu)], dtype=np.intp)
-        return NativeCovariance(
-            family, np.ones(1), np.array([self.nu]), self.map[None], self.noise_ratio
-        )
+        return NativeCovariance.matern(self.nu, self.map, self.noise_ratio)
 
     @property
     def length_scale(self) -> Floats:
@@ -121,8 +119,11 @@ def read_grid(spec: GridSpec, n_dims: int) -> list[dict[str, list[Any]]]:
             f"grid must be a dict whose keys are among {AXES}, or a list of such, got {spec!r}."
         )
     axes = [{name: _axis(name, one[name], n_dims) for name in one} for one in products]
-    sizes = [[len(one.get(name, _STEPS)) for name in AXES[1:]] for one in axes]
-    count = sum(len(one.get("nu", "1")) * a * b for one, (a, b) in zip(axes, sizes, strict=True))
+    automatic_sizes = {"nu": 1, "length_scale": len(_STEPS), "noise_ratio": len(_STEPS)}
+    count = sum(
+        math.prod(len(one[name]) if name in one else automatic_sizes[name] for name in AXES)
+        for one in axes
+    )
     if count > MAX_CANDIDATES:
         raise ValueError(f"grid has {count:,} candidates, and the limit is {MAX_CANDIDATES:,}.")
     return axes

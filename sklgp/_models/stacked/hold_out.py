@@ -4,6 +4,7 @@ Nothing is refitted. Cells that lie in a block are passed over, and global exper
 in closed form.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,14 +12,17 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from sklgp._core.typing import Floats
+from sklgp._data.labels import rows_by_label
+from sklgp._data.sites import Sites
+from sklgp._fitting.holdout import HiddenBalls
 from sklgp._solvers.dense import DenseKriging
-from sklgp._solvers.vecchia import Blocks, whiten
-from sklgp._utils.parallel import Runner, batches, stop_if_cancelled
+from sklgp._solvers.leave_out import solve_within
+from sklgp._solvers.neighbors import NeighborKriging
+from sklgp._utils.parallel import Runner, batches
 
 from .cells import Blender
 from .components import Components
-from .level import Level, groups_of
-from .table import Table
+from .level import Level
 
 # The rows around a block that give a global expert's variance inside it.
 _N_AROUND = 30
@@ -36,15 +40,16 @@ class Errors(NamedTuple):
 
 
 class HeldOut(NamedTuple):
-    """Each held-out site's gap, and how the cells and the global experts fare there."""
+    """Each held-out site's gap and worth, and how the cells and the global experts fare there."""
 
     gaps: Floats
+    worth: Floats
     cells: Errors
     wide: Errors
 
 
 def hidden_means(
-    wide: Level, index: int, queries: Table, hidden: Floats, rim: Floats, shares: sparse.csc_array
+    wide: Level, index: int, queries: Sites, hidden: Floats, rim: Floats, shares: sparse.csc_array
 ) -> Floats:
     """Return an expert's latent field and its whole mean, without the rows marked for each query.
 
@@ -69,37 +74,29 @@ def hidden_means(
         contrast -= shares[:, part] @ candidate.covariance.cross(rim[part], table.points)
     weights = np.array([contrast, cross]) @ precision
     weights[1] += queries.terms @ posterior.root @ loadings.T
-    alike = groups_of(hidden.sum(axis=1))
-    for group in (same[at : at + 100] for same in alike for at in range(0, len(same), 100)):
-        stop_if_cancelled()
-        rows = np.nonzero(hidden[group])[1].reshape(len(group), -1)
-        errors = np.linalg.solve(precision[rows[..., None], rows[:, None]], dual[rows])
-        means[:, group] -= np.einsum("hij,ijk->hik", weights[:, group[:, None], rows], errors)
-    return means
+    return (
+        means
+        - solve_within(precision, hidden, np.moveaxis(weights, 0, -1)).transpose(2, 0, 1) @ dual
+    )
 
 
-def hidden_variances(wide: Level, index: int, queries: Table, distances: Floats) -> Floats:
+def hidden_variances(wide: Level, index: int, queries: Sites, distances: Floats) -> Floats:
     """Return the variances of an expert's field and of its noise, as (2, queries, targets).
 
     `distances` are from each query to the expert's rows, and infinite to those that are hidden.
     """
     expert = wide.experts[index]
     table = wide.table.take(wide.members[index])
-    n_queries, n_rows = distances.shape
     count = min(_N_AROUND, np.isfinite(distances).sum(axis=1).min())
     nearest = np.argpartition(distances, max(count - 1, 0), axis=1)[:, :count]
-    rows = np.column_stack([nearest, n_rows + np.arange(n_queries, dtype=np.intp)])
-    blocks = Blocks(np.ascontiguousarray(rows), np.ones(n_queries, np.intp), np.ones(n_queries))
-    both = Table.join([table, queries])
-    # Whitening a column that marks the queries gives one over their conditional std.
-    values = np.column_stack([np.arange(len(both.points)) >= n_rows, both.terms]).astype(np.float64)
-    out = np.zeros((2, n_queries, expert.dual.shape[2]))
+    out = np.zeros((2, len(queries), table.n_targets))
     for place, weight in enumerate(expert.weights):
         candidate = wide.grid[expert.candidates[place]]
         posterior = expert.posterior.take(place)
-        noise = np.append(table.noise(candidate.noise_ratio), np.zeros(n_queries))
-        whitened = whiten(candidate.covariance, both.points, values, noise, blocks)
-        field = (1 + ((whitened[:, 1:] @ posterior.root) ** 2).sum(axis=1)) / whitened[:, 0] ** 2
+        noise = table.noise(candidate.noise_ratio)
+        solver = NeighborKriging(candidate.covariance, table.points, table.terms, noise)
+        kriged_terms, field = solver.krige(queries.points, nearest)
+        field += (((queries.terms - kriged_terms) @ posterior.root) ** 2).sum(axis=1)
         factors = np.array([field, queries.noise(candidate.noise_ratio)])
         out += weight * factors[..., None] * np.diag(posterior.covariance)
     return out
@@ -110,16 +107,17 @@ def hold_out(
     blender: Blender,
     wide: Level,
     is_residual: bool,
-    held_out: Table,
+    balls: HiddenBalls,
     targets: Floats,
-    offsets: Floats,
-    radii: Floats,
     runner: Runner,
 ) -> HeldOut:
-    """Hide a ball around each site, whose middle is offset from it."""
-    n_blocks = len(radii)
+    """Predict the site of each ball without the ball. `targets` are those of all the sites."""
+    n_blocks = len(balls.sites)
+    targets = targets[balls.sites]
+    held_out = cells.table.take(balls.sites)
+    held_out = replace(held_out, terms=held_out.terms[:, : wide.table.terms.shape[1]])
     embed = blender.search.embed
-    shares = blender.shares_around(held_out.points, offsets, radii)
+    shares = blender.shares_around(held_out.points, balls.holes)
     places = embed(held_out.points)
     parts = Components.join(cells.predict(held_out.points, held_out.terms, shares, True, runner))
     mean = parts.total(parts.mean, n_blocks)
@@ -131,7 +129,7 @@ def hold_out(
     # A cell's halo may reach into the block, so the gap is measured to what each cell has seen.
     nearness = np.zeros(n_blocks)
     rim = np.empty_like(shares.rows)
-    for group in groups_of(shares.experts):
+    for group in rows_by_label(shares.experts):
         rows = shares.rows[group]
         seen = cells.members[shares.experts[group[0]]]
         distances = cdist(places[rows], embed(cells.table.points[seen]))
@@ -143,7 +141,7 @@ def hold_out(
     )
 
     wide_places = embed(wide.table.points)
-    hidden = cdist(places + offsets, wide_places) < radii[:, None]
+    hidden = balls.hides(wide.table.points)
     around = (cells.table.points[rim[used]], rim_shares)
     tasks = [(wide, k, held_out, hidden[:, rows], *around) for k, rows in enumerate(wide.members)]
     means = np.array(runner.map(hidden_means, tasks, "Holding out blocks"))
@@ -159,4 +157,6 @@ def hold_out(
     field = parts.total(parts.field_variance, n_blocks)
     of_cells = np.array([mean + coarse * is_residual - targets, field, other])
     of_wide = np.array([far - targets, far_field, far_noise + means[:, 1].var(axis=0)])
-    return HeldOut(1 / nearness[kept], Errors(*of_cells[:, kept]), Errors(*of_wide[:, kept]))
+    return HeldOut(
+        1 / nearness[kept], balls.worth[kept], Errors(*of_cells[:, kept]), Errors(*of_wide[:, kept])
+    )

@@ -7,26 +7,36 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sklgp._core.typing import Floats, Indices
+from sklgp._core.typing import Floats
 from sklgp._data.columns import Rows
-from sklgp._predictive.joint import Correlation, ScaledJoint
-from sklgp._predictive.sequential import error_correlation
+from sklgp._predictive.correlation import Correlation
+from sklgp._predictive.covariance_sum import CovarianceSum
+from sklgp._predictive.joint import (
+    Correlated,
+    Independent,
+    JointMixture,
+    JointSum,
+    LowRank,
+    Part,
+    allot_draws,
+    draw_batches,
+)
 from sklgp._solvers.dense import DenseKriging
+from sklgp._solvers.neighbors import NeighborKriging
+from sklgp._solvers.solver import Solver
 from sklgp._utils.parallel import Runner, batches
 
 from .components import krige
-from .conjugate import Posterior
+from .conjugate import Conjugate
 from .grid import Candidate
 from .stack import Stack
 
 # Up to this many sites, the errors of a blend of cells have their kernel's exact correlation.
 _MAX_DENSE_SITES = 1000
-# The multiply-adds that one entry of a draw is worth.
-_ENTRY_COST = 300
 
 
 class Draws(NamedTuple):
-    """Posterior draws, on the last axis. `values` has shape (rows, targets, draws)."""
+    """Conjugate draws, on the last axis. `values` has shape (rows, targets, draws)."""
 
     coefficients: Floats
     covariance: Floats
@@ -35,14 +45,15 @@ class Draws(NamedTuple):
 
 
 def _draw_parameters(
-    posterior: Posterior, count: int, rng: np.random.Generator
+    posterior: Conjugate, count: int, rng: np.random.Generator
 ) -> tuple[Floats, Floats]:
     """Return roots of Sigma, and the standardised errors in B. Draws are on the first axis."""
     n_terms, n_targets = posterior.mean.shape
     roots = np.empty((count, n_targets, n_targets))
     errors = np.empty((count, n_terms, n_targets))
     for part in batches(count, 200 * n_targets * (n_targets + n_terms)):
-        # Bartlett's triangle is a root of a standard Wishart matrix.
+        # Bartlett's triangle is a root of a standard Wishart matrix. SciPy's invwishart loops
+        # over the draws, and takes five times as long.
         triangle = np.tril(rng.standard_normal(roots[part].shape), -1)
         squares = rng.chisquare(posterior.degrees - np.arange(n_targets), triangle.shape[:2])
         np.einsum("kii->ki", triangle)[:] = np.sqrt(squares)
@@ -52,7 +63,7 @@ def _draw_parameters(
 
 
 def _as_draws(
-    posterior: Posterior, roots: Floats, errors: Floats, noise_ratio: float, values: Floats
+    posterior: Conjugate, roots: Floats, errors: Floats, noise_ratio: float, values: Floats
 ) -> Draws:
     return Draws(
         np.moveaxis(posterior.mean + posterior.root @ errors, 0, -1),
@@ -72,6 +83,10 @@ class _Query(ABC):
     include_noise: bool
     runner: Runner
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.rows.points), self.stack.n_targets
+
     def sample(self, n_samples: int, rng: np.random.Generator) -> Floats:
         return self.draw(n_samples, rng).values
 
@@ -80,88 +95,98 @@ class _Query(ABC):
         """Draw the parameters, and the rows given them."""
 
 
+class _Errors(NamedTuple):
+    """A row is its mean, plus a field, noise, and the effect of the coefficients' errors.
+
+    `field` and `noise` are spreads, as the parts of a `JointSum` take them.
+    """
+
+    mean: Floats
+    field: Floats
+    noise: Floats
+    loadings: Floats
+    correlation: Correlation
+
+    def joint(self, std: Floats, scales_all: bool) -> JointSum:
+        """Return their sum. Each target's `std` multiplies the loadings, or else every part."""
+        factor = std if scales_all else 1.0
+        field = Correlated(factor * self.field, self.correlation)
+        return JointSum(
+            self.mean, [field, Independent(factor * self.noise), LowRank(self.loadings, std)]
+        )
+
+    def sample(self, roots: Floats | None, shifts: Floats, rng: np.random.Generator) -> Floats:
+        """Draw the rows given the coefficients' `shifts` and, for unit spreads, Sigma's `roots`."""
+        parts: list[Part] = [Correlated(self.field, self.correlation), Independent(self.noise)]
+        values = JointSum(np.zeros(self.mean.shape), parts).sample(len(shifts), rng)
+        for rows in draw_batches(values):
+            if roots is not None:
+                values[rows] = np.einsum("ktj,ijk->itk", roots, values[rows])
+            values[rows] += self.mean[rows, :, None]
+        LowRank(self.loadings).add_effects(values, np.moveaxis(shifts, 0, -1))
+        return values
+
+
 class ExactJoint(_Query):
     """The mixture of global experts. A draw picks one expert and one candidate for all rows."""
 
-    def _component(
-        self, index: int, place: int, as_matrix: bool
-    ) -> tuple[Floats, Floats, Floats, Indices, Correlation]:
-        """Return the mean, the field's std, the loadings of B, the sites and their correlation."""
+    def _component(self, index: int, place: int) -> tuple[Candidate, Conjugate]:
+        expert = self.stack.wide.experts[index]
+        return self.stack.wide.grid[expert.candidates[place]], expert.posterior.take(place)
+
+    def _unit_errors(self, index: int, place: int) -> _Errors:
+        """Return one component's errors, for a field of unit variance."""
         level = self.stack.wide
         points = self.rows.points
-        expert = level.experts[index]
         table = level.table.take(level.members[index])
-        candidate = self._candidate(index, place)
-        posterior = expert.posterior.take(place)
-        kriged = krige(candidate, table, expert.dual[place], points, True)
+        candidate, posterior = self._component(index, place)
+        kriged = krige(candidate, table, level.experts[index].dual[place], points, True)
+        terms = self.stack.basis(self.rows) * (not self.latent)
         noise = table.noise(candidate.noise_ratio)
-        terms = self.stack.basis(self.rows)
-        terms = terms * (not self.latent)
-        dense = DenseKriging(candidate.covariance, table.points, table.terms, noise)
-        sites, correlation = error_correlation(
-            candidate.covariance, table.points, noise, points, dense, as_matrix, self.runner
+        solver = DenseKriging(candidate.covariance, table.points, table.terms, noise)
+        return _Errors(
+            kriged.mean + terms @ posterior.mean,
+            np.sqrt(kriged.variance)[:, None],
+            np.full((len(points), 1), np.sqrt(self.include_noise * candidate.noise_ratio)),
+            (terms - kriged.terms) @ posterior.root,
+            solver.error_correlation(points, self.runner),
         )
-        loadings = (terms - kriged.terms) @ posterior.root
-        mean = kriged.mean + terms @ posterior.mean
-        return mean, np.sqrt(kriged.variance)[:, None], loadings, sites, correlation
 
-    def _candidate(self, index: int, place: int) -> Candidate:
-        return self.stack.wide.grid[self.stack.wide.experts[index].candidates[place]]
+    def add_covariance(self, total: CovarianceSum) -> None:
+        indices, places, weights = zip(*self.stack.wide_mixture(), strict=True)
 
-    def covariance(self) -> Floats:
-        n_rows = len(self.rows.points)
-        n_targets = self.stack.n_targets
-        out = np.zeros((n_rows, n_rows, n_targets))
-        weights = []
-        means = []
-        parts = batches(n_rows, 100 * n_rows * n_targets)
-        for index, place, weight in self.stack.wide_mixture():
-            mean, std, loadings, sites, correlation = self._component(index, place, True)
-            noise = np.sqrt(self.include_noise * self._candidate(index, place).noise_ratio)
-            unit = ScaledJoint(std, std, noise, loadings, sites, correlation).covariance()
-            variances = np.diag(self.stack.wide.experts[index].posterior.covariance[place])
-            for part in parts:
-                out[part] += unit[part] * (weight * variances)
-            weights.append(weight)
-            means.append(mean)
-        offsets = np.sqrt(weights)[:, None, None] * (means - np.tensordot(weights, means, 1))
-        for part in parts:
-            out[part] += np.einsum("kit,kjt->ijt", offsets[:, part], offsets)
-        return out
+        def component(number: int) -> JointSum:
+            posterior = self._component(indices[number], places[number])[1]
+            std = np.sqrt(np.diag(posterior.covariance))
+            return self._unit_errors(indices[number], places[number]).joint(std, scales_all=True)
+
+        JointMixture(self.shape, np.array(weights), component).add_covariance(total)
 
     def draw(self, n_samples: int, rng: np.random.Generator) -> Draws:
-        mixture = list(self.stack.wide_mixture())
-        counts = rng.multinomial(n_samples, [weight for *_, weight in mixture])
-        places = np.split(rng.permutation(n_samples), np.cumsum(counts)[:-1])
-        n_terms = len(self.stack.basis.terms)
+        indices, places, weights = zip(*self.stack.wide_mixture(), strict=True)
         n_targets = self.stack.n_targets
-        shapes = (n_terms, n_targets), (n_targets, n_targets), (), (len(self.rows[0]), n_targets)
-        out = Draws(*(np.empty((*shape, n_samples)) for shape in shapes))
-        for (index, place, _), own in zip(mixture, places, strict=True):
-            if len(own):
-                *parameters, values = self._draw_from(index, place, len(own), rng)
-                for whole, drawn in zip(out, parameters, strict=False):
-                    whole[..., own] = drawn
-                for part in batches(len(values), _ENTRY_COST * n_targets * len(own)):
-                    out.values[part, :, own] = values[part]
+        out = Draws(
+            np.empty((len(self.stack.basis.terms), n_targets, n_samples)),
+            np.empty((n_targets, n_targets, n_samples)),
+            np.empty(n_samples),
+            np.empty((*self.shape, n_samples)),
+        )
+        for number, own in allot_draws(np.array(weights), n_samples, rng):
+            drawn = self._draw_from(indices[number], places[number], len(own), rng)
+            out.coefficients[..., own] = drawn.coefficients
+            out.covariance[..., own] = drawn.covariance
+            out.noise_ratio[own] = drawn.noise_ratio
+            for rows in draw_batches(drawn.values):
+                out.values[rows, :, own] = drawn.values[rows]
         return out
 
     def _draw_from(self, index: int, place: int, count: int, rng: np.random.Generator) -> Draws:
-        posterior = self.stack.wide.experts[index].posterior.take(place)
-        ratio = self._candidate(index, place).noise_ratio
-        roots, errors = _draw_parameters(posterior, count, rng)
-        values = np.empty((len(self.rows.points), self.stack.n_targets, count))
+        candidate, posterior = self._component(index, place)
+        roots, shifts = _draw_parameters(posterior, count, rng)
+        values = np.empty((*self.shape, count))
         if len(values):
-            mean, std, loadings, sites, correlation = self._component(index, place, False)
-            at_sites = correlation.sample(values[0].size, rng)
-            shifts = np.moveaxis(errors, 0, -1)
-            for part in batches(len(values), _ENTRY_COST * values[0].size):
-                unit = at_sites[sites[part]] * std[part]
-                if self.include_noise:
-                    unit += np.sqrt(ratio) * rng.standard_normal(unit.shape)
-                values[part] = np.einsum("ktj,ijk->itk", roots, unit.reshape(values[part].shape))
-                values[part] += np.tensordot(loadings[part], shifts, 1) + mean[part, :, None]
-        return _as_draws(posterior, roots, errors, ratio, values)
+            values = self._unit_errors(index, place).sample(roots, shifts, rng)
+        return _as_draws(posterior, roots, shifts, candidate.noise_ratio, values)
 
 
 def _root(covariances: Floats, variances: Floats) -> Floats:
@@ -172,15 +197,6 @@ def _root(covariances: Floats, variances: Floats) -> Floats:
     return root * (np.sqrt(variances) / np.linalg.norm(root, axis=2))[..., None]
 
 
-class _Moments(NamedTuple):
-    """A row is its mean, plus these roots and loadings times standard errors."""
-
-    mean: Floats
-    field_root: Floats
-    noise_root: Floats
-    loadings: Floats
-
-
 class BlendedJoint(_Query):
     """Each row's own mean and covariance between targets, tied by the central candidate.
 
@@ -188,11 +204,12 @@ class BlendedJoint(_Query):
     """
 
     @property
-    def _shared(self) -> Posterior:
+    def _shared(self) -> Conjugate:
         assert self.stack.cells and self.stack.cells.level.shared
         return self.stack.cells.level.shared
 
-    def _batches(self) -> Iterator[_Moments]:
+    def _batches(self) -> Iterator[tuple[Floats, Floats, Floats, Floats]]:
+        """Yield the first four entries of `_Errors`, for consecutive rows."""
         for start in range(0, len(self.rows.points), self.stack.batch_size):
             rows = self.rows.take(slice(start, start + self.stack.batch_size))
             parts = self.stack.predict(rows, self.latent, True, self.runner)
@@ -206,55 +223,37 @@ class BlendedJoint(_Query):
             )
             field += parts.total(offsets[..., None] * offsets[:, None], n_rows)
             common = (loadings**2).sum(axis=1)[:, None, None] * self._shared.covariance
-            yield _Moments(
+            yield (
                 mean,
                 _root(field - common, np.maximum(np.einsum("itt->it", field - common), 0)),
                 _root(noise, np.einsum("itt->it", noise) * self.include_noise),
                 loadings,
             )
 
-    def _parts(self, as_matrix: bool) -> tuple[_Moments, Indices, Correlation]:
+    def _errors(self) -> _Errors:
         assert self.stack.cells
-        level = self.stack.main
-        blender = self.stack.cells.blender
+        mean, field, noise, loadings = map(np.concatenate, zip(*self._batches(), strict=True))
+        table = self.stack.main.table
         center = self.stack.cells.center
-        moments = _Moments(*map(np.concatenate, zip(*self._batches(), strict=True)))
-        known = (center.covariance, level.table.points)
-        noise = level.table.noise(center.noise_ratio)
-        dense = None
-        if len(noise) <= _MAX_DENSE_SITES:
-            dense = DenseKriging(*known, level.table.terms, noise)
-        return moments, *error_correlation(
-            *known, noise, self.rows.points, dense, as_matrix, self.runner.local, blender.search
-        )
+        system = (center.covariance, table.points, table.terms, table.noise(center.noise_ratio))
+        if len(table) <= _MAX_DENSE_SITES:
+            solver: Solver = DenseKriging(*system)
+        else:
+            solver = NeighborKriging(*system, search=self.stack.cells.blender.search)
+        correlation = solver.error_correlation(self.rows.points, self.runner.local)
+        return _Errors(mean, field, noise, loadings, correlation)
 
-    def covariance(self) -> Floats:
-        (mean, field, noise, loadings), sites, correlation = self._parts(True)
-        n_rows, n_targets = mean.shape
-        matrix = correlation.matrix()
-        out = np.empty((n_rows, n_rows, n_targets))
-        for part in batches(n_rows, 100 * n_rows * n_targets**2):
-            out[part] = np.einsum("itk,jtk->ijt", field[part], field)
-            out[part] *= matrix[sites[part]][:, sites, None]
-            out[part] += (loadings[part] @ loadings.T)[..., None] * np.diag(self._shared.covariance)
-        out[np.diag_indices(n_rows)] += (noise**2).sum(axis=2)
-        return out
+    def add_covariance(self, total: CovarianceSum) -> None:
+        std = np.sqrt(np.diag(self._shared.covariance))
+        self._errors().joint(std, scales_all=False).add_covariance(total)
 
     def draw(self, n_samples: int, rng: np.random.Generator) -> Draws:
         assert self.stack.cells
-        roots, errors = _draw_parameters(self._shared, n_samples, rng)
-        values = np.empty((len(self.rows.points), self.stack.n_targets, n_samples))
+        roots, shifts = _draw_parameters(self._shared, n_samples, rng)
+        values = np.empty((*self.shape, n_samples))
         if len(values):
-            (mean, field, noise, loadings), sites, correlation = self._parts(False)
-            at_sites = correlation.sample(values[0].size, rng)
-            shifts = np.moveaxis(errors, 0, -1)
-            for part in batches(len(values), _ENTRY_COST * values[0].size):
-                shape = values[part].shape
-                values[part] = field[part] @ at_sites[sites[part]].reshape(shape)
-                if self.include_noise:
-                    values[part] += noise[part] @ rng.standard_normal(shape)
-                values[part] += np.tensordot(loadings[part], shifts, 1) + mean[part, :, None]
-        return _as_draws(self._shared, roots, errors, self.stack.cells.center.noise_ratio, values)
+            values = self._errors().sample(None, shifts, rng)
+        return _as_draws(self._shared, roots, shifts, self.stack.cells.center.noise_ratio, values)
 
 
 def joint_of(

@@ -1,7 +1,6 @@
 """The pilot fit: one kernel for a sample of the rows, on which the grid is centred."""
 
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,62 +8,70 @@ from scipy import optimize
 from sklearn.base import clone
 from sklearn.gaussian_process.kernels import Kernel
 
-from sklgp._core.typing import Floats
+from sklgp._core.typing import Floats, Indices
 from sklgp._covariance.amplitude import amplitude_direction
-from sklgp._fitting.default_kernels import SMOOTHNESSES
-from sklgp._fitting.default_kernels import Candidate as Fit
-from sklgp._fitting.optimize import Optimizer
-from sklgp._utils.parallel import Runner
+from sklgp._data.sites import Sites
+from sklgp._fitting.default_kernels import SMOOTHNESSES, LossOf
+from sklgp._fitting.kernel_choice import DefaultFits, KernelChoice, KernelChooser
+from sklgp._fitting.kernel_search import Families, KernelSearch
+from sklgp._solvers.vecchia import VecchiaLikelihood
 
-from .grid import AXES, Candidate, Center, Grid, candidate_of, expand, matern_form
-from .sample import N_ROUGH_SITES, SPATIAL, MakeLoss, Residuals, Sample, fit_coefficients
+from .grid import Candidate, Center, Grid, candidate_of, expand, matern_form
 
-_ROUGH_TOLERANCE = 1e-4
-_TOLERANCE = 1e-5
-_FINE_TOLERANCE = 1e-9
+# Larger data can afford a more exact pilot: the budget grows beyond so many sites, up to a point.
+_SITES_PER_BUDGET = 25_000
+_MAX_GROWTH = 4
+# A search that starts from a fit, or only for a variance, needs this share of the budget.
+_SECOND_SHARE = 0.5
 
 
 class Pilot(NamedTuple):
-    """The grid, its central candidate, and that one's variance and coefficients.
-
-    `variances` has one entry per target. `fitted` holds the user's kernel, if it was optimised.
-    """
+    """The grid, its central candidate with that one's kernel and variance, and their fit."""
 
     grid: Grid
     center: Candidate
-    variance: float
-    variances: Floats
-    coefficients: Floats
     kernel: Kernel
-    fitted: list[Kernel]
-    converged: bool = True
+    variance: float
+    choice: KernelChoice
+
+    @property
+    def target_variances(self) -> Floats:
+        defaults = self.choice.defaults
+        shares = defaults.target_shares if defaults else np.ones(self.choice.coefficients.shape[1])
+        return self.variance * shares
 
 
 def _is_free(kernel: Kernel, name: str) -> bool:
     return any(spec.name.endswith(name) and not spec.fixed for spec in kernel.hyperparameters)
 
 
-@dataclass
+@dataclass(frozen=True)
 class PilotFitter:
-    """Finds grids, as the estimator's kernel, grid and optimiser ask."""
+    """Finds grids, as the estimator's kernel, grid and optimiser ask.
+
+    `products` is the user's grid, from `read_grid`.
+    """
 
     kernel: Kernel | None
     products: list[dict[str, list[Any]]]
-    on_sphere: bool
     has_known_noise: bool
-    optimizer: Optimizer
-    runner: Runner
-    rng: np.random.Generator
+    search: KernelSearch
 
     @property
     def is_complete(self) -> bool:
-        """Whether the user's grid leaves nothing to fit."""
-        return all(set(axes) >= set(AXES[self.kernel is not None :]) for axes in self.products)
+        """Whether the user's grid leaves nothing to fit. A given kernel supplies nu."""
+        needed = {"length_scale", "noise_ratio"} | ({"nu"} if self.kernel is None else set())
+        return all(needed <= set(axes) for axes in self.products)
 
     @property
     def uses_defaults(self) -> bool:
         """Whether the kernel's family and parameters are left to the data."""
         return self.kernel is None and not self.is_complete
+
+    @property
+    def is_searched(self) -> bool:
+        """Whether any of the grid's centre is optimised."""
+        return not self.is_complete and self.search.optimizer.method is not None
 
     @property
     def fits_range(self) -> bool:
@@ -73,145 +80,104 @@ class PilotFitter:
             return False
         if self.kernel is None:
             return True
-        return self.optimizer.method is not None and _is_free(self.kernel, "length_scale")
-
-    def fit(self, sample: Sample) -> Pilot:
-        """Fit a kernel and coefficients from scratch, and lay the grid around them."""
-        head = sample.head(N_ROUGH_SITES)
-        self._converged = True
-        rough = head.rough_kernel(self.on_sphere)
-        coefficients = fit_coefficients(head, rough)
-        if self.uses_defaults:
-            return self._fit_defaults(sample, head, coefficients)
-        self._given = rough if self.kernel is None else clone(self.kernel)
-        matern_form(self._given, sample.table.points)
-        if self.is_complete or not (self.optimizer.method and self._given.n_dims):
-            return self._lay_grid([self._given], Residuals(sample, coefficients, False))
-        restarts = self.optimizer.restarts(self._given.bounds, self.rng)
-        # The second round has the metric and the coefficients that the first one found.
-        is_simple = len(sample.targets) <= SPATIAL.n_exact and not len(coefficients)
-        for _ in range(1 if is_simple else 2):
-            self._given = self._fit_given(sample, coefficients, restarts)
-            restarts = []
-            coefficients = fit_coefficients(head, self._given)
-        pilot = self._lay_grid([self._given], Residuals(sample, coefficients, False))
-        return pilot._replace(fitted=[self._given], converged=self._converged)
-
-    def refit(self, pilot: Pilot, sample: Sample, is_sparser: bool) -> Pilot:
-        """Move the grid of `fit` to suit fewer rows, or else other targets at the same rows."""
-        if self.is_complete or self.optimizer.method is None:
-            return pilot
-        coefficients = fit_coefficients(sample.head(N_ROUGH_SITES), pilot.kernel)
-        residuals = Residuals(sample, coefficients, self.kernel is None)
-        if self.kernel is not None:
-            kernel = (
-                self._fit_given(sample, coefficients, []) if self._given.n_dims else self._given
-            )
-            return self._lay_grid([kernel], residuals)
-        best = self._best
-        asked = self._asked
-        smoothnesses = {*asked, best.terms[0].nu}
-        blocks = residuals.blocks(pilot.center.map, thin=2) if is_sparser else self._blocks
-        make_loss = residuals.losses(blocks, self._defaults.columns)
-        starts = [best.with_term(nu=nu) for nu in sorted(smoothnesses)]
-        # Between distant rows a smooth field can look rough.
-        if is_sparser and not asked and best.terms[0].nu > SMOOTHNESSES[0]:
-            starts.append(self._defaults.best_start(SMOOTHNESSES[0], make_loss))
-        found = self._fit_each(starts, make_loss, _TOLERANCE)
-        return self._lay_defaults(sorted(found, key=_loss), make_loss, residuals)
+        return self.is_searched and _is_free(self.kernel, "length_scale")
 
     @property
-    def _asked(self) -> list[float]:
-        return sorted({nu for axes in self.products for nu in axes.get("nu", [])})
+    def _families(self) -> Families:
+        asked = sorted({nu for axes in self.products for nu in axes.get("nu", [])})
+        is_settled = all("nu" in axes for axes in self.products)
+        return Families(asked if is_settled else SMOOTHNESSES, asked, two_scales=False)
 
-    def _fit_given(self, sample: Sample, coefficients: Floats, restarts: list[Floats]) -> Kernel:
-        kernel = self._given
-        metric = candidate_of(kernel, sample.table.points)[0].map
-        residuals = Residuals(sample, coefficients, False)
-        loss = residuals.losses(residuals.blocks(metric))(kernel)
-        starts = [kernel.theta, *restarts]
-        end = self.optimizer.best_of(
-            loss, starts, kernel.bounds, loss.n_rows, _FINE_TOLERANCE, self.runner
-        )
-        self._converged = end.converged
-        return kernel.clone_with_theta(end.theta)
+    def _chooser(self, rows: Sites, site_labels: Indices) -> KernelChooser:
+        growth = np.clip((site_labels.max() + 1) / _SITES_PER_BUDGET, 1, _MAX_GROWTH)
+        search = replace(self.search, budget=self.search.budget.scaled(growth))
+        return KernelChooser(rows, np.unique(site_labels, return_inverse=True)[1], search)
 
-    def _fit_each(self, starts: list[Fit], make_loss: MakeLoss, tolerance: float) -> list[Fit]:
-        tasks = [(start, make_loss, self.optimizer, tolerance) for start in starts]
-        return self.runner.map(self._defaults.fit, tasks, "Fitting kernels") if tasks else []
+    def fit(self, rows: Sites, site_labels: Indices, rng: np.random.Generator) -> Pilot:
+        """Fit a kernel and coefficients from scratch, and lay the grid around them."""
+        chooser = self._chooser(rows, site_labels)
+        if self.kernel is not None:
+            matern_form(self.kernel, rows.points)
+        if not self.is_complete:
+            return self._lay_grid(chooser.choose(self.kernel, rng, self._families), chooser)
+        rough = chooser.default_kernels.rough_kernel()
+        kernel = rough if self.kernel is None else clone(self.kernel)
+        return self._lay_grid(KernelChoice(kernel, chooser.trend(rough).coefficients), chooser)
 
-    def _fit_defaults(self, sample: Sample, head: Sample, coefficients: Floats) -> Pilot:
-        """Find a rough metric on the first sites, then raise nu for as long as that pays."""
-        points = sample.table.points
-        asked = self._asked
-        ladder = asked if all("nu" in axes for axes in self.products) else SMOOTHNESSES
-        residuals = Residuals(head, coefficients, True)
-        self._defaults = defaults = sample.default_kernels(residuals.variance, self.on_sphere)
-        metric = np.zeros(points.shape[1])
-        metric[defaults.columns] = 1 / defaults.scales
-        make_loss = residuals.losses(residuals.blocks(metric, thin=4), defaults.columns)
-        start = defaults.best_start(ladder[min(1, len(ladder) - 1)], make_loss)
-        start = defaults.fit(start, make_loss, self.optimizer, _ROUGH_TOLERANCE)
+    def refit(
+        self,
+        pilot: Pilot,
+        rows: Sites,
+        site_labels: Indices,
+        is_sparser: bool,
+        rng: np.random.Generator,
+    ) -> Pilot:
+        """Move the grid of `fit` to suit fewer rows, or else other targets at the same rows."""
+        if not self.is_searched:
+            return pilot
+        chooser = self._chooser(rows, site_labels)
+        search = chooser.search
+        coefficients = chooser.trend(pilot.kernel).coefficients
+        if pilot.choice.defaults is None:
+            search = replace(search, optimizer=replace(search.optimizer, n_restarts=0))
+            fit = search.fit_given(pilot.choice.kernel, chooser.residuals(coefficients), rng)
+            return self._lay_grid(KernelChoice(fit.kernel, coefficients), chooser)
 
-        rough = defaults.kernel(start, all_columns=True)
-        residuals = Residuals(sample, fit_coefficients(head, rough), True)
-        self._blocks = residuals.blocks(candidate_of(rough, points)[0].map)
-        make_loss = residuals.losses(self._blocks, defaults.columns)
-        starts = [start.with_term(nu=nu) for nu in sorted({*ladder[:2], *asked})]
-        found = self._fit_each(starts, make_loss, _TOLERANCE)
-        for previous, nu in pairwise(ladder[1:]):
-            best = min(found, key=_loss)
-            if best.terms[0].nu == previous and nu not in asked:
-                found += self._fit_each([best.with_term(nu=nu)], make_loss, _TOLERANCE)
-        n_restarts = 0 if self.optimizer.method is None else self.optimizer.n_restarts
-        starts = [defaults.random_start(min(found, key=_loss), self.rng) for _ in range(n_restarts)]
-        found = defaults.credible(found + self._fit_each(starts, make_loss, _TOLERANCE), make_loss)
-        self._best = found[0]
-        return self._lay_defaults(found, make_loss, residuals)
+        kernels, (best, *_), _, _ = pilot.choice.defaults
+        shares = chooser.residual_variances(coefficients)[1]
+        sites = chooser.residuals(coefficients, shares)
+        likelihood = search.likelihood(sites, pilot.kernel, _SECOND_SHARE if is_sparser else 1.0)
+        likelihood = likelihood.on_columns(kernels.columns)
+        asked = self._families.required
+        starts = [best.with_term(nu=nu) for nu in sorted({*asked, best.nu})]
+        # Between distant rows a smooth field can look rough.
+        if is_sparser and not asked and best.nu > SMOOTHNESSES[0]:
+            starts.append(kernels.best_start(SMOOTHNESSES[0], likelihood))
+        found = sorted(search.fit_each(kernels, starts, likelihood), key=lambda one: one.loss)
+        kernel = kernels.kernel(found[0], all_columns=True)
+        defaults = DefaultFits(kernels, found, likelihood, shares)
+        return self._lay_grid(KernelChoice(kernel, coefficients, defaults=defaults), chooser)
 
-    def _lay_defaults(self, found: list[Fit], make_loss: MakeLoss, residuals: Residuals) -> Pilot:
-        """Lay the grid around fits that come best first."""
-        kernels = [self._defaults.kernel(one, all_columns=True) for one in found]
+    def _centers(self, choice: KernelChoice, points: Floats) -> list[Center]:
+        """Return a centre for each fitted smoothness, the best first."""
+        candidate, variance = candidate_of(choice.kernel, points)
+        defaults = choice.defaults
+        if defaults is None:
+            varies_length = self.kernel is None or _is_free(self.kernel, "length_scale")
+            varies_noise = self.kernel is None or _is_free(self.kernel, "noise_level")
+            return [Center(candidate, 0.0, varies_length, varies_noise)]
         unexplained = 0.0
         if not self.has_known_noise:
             # The loss per entry is half of 1 + log(2 pi v), for a typical conditional variance v.
-            n_entries = make_loss(self._defaults.kernel(found[0])).n_rows * len(residuals.shares)
-            log_variance = 2 * found[0].loss / n_entries - 1 - np.log(2 * np.pi)
-            field_variance = candidate_of(kernels[0], residuals.data.points)[1]
-            unexplained = np.exp(min(log_variance - np.log(field_variance), 0))
-        return self._lay_grid(kernels, residuals, unexplained)
+            n_entries = defaults.likelihood.n_rows * len(defaults.target_shares)
+            log_variance = 2 * defaults.candidates[0].loss / n_entries - 1 - np.log(2 * np.pi)
+            unexplained = np.exp(min(log_variance - np.log(variance), 0))
+        kernels = [defaults.kernels.kernel(one, all_columns=True) for one in defaults.candidates]
+        return [Center(candidate_of(kernel, points)[0], unexplained) for kernel in kernels]
 
-    def _lay_grid(
-        self, kernels: list[Kernel], residuals: Residuals, unexplained: float = 0.0
-    ) -> Pilot:
-        points = residuals.data.points
-        is_free = [
-            self.kernel is None or _is_free(self.kernel, name)
-            for name in ("length_scale", "noise_level")
-        ]
-        centers = [Center(candidate_of(one, points)[0], unexplained, *is_free) for one in kernels]
-        grid = expand(self.products, centers)
-        kernel = kernels[0]
+    def _lay_grid(self, choice: KernelChoice, chooser: KernelChooser) -> Pilot:
+        points = chooser.rows.points
+        grid = expand(self.products, self._centers(choice, points))
+        kernel = choice.kernel
         if any(self.products):
-            make_loss = residuals.losses(residuals.blocks(grid[len(grid) // 2].map, thin=2))
-            tasks = [(candidate, make_loss, residuals.variance or 1.0) for candidate in grid]
-            ends = self.runner.map(_profile, tasks, "Scoring the grid")
+            # The user's grid need not hold the fit, so its likeliest candidate is the centre.
+            total = chooser.residual_variances(choice.coefficients)[0] or 1.0
+            shares = choice.defaults.target_shares if choice.defaults else 1.0
+            sites = chooser.residuals(choice.coefficients, shares)
+            blocks = chooser.search.blocks(sites.points, grid[len(grid) // 2].map, _SECOND_SHARE)
+            likelihood = VecchiaLikelihood(sites, blocks)
+            tasks = [(candidate, likelihood, total) for candidate in grid]
+            ends = self.search.runner.map(_profile, tasks, "Scoring the grid")
             kernel = min(ends, key=lambda end: end[0])[1]
         center, variance = candidate_of(kernel, points)
-        return Pilot(
-            grid, center, variance, variance * residuals.shares, residuals.coefficients, kernel, []
-        )
+        return Pilot(grid, center, kernel, variance, choice)
 
 
-def _loss(fit: Fit) -> float:
-    return fit.loss
-
-
-def _profile(candidate: Candidate, make_loss: MakeLoss, total: float) -> tuple[float, Kernel]:
+def _profile(candidate: Candidate, loss_of: LossOf, total: float) -> tuple[float, Kernel]:
     """Return a candidate's least loss over the field's variance, and the kernel that gives it."""
     variance = total / (1 + candidate.noise_ratio)
     kernel = candidate.kernel(variance)
-    loss = make_loss(kernel)
+    loss = loss_of(kernel)
     theta = kernel.theta
     direction = amplitude_direction(kernel)
     assert direction is not None

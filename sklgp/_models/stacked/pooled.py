@@ -9,17 +9,19 @@ from itertools import chain
 import numpy as np
 
 from sklgp._core.typing import Floats, Indices
+from sklgp._data.sites import Sites
+from sklgp._solvers.blocks import Blocks, whiten
 from sklgp._solvers.dense import DenseKriging
-from sklgp._solvers.vecchia import Blocks, whiten
-from sklgp._utils.parallel import Runner, batches
+from sklgp._solvers.trend import replicate_contrasts
+from sklgp._utils.linalg import reduce_rows
+from sklgp._utils.parallel import Runner
 
 from .broad import N_KNOTS, BroadField
 from .components import in_tasks
-from .conjugate import Posterior, update
+from .conjugate import Conjugate, update
 from .expert import MAX_NATIVE_ROWS, Part
 from .grid import Candidate
 from .priors import Prior
-from .table import Pooled, Table
 
 # These carry the dependence over long distances, which decides the intercept.
 _N_SKELETON = 120
@@ -27,13 +29,12 @@ _N_SKELETON = 120
 
 def _triangle(candidate: Candidate, broad: BroadField | None, parts: list[Part]) -> Floats:
     """Return a triangle with the inner products of the parts' whitened, scored rows."""
-    table = Table.join([part.table for part in parts])
-    sizes = [len(part.targets) for part in parts]
+    table = Sites.join([part.table for part in parts])
+    sizes = [len(part.table) for part in parts]
     rows = np.full((len(parts), max(sizes)), -1, dtype=np.intp)
     rows[np.arange(max(sizes)) < np.c_[sizes]] = np.arange(sum(sizes))
     blocks = Blocks(rows, np.array([part.n_scored for part in parts], np.intp), np.ones(len(rows)))
-    columns = [np.vstack([part.targets for part in parts]), table.terms]
-    values = np.hstack([*columns, broad(table.points)] if broad else columns)
+    values = np.hstack([table.values, broad(table.points)]) if broad else table.values
     covariance = candidate.covariance
     noise = table.noise(candidate.noise_ratio)
     if len(parts) == 1 and sizes[0] > MAX_NATIVE_ROWS:
@@ -41,50 +42,48 @@ def _triangle(candidate: Candidate, broad: BroadField | None, parts: list[Part])
         whitened = (dense.factor.T @ dense.dual)[-parts[0].n_scored :]
     else:
         whitened = whiten(covariance, table.points, values, noise, blocks)
-    return np.asarray(np.linalg.qr(whitened, mode="r"))
+    return reduce_rows([whitened])
 
 
 def pooled_posterior(
     candidate: Candidate,
     prior: Prior,
-    pooled: Pooled,
+    sites: Sites,
     n_rows: int,
     cells: Indices,
     cores: list[Indices],
     halos: list[Indices],
     doubts_range: bool,
     runner: Runner,
-) -> Posterior:
+) -> Conjugate:
     """Return the posterior under one candidate, and with `doubts_range` a broad field.
 
     The sites are in random order.
     """
     skeleton = np.arange(min(_N_SKELETON, len(cells)))
-    parts = [Part(pooled.table.take(skeleton), pooled.targets[skeleton], len(skeleton))]
+    parts = [Part(sites.take(skeleton), len(skeleton))]
     for cell, (core, halo) in enumerate(zip(cores, halos, strict=True)):
         scored = core[core >= len(skeleton)]
         rows = np.concatenate(
             [skeleton, halo[(cells[halo] < cell) & (halo >= len(skeleton))], scored]
         )
         if len(scored):
-            parts.append(Part(pooled.table.take(rows), pooled.targets[rows], len(scored)))
+            parts.append(Part(sites.take(rows), len(scored)))
     broad = None
-    width = pooled.contrasts.shape[1]
+    width = sites.n_targets + sites.terms.shape[1]
     if doubts_range and len(prior.mean) and len(cells) >= N_KNOTS:
-        broad = BroadField(pooled.table.points[:N_KNOTS], candidate)
+        broad = BroadField(sites.points[:N_KNOTS], candidate)
         width = width + N_KNOTS
-    tasks = in_tasks(parts, [3e6 + (len(part.targets) + width) ** 3 / 3 for part in parts])
+    tasks = in_tasks(parts, [3e6 + (len(part.table) + width) ** 3 / 3 for part in parts])
     triangles = runner.stream(
         _triangle, [(candidate, broad, task) for task in tasks], "Pooling cells"
     )
     # The broad field is the same for all the rows of a site, so their contrasts have none of it.
     contrasts = (
-        np.pad(pooled.contrasts[part], [(0, 0), (0, width - pooled.contrasts.shape[1])])
-        for part in batches(len(pooled.contrasts), 2 * width**2)
+        np.pad(chunk, [(0, 0), (0, width - chunk.shape[1])])
+        for chunk in replicate_contrasts(candidate.covariance, sites)
     )
-    whitened = np.empty((0, width))
-    for chunk in chain(triangles, contrasts):
-        whitened = np.asarray(np.linalg.qr(np.vstack([whitened, chunk]), mode="r"))
+    whitened = reduce_rows(chain(triangles, contrasts))
     return (
         broad.integrate_out(prior, whitened, n_rows) if broad else update(prior, whitened, n_rows)
     )

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from sklgp._core.typing import Floats
 from sklgp._data.training import TargetScaling
-from sklgp._solvers.trend import TrendBasis
+from sklgp._data.trend_basis import TrendBasis
 from sklgp._utils.validation import as_floats
 
 # The default variance of a standardised coefficient, relative to that of a row.

@@ -9,9 +9,10 @@ from sklearn.utils import Bunch
 from sklgp._core.patch import RELATIVE_NOISE_FLOOR
 from sklgp._core.typing import Floats
 from sklgp._data.training import TargetScaling, TrainingData
-from sklgp._solvers.trend import TrendBasis
+from sklgp._data.trend_basis import TrendBasis
+from sklgp._estimator.reporting import Estimates, noise_and_trend, per_target
 
-from .fitting import Outcome
+from .fitting import StackFit
 from .joint import Draws
 from .stack import Stack
 
@@ -47,43 +48,35 @@ def _moments(stack: Stack, n_covariates: int) -> tuple[Floats, Floats, Floats, F
     )
 
 
-def describe(outcomes: list[Outcome], data: TrainingData, scaling: TargetScaling) -> dict[str, Any]:
+def describe(fits: list[StackFit], data: TrainingData, scaling: TargetScaling) -> dict[str, Any]:
     """Return the attributes by name. With one target most have no axis for targets."""
-    moments = [_moments(one.stack, data.rows.covariates.shape[1]) for one in outcomes]
-    means, variances, covariances, noises = zip(*moments, strict=True)
-    offset, scale = scaling
-    first = outcomes[0]
-    mean = (scale * np.hstack(means)).T
-    std = (scale * np.sqrt(np.hstack(variances))).T
+    moments = [_moments(fit.stack, data.rows.covariates.shape[1]) for fit in fits]
+    estimates = [
+        Estimates(noise, RELATIVE_NOISE_FLOOR * np.diag(covariance), mean.T, np.sqrt(variance).T)
+        for mean, variance, covariance, noise in moments
+    ]
+    scale = scaling.scale
     with np.errstate(over="ignore"):
-        covariance = linalg.block_diag(*covariances) * scale * scale[:, None]
-        noise = np.concatenate(noises) * scale * scale
-    log_density = sum(one.log_density for one in outcomes) - np.log(scale).sum()
-    is_outlier = np.any([one.is_outlier for one in outcomes], axis=0)
-    stack = first.stack
-    cells = first.stack.cells
-    which = 0 if len(scale) == 1 else slice(None)
+        covariance = linalg.block_diag(*(one[2] for one in moments)) * scale * scale[:, None]
+    intercept_std = scale * np.concatenate([one.coefficient_std[:, 0] for one in estimates])
+    log_density = sum(fit.held_out_log_density for fit in fits) - np.log(scale).sum()
+    stack = fits[0].stack
+    cells = stack.cells
     shares = np.bincount(cells.blender.cells) if cells else stack.wide_weights
-    return {
-        "kernel_": first.pilot.kernel,
+    return noise_and_trend(estimates, scaling) | {
+        "kernel_": fits[0].pilot.kernel,
         "grid_": [
             {"length_scale": one.length_scale, "noise_ratio": float(one.noise_ratio), "nu": one.nu}
             for one in stack.main.grid
         ],
         "weights_": stack.main.candidate_weights(),
         "partition_weights_": shares / shares.sum(),
-        "partition_labels_": first.labels[data.positions],
-        "optimality_gap_": max(one.gap for one in outcomes),
+        "partition_labels_": fits[0].partition_labels[data.positions],
+        "optimality_gap_": max(fit.optimality_gap for fit in fits),
         "held_out_log_density_": log_density[data.positions],
-        "outliers_": np.flatnonzero(is_outlier[data.positions]),
-        "takeover_distances_": np.array(cells.gate[:2]) if cells else None,
-        "intercept_": (offset + mean[:, 0])[which],
-        "intercept_std_": std[which, 0],
-        "coef_": mean[which, 1:],
-        "coef_std_": std[which, 1:],
+        "takeover_distances_": np.array([cells.gate.start, cells.gate.end]) if cells else None,
+        "intercept_std_": per_target(intercept_std),
         "covariance_": covariance,
-        "noise_level_": noise[which],
-        "noise_floor_": RELATIVE_NOISE_FLOOR * np.diag(covariance)[which],
     }
 
 

@@ -1,16 +1,15 @@
 """The fitted model of targets that share their noise: experts, and the weights between them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from sklgp._core.typing import Floats
-from sklgp._covariance.search import MetricSearch
 from sklgp._data.columns import Rows
-from sklgp._solvers.trend import TrendBasis
+from sklgp._data.trend_basis import TrendBasis
+from sklgp._predictive.marginals import Marginals, padded_batches
 from sklgp._utils.parallel import Runner, batches
 from sklgp._utils.validation import check_output_size
 
@@ -38,20 +37,6 @@ class Cells:
     center: Candidate
     gate: Gate
     is_residual: bool
-
-    @staticmethod
-    def pack(parts: dict[str, Any]) -> dict[str, Any]:
-        """Save the sites' cells in place of the blender, whose trees are built again."""
-        labels = parts.pop("blender").cells
-        return parts | {"labels": labels}
-
-    @staticmethod
-    def unpack(parts: dict[str, Any]) -> dict[str, Any]:
-        """Undo `pack`."""
-        points = parts["level"].table.points
-        metric = parts["center"].map
-        blender = Blender(points, parts.pop("labels"), metric, MetricSearch(points, metric))
-        return parts | {"blender": blender}
 
     def shares(self, points: Floats, runner: Runner) -> tuple[Shares, Floats]:
         """Return the cells' weights after global experts have had theirs, and each query's gap."""
@@ -147,3 +132,26 @@ class Stack:
         for part in self.wide.predict(points, terms, shares, with_spread, runner):
             parts.append(part._replace(field_variance=factor * part.field_variance))
         return Components.join(parts)
+
+
+def stream_marginals(
+    stacks: Sequence[Stack],
+    rows: Rows,
+    latent: bool,
+    include_noise: bool,
+    with_spread: bool,
+    runner: Runner,
+) -> Iterator[Marginals]:
+    """Yield the distributions of the targets, or of the `latent` field, batch by batch.
+
+    The work of one batch is shared out by expert, so that each is factorised once for it.
+    """
+    step = min(stack.batch_size for stack in stacks)
+    for start in range(0, len(rows.points), step):
+        batch = rows.take(slice(start, start + step))
+        groups = [stack.predict(batch, latent, with_spread, runner) for stack in stacks]
+        if with_spread:
+            yield from padded_batches([group.mixtures(include_noise) for group in groups])
+        else:
+            mean = np.hstack([group.total(group.mean, len(batch.points)) for group in groups])
+            yield Marginals(mean[None], np.zeros(1))

@@ -10,18 +10,20 @@ from sklearn.utils import Bunch
 
 from sklgp._core.typing import Floats, Indices
 from sklgp._data.categories import Categories
+from sklgp._mcmc.region import RegionUnits
+from sklgp._mcmc.region_posterior import Regions
 from sklgp._utils.number_text import number_text
 
-from .forest import Forest, Rules
+from .forest import Rules
 
 
-def most_probable(forest: Forest, log_posteriors: Floats) -> int:
+def most_probable(trees: list[tuple[Rules, Regions]], log_posteriors: Floats) -> int:
     """Return the best draw among those with the commonest splits' columns, and then leaf models.
 
     Densities alone cannot rank trees whose leaves have different numbers of parameters.
     """
-    shapes = [tuple(rules.feature) for rules, _ in forest.trees]
-    models = [(tuple(rules.feature), *(leaves.factors != 0).flat) for rules, leaves in forest.trees]
+    shapes = [tuple(rules.feature) for rules, _ in trees]
+    models = [(tuple(rules.feature), *(leaves.factors != 0).flat) for rules, leaves in trees]
     n_shapes = Counter(shapes)
     n_models = Counter(models)
     return max(
@@ -51,19 +53,20 @@ def central_rules(rules: Rules, table: Floats) -> Rules:
 
 
 def describe_tree(
-    forest: Forest,
-    draw: int,
     rules: Rules,
+    leaves: Regions,
+    units: RegionUnits,
     table: Floats,
     y: Floats,
     scaling: tuple[float, float],
     categories: Categories,
 ) -> Bunch:
     """Return the arrays that `TreedGPRegressor.tree_` documents. y is normalised."""
-    leaves, columns, offset, scale = forest.trees[draw][1], forest.columns, *scaling
+    columns = units.columns
+    offset, scale = scaling
     n_nodes = len(rules.left)
     is_leaf = rules.left < 0
-    size = scale * forest.unit
+    size = scale * units.unit
     members = [rows for _, rows in rules.descend(table)]
     depth = np.zeros(n_nodes, dtype=np.intp)
     left_categories = np.full(n_nodes, None)
@@ -82,7 +85,7 @@ def describe_tree(
     if columns.has_slopes:
         coef[:, columns.columns] = 2 * size * leaves.coefficients[:, 1:] / columns.ranges
     at_center = offset + size * leaves.coefficients[:, 0]
-    noise = leaves.variances * leaves.own_noise + forest.sites.fixed_noise
+    noise = leaves.variances * leaves.own_noise + units.fixed_noise
     is_curved = leaves.factors.any(axis=1)
     with np.errstate(divide="ignore", over="ignore"):
         return Bunch(
@@ -106,15 +109,14 @@ def describe_tree(
         )
 
 
-def largest_leaf_kernel(forest: Forest, draw: int, tree: Bunch, columns: Indices) -> Kernel:
+def largest_leaf_kernel(
+    leaves: Regions, units: RegionUnits, tree: Bunch, columns: Indices
+) -> Kernel:
     """Return the kernel of the leaf with the most rows, in normalised units of y."""
-    leaves = forest.trees[draw][1]
     nodes = np.flatnonzero(tree.children_left < 0)
     leaf = tree.n_node_samples[nodes].argmax()
-    variance = leaves.variances[leaf] * forest.unit**2
-    white = WhiteKernel(
-        variance * leaves.own_noise[leaf] + forest.sites.fixed_noise * forest.unit**2
-    )
+    variance = leaves.variances[leaf] * units.unit**2
+    white = WhiteKernel(variance * leaves.own_noise[leaf] + units.fixed_noise * units.unit**2)
     if not leaves.factors[leaf].any():
         return white
     lengths = np.abs(tree.length_scale[nodes[leaf], columns])

@@ -1,39 +1,22 @@
 """Run one chain: burn-in on growing samples of the rows, then the draws."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from sklgp._core.typing import Floats, Indices
+from sklgp._mcmc.chains import Schedule
+from sklgp._mcmc.region import Fits
+from sklgp._mcmc.tempering import Ladder
 
 from .moves import MOVES
 from .problem import Problem
 from .sampler import SUMMARIES, Sampler
-from .state import Fits, State
+from .state import State
 
 _FIRST_STAGE = 512
 _N_PILOTS = 4
 _N_SHIFTS = 20
-
-
-@dataclass(frozen=True)
-class Schedule:
-    """How long the chains run, what they keep, and their inverse temperatures."""
-
-    n_chains: int
-    n_burn: int
-    n_draws: int
-    thin: int | None
-    n_trees: int
-    powers: Floats
-
-    def kept_draws(self, chain: int) -> Indices:
-        """Return a chain's share of `n_trees` draws, spaced evenly over all the chains."""
-        total = self.n_chains * self.n_draws
-        n_kept = min(self.n_trees, total)
-        chains, draws = np.divmod(np.arange(1, n_kept + 1) * total // n_kept - 1, self.n_draws)
-        return draws[chains == chain]
 
 
 class Chain(NamedTuple):
@@ -49,48 +32,18 @@ class Chain(NamedTuple):
     end: State
 
 
-class Ladder:
-    """Copies of a chain whose likelihoods are flattened. Neighbours exchange their places."""
+class TreeLadder(Ladder[Sampler]):
+    """Tempered tree samplers, which adapt their rounds and their moves while they burn in."""
 
     def __init__(
         self, problem: Problem, start: State, schedule: Schedule, rng: np.random.Generator
     ) -> None:
+        samplers = [Sampler(problem, start, int(rng.integers(2**63))) for _ in schedule.powers]
+        super().__init__(samplers, schedule.powers, rng)
         self.schedule = schedule
-        self.rng = rng
-        self.samplers = [Sampler(problem, start, int(rng.integers(2**63))) for _ in schedule.powers]
-        for sampler, power in zip(self.samplers, schedule.powers, strict=True):
-            sampler.powers[0] = power
-        self.exchanges = np.zeros(2, dtype=np.intp)
         self.thin = schedule.thin or 1
         self.score = -np.inf
         self.n_tree_moves = 2
-
-    @property
-    def cold(self) -> Sampler:
-        return self.samplers[0]
-
-    def run(self, n_tree_moves: int) -> float:
-        """Run one draw's rounds at every temperature, and return the work of the coldest."""
-        if len(self.samplers) == 1:
-            return self.cold.run(self.thin, n_tree_moves)
-        work = 0.0
-        for _ in range(self.thin):
-            works = [sampler.run(1, n_tree_moves) for sampler in self.samplers]
-            work += works[0]
-            for rung in range(self.rng.integers(2), len(self.samplers) - 1, 2):
-                self._exchange(rung)
-        return work
-
-    def _exchange(self, rung: int) -> None:
-        colder, hotter = self.samplers[rung : rung + 2]
-        high, low = self.schedule.powers[rung : rung + 2]
-        gain = (high - low) * (hotter.log_likelihood - colder.log_likelihood)
-        accepted = int(gain > -self.rng.exponential())
-        self.exchanges += [1, accepted]
-        if accepted:
-            colder.powers[0] = low
-            hotter.powers[0] = high
-            self.samplers[rung : rung + 2] = hotter, colder
 
     def _choose_thin(self, n_rows: int, work_per_round: float, is_lively: bool) -> None:
         """Repeat cheap rounds, so that a tree of small leaves gets as much work as one leaf.
@@ -112,7 +65,9 @@ class Ladder:
         work = 0.0
         scores = []
         for step in range(n_steps):
-            work += (self.run(1 + self.cold.n_leaves) / self.thin - work) / min(step + 1, 8)
+            work += (self.run(self.thin, 1 + self.cold.n_leaves) / self.thin - work) / min(
+                step + 1, 8
+            )
             self._choose_thin(n_rows, work, is_lively=False)
             scores.append(self.cold.log_posterior)
         self.score = float(np.mean(scores[-3:])) if scores else -np.inf
@@ -131,7 +86,7 @@ class Ladder:
 
 def _burn_in(
     problem: Problem, start: State, schedule: Schedule, rng: np.random.Generator
-) -> Ladder:
+) -> TreeLadder:
     """Grow a tree on a sample of the rows, then double the sample until it holds them all.
 
     A bad first split is hard to undo, so if the tree splits at all, several pilots compete.
@@ -140,9 +95,9 @@ def _burn_in(
     quarter = schedule.n_burn // 4
     sizes = [_FIRST_STAGE << k for k in range(40) if 2 * (_FIRST_STAGE << k) <= n_rows]
     first, *later = [*sizes, n_rows] if quarter else [n_rows]
-    pilots: list[Ladder] = []
+    pilots: list[TreeLadder] = []
     for attempt in range(_N_PILOTS if quarter else 1):
-        pilots.append(Ladder(problem, start, schedule, rng))
+        pilots.append(TreeLadder(problem, start, schedule, rng))
         pilots[-1].burn(first, quarter, is_greedy=attempt % 2 == 0)
         if pilots[0].cold.n_leaves == 1:
             break
@@ -164,7 +119,7 @@ def run_chain(
     if last_thin is None:
         ladder = _burn_in(problem, start, schedule, rng)
     else:
-        ladder = Ladder(problem, start, schedule, rng)
+        ladder = TreeLadder(problem, start, schedule, rng)
         ladder.thin = schedule.thin or last_thin
         ladder.burn(len(problem.values), schedule.n_burn, _N_SHIFTS)
 
@@ -174,7 +129,7 @@ def run_chain(
     kept = []
     wanted = set(schedule.kept_draws(chain))
     for draw in range(schedule.n_draws):
-        ladder.run(ladder.n_tree_moves)
+        ladder.run(ladder.thin, ladder.n_tree_moves)
         ladder.cold.summarize(summaries[draw], curved, split[draw])
         if draw in wanted:
             kept.append((draw, ladder.cold.state(), ladder.cold.fits()))

@@ -1,8 +1,7 @@
 """The public face of the Bayesian treed Gaussian process."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -12,33 +11,37 @@ from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
 from sklgp._core.typing import Floats, Indices, Seed
-from sklgp._data.categories import encode
-from sklgp._data.columns import Rows
+from sklgp._covariance.kernel_checks import check_kernel
+from sklgp._data.categories import Categories
+from sklgp._data.columns import Rows, resolve_columns
 from sklgp._data.training import TrainingData
+from sklgp._estimator.base import BaseGPRegressor, Choice
 from sklgp._estimator.convergence import warn_unless_settled
-from sklgp._fitting.optimize import Optimizer
-from sklgp._mcmc.priors import check_leaf_priors, check_split_prior
+from sklgp._fitting.wild_values import WildValueSearch
+from sklgp._mcmc.chains import Schedule, over_targets, run_chains
+from sklgp._mcmc.mixture import PartitionMixture
+from sklgp._mcmc.priors import check_leaf_priors
 from sklgp._mcmc.region_kernel import KernelParts
-from sklgp._predictive.joint import SideBySide
-from sklgp._predictive.marginals import Marginals
-from sklgp._utils.validation import check_count, check_option, check_target
+from sklgp._mcmc.region_posterior import RegionSolvers
+from sklgp._mcmc.region_setup import RegionOptions, RegionSetup
+from sklgp._mcmc.stationary import START_BUDGET
+from sklgp._utils.parallel import Runner
+from sklgp._utils.validation import check_count, check_number, check_option, check_target
 
 from .best_tree import central_rules, describe_tree, largest_leaf_kernel, most_probable, tree_text
-from .chain import Chain, Schedule, run_chain
-from .fitting import Settings, TargetFit
-from .inputs import TreedInputs
-from .model import Model
-from .report import describe_chains, over_targets
+from .chain import Chain, run_chain
+from .fitting import TreeSetup
+from .forest import Forest
+from .problem import check_split_prior
+from .report import describe_chains
+from .sampler import SUMMARIES
+from .start import WarmStart
 
-_MAX_EXACT = 1000
-
-
-def _check_number(name: str, value: object, least: float) -> None:
-    if not isinstance(value, Real) or isinstance(value, bool) or not least <= float(value) < np.inf:
-        raise ValueError(f"{name} must be a finite number of at least {least}, got {value!r}.")
+# A leaf's exact rows must fill one group of its Vecchia blocks, and are factorised for every move.
+_EXACT_RANGE = (16, 1000)
 
 
-class TreedGPRegressor(TreedInputs):
+class TreedGPRegressor(BaseGPRegressor):
     """Bayesian treed Gaussian process, for regimes, jumps and noise that changes.
 
     A tree cuts the inputs into boxes, each with its own linear trend, Gaussian process and noise
@@ -192,8 +195,9 @@ default="from_dtype"
     2 0.60
     """
 
-    _model: Model
-    _model_type = Model
+    _learned_type = Forest
+    _learned: list[Forest]
+    _posteriors: list[PartitionMixture]
 
     def __init__(
         self,
@@ -261,17 +265,13 @@ default="from_dtype"
         check_option("leaf_model", self.leaf_model, ("gp_llm", "gp", "linear", "constant"))
         for name in ("single_index", "warm_start"):
             check_option(name, getattr(self, name), (True, False))
-        for name, least in {"max_depth": 0, "min_samples_leaf": 1, "thin": 1}.items():
-            check_count(name, getattr(self, name), least, allow_none=True)
-        for name in ("n_chains", "n_draws", "n_trees", "n_temperatures"):
-            check_count(name, getattr(self, name), 1)
-        check_count("n_burn", self.n_burn, 0)
-        check_count("max_exact_samples", self.max_exact_samples, 16)
-        if self.max_exact_samples > _MAX_EXACT:
-            raise ValueError(f"max_exact_samples must be at most {_MAX_EXACT:,}.")
-        _check_number("max_temperature", self.max_temperature, 1)
+        check_count("max_depth", self.max_depth, 0, allow_none=True)
+        check_count("min_samples_leaf", self.min_samples_leaf, 1, allow_none=True)
+        least, most = _EXACT_RANGE
+        check_count("max_exact_samples", self.max_exact_samples, least, most=most)
+        self._schedule()
         if self.noise_level is not None:
-            _check_number("noise_level", self.noise_level, 0)
+            check_number("noise_level", self.noise_level, 0)
         if (self.kernel is not None or self.single_index) and not self.leaf_model.startswith("gp"):
             raise ValueError(
                 f"leaf_model={self.leaf_model!r} has no process, so it takes neither kernel nor "
@@ -281,22 +281,45 @@ default="from_dtype"
         if fixes_lengths and self.single_index:
             raise ValueError("single_index needs a kernel whose length scales are not fixed.")
 
-    def _settings(self) -> Settings:
-        return Settings(
-            self.kernel,
-            self.leaf_model,
-            bool(self.single_index),
-            self._gp_columns(),
-            self._columns("split_features"),
-            self.categories_,
-            check_leaf_priors(self.leaf_priors),
-            check_split_prior(self.split_prior),
-            self.max_depth,
-            self.min_samples_leaf,
-            self.max_exact_samples,
-            Optimizer(self.optimizer, self.n_restarts_optimizer),
-            self._runner,
-        )
+    def _schedule(self) -> Schedule:
+        return Schedule.read(self, "n_trees", len(SUMMARIES))
+
+    @property
+    def _categories(self) -> Categories:
+        return self._roles.categories or [None] * self.n_features_in_
+
+    @property
+    def _categorical(self) -> list[int]:
+        return [column for column, labels in enumerate(self._categories) if labels is not None]
+
+    def _columns(self, name: str) -> Indices:
+        names = getattr(self, "feature_names_in_", None)
+        return resolve_columns(name, getattr(self, name), self.n_features_in_, names)
+
+    def _gp_columns(self) -> Indices:
+        columns = self._columns("gp_features")
+        numeric = columns[~np.isin(columns, self._categorical)]
+        if self.gp_features is not None and len(numeric) < len(columns):
+            raise ValueError("gp_features holds a categorical column, which can only be split.")
+        return numeric
+
+    def _check_kernel(self, points: Floats) -> None:
+        if len(columns := self._gp_columns()):
+            check_kernel(self.kernel, points[:, columns], on_sphere=False)
+        parts = KernelParts.of(self.kernel)
+        if not (parts.variance > 0 and np.isfinite(parts.lengths).all()):
+            raise ValueError("kernel needs a positive constant and finite length scales.")
+
+    def _wild_value_search(self, rows: Rows, site_labels: Indices) -> WildValueSearch | None:
+        if self.kernel is not None or self.noise_level == 0:
+            return None
+        used = np.union1d(self._gp_columns(), self._columns("split_features"))
+        points = np.ascontiguousarray(rows.points[:, used])
+        search = self._kernel_search()
+        return WildValueSearch(points, rows.covariates, site_labels, search, keeps_regimes=True)
+
+    def _fits_targets_together(self, data: TrainingData) -> bool:
+        return False
 
     def _signature(self, n_targets: int) -> dict[str, Any]:
         """Return what must stay the same for a chain's state to keep its meaning."""
@@ -305,87 +328,98 @@ default="from_dtype"
             "the number of columns of X": self.n_features_in_,
             "the names of the columns of X": list(getattr(self, "feature_names_in_", [])),
             "the number of targets": n_targets,
-            "categorical_features": sorted(self._categorical.tolist()),
+            "categorical_features": self._categorical,
             "leaf_model": self.leaf_model,
             "single_index": bool(self.single_index),
             "the form of kernel": parts and [parts.nu, len(parts.lengths)],
         }
 
-    def _fit(self, data: TrainingData, rng: np.random.Generator) -> None:
-        settings = self._settings()
-        signature = self._signature(data.targets.shape[1])
-        last = self._model if self.warm_start and hasattr(self, "_model") else None
-        if last:
-            if changed := [name for name in signature if signature[name] != last.signature[name]]:
-                raise ValueError(f"warm_start cannot continue after a change to {changed[0]}.")
-            # A continued chain must not replay the numbers that brought it here.
-            rng = np.random.default_rng([int(rng.integers(2**63)), last.n_fits])
-        noise = np.broadcast_to(data.known_noise, data.targets.shape)
-        is_kept = ~self._is_outlier[data.row_numbers].T
-        fits = [
-            # The same random numbers for each target, so that none depends on the others.
-            TargetFit(
-                settings,
-                data.rows.points[rows],
-                data.targets[rows, target],
-                noise[rows, target],
-                None if self.noise_level is None else self.noise_level / scale / scale,
-                deepcopy(rng),
-            )
-            for target, (rows, scale) in enumerate(zip(is_kept, self._scaling.scale, strict=True))
-        ]
-        if self.kernel is not None and self.optimizer is not None:
-            kernels = [fit.fitted_kernel for fit in fits if fit.fitted_kernel is not None]
-            warn_unless_settled(kernels, all(fit.converged for fit in fits))
+    def _earlier_chains(self, n_targets: int) -> list[WarmStart]:
+        """Return what each target's chains continue from, which may be nothing."""
+        signature = self._signature(n_targets)
+        if not (self.warm_start and hasattr(self, "_learned")):
+            return [WarmStart([], signature, n_fits=0)] * n_targets
+        earlier = [forest.warm_start for forest in self._learned]
+        for name, value in signature.items():
+            if value != earlier[0].signature[name]:
+                raise ValueError(f"warm_start cannot continue after a change to {name}.")
+        return earlier
 
-        powers = np.geomspace(1, 1 / self.max_temperature, self.n_temperatures)
-        schedule = Schedule(
-            self.n_chains, self.n_burn, self.n_draws, self.thin, self.n_trees, powers
+    def _set_up(self, data: TrainingData, scale: float, rng: np.random.Generator) -> TreeSetup:
+        options = RegionOptions(
+            self.kernel,
+            self.leaf_model,
+            bool(self.single_index),
+            self._gp_columns(),
+            check_leaf_priors(self.leaf_priors),
+            self.min_samples_leaf,
+            self.max_exact_samples,
+            self._kernel_search(START_BUDGET),
         )
-        tasks = [
-            task
-            for target, fit in enumerate(fits)
-            for task in fit.tasks(schedule, last.ends[target] if last else [])
+        fixed_noise = None if self.noise_level is None else self.noise_level / scale / scale
+        return TreeSetup(
+            RegionSetup(options, data, fixed_noise, rng),
+            self._columns("split_features"),
+            self._categories,
+            check_split_prior(self.split_prior),
+            self.max_depth,
+            rng,
+        )
+
+    def _choose(self, groups: list[TrainingData], rng: np.random.Generator) -> list[Choice]:
+        earlier = self._earlier_chains(len(groups))
+        if earlier[0].n_fits:
+            # A continued chain must not replay the numbers that brought it here.
+            rng = np.random.default_rng([int(rng.integers(2**63)), earlier[0].n_fits])
+        # The same random numbers for each target, so that none depends on the others.
+        scales = self._scaling.scale
+        setups = [
+            self._set_up(data, scale, deepcopy(rng))
+            for data, scale in zip(groups, scales, strict=True)
         ]
-        done = self._runner.map(run_chain, tasks, "Sampling")
-        chains = [done[at : at + self.n_chains] for at in range(0, len(done), self.n_chains)]
-        self._model = Model([], [], [], signature, last.n_fits + 1 if last else 1)
-        self._gather(fits, chains)
+        if self.optimizer is not None:
+            fits = [setup.leaves.stationary for setup in setups if setup.leaves.stationary]
+            warn_unless_settled([fit.kernel for fit in fits], all(fit.converged for fit in fits))
 
-    def _gather(self, fits: list[TargetFit], chains: list[list[Chain]]) -> None:
-        """Fill the model, and set the public fitted attributes."""
-        whole = encode(self.X_train_, self.categories_) if len(self._categorical) else self.X_train_
-        targets = self.y_train_.reshape(len(whole), -1)
+        schedule = self._schedule()
+        tasks = [
+            setup.tasks(schedule, last.chain_ends)
+            for setup, last in zip(setups, earlier, strict=True)
+        ]
+        chains = run_chains(run_chain, tasks, self._runner)
+
+        self.categories_ = self._categories
+        self.__dict__.update(over_targets(list(map(describe_chains, setups, chains, scales))))
         self.trees_: list[Bunch] = []
-        reports = []
-        for target, (fit, own) in enumerate(zip(fits, chains, strict=True)):
-            is_kept = ~self._is_outlier[:, target]
-            table = whole[is_kept]
-            y = targets[is_kept, target]
-            offset = self._scaling.offset[target]
-            scale = self._scaling.scale[target]
-            forest = fit.forest(own)
-            scores = [chain.summaries[draw, 0] for chain in own for draw, *_ in chain.kept]
-            best = most_probable(forest, np.array(scores))
-            rules = central_rules(forest.trees[best][0], table)
-            tree = describe_tree(forest, best, rules, table, y, (offset, scale), self.categories_)
-            if not self.trees_:
-                self.tree_ = tree
-                self.kernel_ = largest_leaf_kernel(forest, best, tree, self._gp_columns())
-            self.trees_.append(tree)
-            self._model.forests.append(forest)
-            self._model.best_rules.append(rules)
-            self._model.ends.append([fit.save_end(chain) for chain in own])
-            reports.append(describe_chains(fit, own, scale))
-        for name in reports[0]:
-            axis = -1 if name == "trace_" else 0
-            setattr(self, name, over_targets([report[name] for report in reports], axis))
+        return [Choice(forest) for forest in map(self._gather, groups, setups, chains, earlier)]
 
-    def _marginals(self, rows: Rows, include_noise: bool, with_spread: bool) -> Iterator[Marginals]:
-        return self._model.marginals(rows.points, include_noise, with_spread, self._runner)
+    def _gather(
+        self, data: TrainingData, setup: TreeSetup, chains: list[Chain], earlier: WarmStart
+    ) -> Forest:
+        """Return the next target's forest, and add its most probable tree to the attributes."""
+        target = len(self.trees_)
+        units = setup.leaves.units
+        trees = setup.kept_trees(chains)
+        log_posteriors = [chain.summaries[draw, 0] for chain in chains for draw, *_ in chain.kept]
+        rules, leaves = trees[most_probable(trees, np.array(log_posteriors))]
+        # The user's counts of rows include their copies.
+        rows = data.positions[~data.is_wild[data.positions, 0]]
+        table = data.rows.points[rows]
+        rules = central_rules(rules, table)
+        scaling = (self._scaling.offset[target], self._scaling.scale[target])
+        y = data.targets[rows, 0]
+        self.trees_.append(describe_tree(rules, leaves, units, table, y, scaling, self._categories))
+        if target == 0:
+            self.tree_ = self.trees_[0]
+            self.kernel_ = largest_leaf_kernel(leaves, units, self.tree_, self._gp_columns())
+        ends = [setup.save_end(chain) for chain in chains]
+        warm_start = WarmStart(ends, earlier.signature, earlier.n_fits + 1)
+        solvers = RegionSolvers.for_likelihood(self.max_exact_samples)
+        return Forest(trees, units, solvers, rules, warm_start)
 
-    def _joint(self, rows: Rows, include_noise: bool, as_matrix: bool) -> SideBySide:
-        return self._model.joint(rows.points, include_noise, self.n_jobs)
+    @staticmethod
+    def _condition(data: TrainingData, learned: Forest, runner: Runner) -> PartitionMixture:
+        return PartitionMixture.condition(data, learned.trees, learned.units, learned.solvers)
 
     def _check_target(self, target: int) -> None:
         check_is_fitted(self)
@@ -409,7 +443,7 @@ default="from_dtype"
         self._check_target(target)
         table = self._rows(X).points
         leaves = np.empty(len(table), dtype=np.intp)
-        for node, rows in self._model.best_rules[target].descend(table):
+        for node, rows in self._learned[target].best_rules.descend(table):
             leaves[rows] = node
         return leaves
 
@@ -439,4 +473,4 @@ default="from_dtype"
         names = [str(name) for name in (known if feature_names is None else feature_names)]
         if len(names) != len(known):
             raise ValueError(f"feature_names needs {len(known)} names, got {len(names)}.")
-        return tree_text(self.trees_[target], names, digits, self._model.forests[target].table)
+        return tree_text(self.trees_[target], names, digits, self._posteriors[target].table)

@@ -1,46 +1,40 @@
 """One target's rows and priors, as the sampler reads them."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sklgp._core.typing import Floats, Indices
-from sklgp._mcmc.grouping import Grouping
-from sklgp._mcmc.priors import Priors
-from sklgp._mcmc.region_kernel import RegionKernel
+from sklgp._mcmc.region import RegionProblem
+from sklgp._utils.validation import as_floats
 
-# The least noise, relative to a leaf's variance.
-NOISE_FLOOR = 1e-10
+# The sampler copies a tree's whole storage for each proposal, so that is bounded.
 MAX_LEAVES = 512
 
 
-@dataclass(frozen=True)
-class Problem:
-    """`values` holds the trend's terms and then y. `levels` has a row per split column.
+def check_split_prior(split_prior: Any) -> tuple[float, float]:
+    """Return the chance that the root splits, and the power by which depth lowers it."""
+    values = as_floats("split_prior", split_prior)
+    if values.shape != (2,) or not 0 < values[0] < 1 or values[1] < 0:
+        raise ValueError(
+            "split_prior must be (probability, decay), with the probability strictly between 0 "
+            f"and 1 and the decay at least 0, got {split_prior!r}."
+        )
+    return values[0], values[1]
 
-    In a `conjugate` problem each leaf's noise is a multiple of its variance, which is integrated
-    out, and `known_noise` is not read. Otherwise the variance is sampled. A leaf adds the mean of
-    its rows' `squared_misses` to its squared errors.
-    """
 
-    points: Floats
-    values: Floats
-    known_noise: Floats
-    squared_misses: Floats
-    grouping: Grouping
-    max_exact: int
-    kernel: RegionKernel
-    priors: Priors
-    conjugate: bool
-    learns_noise: bool
+@dataclass(frozen=True, kw_only=True)
+class Problem(RegionProblem):
+    """The leaves' problem, and the trees' prior. `levels` has a row per split column."""
+
     levels: NDArray[np.intc]
     n_levels: Indices
     categorical: NDArray[np.bool_]
     split_prior: tuple[float, float]
     max_depth: int | None
     min_leaf: int
-    noise_floor: float = NOISE_FLOOR
 
     @property
     def max_leaves(self) -> int:

@@ -1,17 +1,27 @@
 """Where the chains start: one leaf, or where earlier chains ended."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sklgp._core.typing import Floats
 from sklgp._data.categories import Categories
 from sklgp._mcmc.evidence import Evidence
+from sklgp._mcmc.parameters import LENGTHS, LINEAR
+from sklgp._mcmc.region import RegionColumns
+from sklgp._mcmc.stationary import N_START_ROWS
 
-from .layout import RegionColumns, SplitColumns
+from .layout import SplitColumns
 from .problem import Problem
-from .state import LENGTHS, LINEAR, State
-from .stationary import N_START_ROWS
+from .state import State
+
+
+class WarmStart(NamedTuple):
+    """Each chain's end from `save_state`, what must stay as it was, and the fits so far."""
+
+    chain_ends: list[dict[str, Any]]
+    signature: dict[str, Any]
+    n_fits: int
 
 
 def single_leaf(problem: Problem, reals: Floats) -> State:

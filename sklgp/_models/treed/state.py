@@ -6,10 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sklgp._core.typing import Floats, Indices
+from sklgp._mcmc.region import Fits
 
-# Places in a leaf's parameters, as in leaf.pxd. The switches and the form follow the lengths.
-NOISE, TREND, VARIANCE, INTERCEPT, LENGTHS = range(5)
-LINEAR = -1
+__all__ = ["Fits", "State"]
 
 
 class State(NamedTuple):
@@ -24,18 +23,3 @@ class State(NamedTuple):
     thetas: Floats
     centers: Floats
     inclusion: Floats
-
-
-class Fits(NamedTuple):
-    """The posterior of each leaf, given its parameters.
-
-    `factors` multiply the columns before the correlation sees them. In units of the variance, a
-    row's noise is `own_noise` plus `per_known_noise` times its known noise.
-    """
-
-    triangles: Floats
-    factors: Floats
-    counts: Floats
-    variances: Floats
-    own_noise: Floats
-    per_known_noise: Floats

@@ -4,45 +4,37 @@ The bound counts the dropped features twice, in the noise and as variance of the
 average of grids errs less than each of them. Both make the plain error bars too wide.
 """
 
-from dataclasses import replace
-
 import numpy as np
-from scipy import optimize
 
 from sklgp._core.typing import Floats
-from sklgp._data.columns import Rows
+from sklgp._data.sites import Sites
+from sklgp._fitting.calibration import HeldOutErrors, constant_factor
 
-from .field import Field, faded
+from .posterior import WaveletPosterior
+from .spread import faded
 
-_LOG_LIMITS = np.log([0.05, 4.0])
-# The prior precision of the factor's log. It is worth about 20 rows.
-_PRECISION = 10.0
+# A row that fits itself more closely than this has a leave-one-out error of mostly rounding.
 _MOST_LEVERAGE = 0.9
 
 
-def calibrated(field: Field, rows: Rows, target: Floats, known_noise: Floats) -> Field:
-    """Return the field with the factor that suits these training rows' leave-one-out errors."""
-    points = field.frame(rows.points)
-    terms = field.trend(rows)
-    noise = field.noise(points)
+def white_inflation(posterior: WaveletPosterior, table: Sites, places: Floats) -> float:
+    """Return the factor that suits the leave-one-out errors of some training rows."""
+    noise = posterior.noise(places)
     errors = []
-    kept = []
-    left_out = []
-    for member in field.members:
-        variance = member.kept_variance(points, terms)
-        rest = 1 - np.minimum(variance / (noise + known_noise), _MOST_LEVERAGE)
-        errors.append((target - member.predict(points, terms)) / rest)
-        kept.append(variance / rest)
-        left_out.append(member.left_out_variance(points))
-    squares = np.mean(errors, axis=0) ** 2
-    wavelets = np.mean(kept, axis=0) + np.mean(left_out, axis=0)
-    disagreement = np.var(errors, axis=0)
-
-    def loss(log_factor: float) -> float:
-        factor = np.exp(log_factor)
-        signal = faded(factor, wavelets, noise) * (wavelets + disagreement)
-        total = known_noise + factor * noise + signal
-        return (np.log(total) + squares / total).sum() + _PRECISION * log_factor**2
-
-    best = optimize.minimize_scalar(loss, bounds=_LOG_LIMITS, method="bounded")
-    return replace(field, inflation=float(np.exp(best.x)))
+    variances = []
+    for grid in posterior.grids:
+        fitted = grid.kept_variance(places, table.terms)
+        rest = 1 - np.minimum(fitted / table.noise(noise), _MOST_LEVERAGE)
+        errors.append((table.targets[:, 0] - grid.predict(places, table.terms)) / rest)
+        variances.append(fitted / rest + grid.left_out_variance(places))
+    wavelets = np.mean(variances, axis=0)
+    signal = wavelets + np.var(errors, axis=0)
+    # What a factor of zero would leave of the signal is the part that no factor reaches.
+    untouched = faded(0.0, wavelets, noise) * signal
+    held_out = HeldOutErrors(
+        np.mean(errors, axis=0),
+        noise + signal - untouched,
+        table.known_noise + untouched,
+        np.ones(len(table)),
+    )
+    return constant_factor(held_out)

@@ -1,21 +1,23 @@
 """The second stage: kriging what the kept wavelets leave."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
 
-from sklgp._core import kriging
-from sklgp._core.covariance import IndefiniteKernelError
 from sklgp._core.typing import Floats, Indices
-from sklgp._covariance.kernel_forms import kernel_form
+from sklgp._covariance.kernel_forms import covariance_of_kernel
 from sklgp._covariance.search import search_for
-from sklgp._data.sites import first_rows, pool, pooling_weights
+from sklgp._data.sites import Sites
+from sklgp._solvers.neighbors import NeighborKriging
 
+from .learned import LearnedDetail
+
+# The detail has a short range, which the usual Vecchia set spans.
 _N_NEIGHBORS = 30
 # Heavy noise must be averaged, and in many columns a few neighbours do not screen off the rest.
 _MANY_NEIGHBORS = 100
+# The detail keeps a tenth of the noise field everywhere, so that residuals can be divided by it.
 _MOST_WHITE = 0.9
 
 
@@ -25,70 +27,53 @@ def split_noise(noise: Floats, nugget: float) -> tuple[Floats, Floats]:
     return white, noise - white
 
 
-class Leftovers(NamedTuple):
-    """Per training row: its residual, and the noise field and known noise there."""
-
-    points: Floats
-    sites: Indices
-    residuals: Floats
-    noise: Floats
-    known_noise: Floats
-
-    def standardized(self, nugget: float) -> tuple[Floats, Floats]:
-        """Return the residuals, and the noise that is not the kernel's, in the detail's units."""
-        white, rest = split_noise(self.noise, nugget)
-        return (self.residuals / np.sqrt(rest))[:, None], (self.known_noise + white) / rest
+def standardize(residuals: Sites, noise: Floats, nugget: float) -> Sites:
+    """Return residuals in the detail's units, given the noise field at each of them."""
+    white, rest = split_noise(noise, nugget)
+    return residuals.standardized(rest, white)
 
 
-@dataclass
-class Detail:
-    """Standardised residuals that are pooled by site, and their kernel."""
+def count_neighbors(
+    kernel: Kernel, nugget: float, residuals: Sites, noise: Floats, is_additive: bool
+) -> int:
+    """Return how many sites the detail is kriged from."""
+    covariance = covariance_of_kernel(kernel, residuals.points)
+    row_noise = standardize(residuals, noise, nugget).noise(covariance.noise(residuals.points))
+    # Where the noise field is high, so are the errors.
+    typical = np.average(row_noise, weights=split_noise(noise, nugget)[1])
+    is_noisy = typical > covariance.variance(residuals.points[:1])[0]
+    return _MANY_NEIGHBORS if is_noisy or is_additive else _N_NEIGHBORS
 
-    kernel: Kernel
-    nugget: float
-    points: Floats
-    values: Floats
-    noise: Floats
-    n_neighbors: int
 
-    def __post_init__(self) -> None:
-        self.covariance = kernel_form(self.kernel, self.points).covariance()
-        self.search = search_for(self.points, self.covariance)
-        self.variance = float(self.covariance.variance(self.points[:1])[0])
-        self.white = float(self.covariance.noise(self.points[:1])[0])
-        self.cost = self.search.cost + self.covariance.cost(self.n_neighbors)
+class Detail(NamedTuple):
+    """A solver for the standardised residuals by site, with its kernel's variance and noise."""
+
+    learned: LearnedDetail
+    solver: NeighborKriging
+    variance: float
+    white: float
 
     @classmethod
-    def from_rows(
-        cls, kernel: Kernel, nugget: float, rows: Leftovers, is_additive: bool
+    def of_sites(
+        cls, learned: LearnedDetail, points: Floats, values: Floats, noise: Floats
     ) -> "Detail":
-        """Pool the rows of each site."""
-        covariance = kernel_form(kernel, rows.points).covariance()
-        sites = rows.sites
-        values, noise = rows.standardized(nugget)
-        noise += covariance.noise(rows.points)
-        weights = pooling_weights(sites, noise)
-        # Where the noise field is high, so are the errors.
-        typical = np.average(noise, weights=split_noise(rows.noise, nugget)[1])
-        is_noisy = typical > covariance.variance(rows.points[:1])[0]
-        return cls(
-            kernel,
-            nugget,
-            rows.points[first_rows(sites)],
-            pool(sites, values, weights),
-            np.bincount(sites, weights**2 * noise),
-            min(_MANY_NEIGHBORS if is_noisy or is_additive else _N_NEIGHBORS, int(sites.max()) + 1),
-        )
+        covariance = covariance_of_kernel(learned.kernel, points)
+        search = search_for(points, covariance)
+        solver = NeighborKriging(covariance, points, values, noise, learned.n_neighbors, search)
+        variance = float(covariance.variance(points[:1])[0])
+        return cls(learned, solver, variance, float(covariance.noise(points[:1])[0]))
 
-    def neighbors(self, queries: Floats) -> Indices:
-        """Return each query's nearest sites."""
-        return self.search.query(queries, self.n_neighbors)
+    @classmethod
+    def of_rows(
+        cls, learned: LearnedDetail, residuals: Sites, site_labels: Indices, noise: Floats
+    ) -> "Detail":
+        """Pool the rows of each site, given the noise field at each row."""
+        white = covariance_of_kernel(learned.kernel, residuals.points).noise(residuals.points[:1])[
+            0
+        ]
+        sites = standardize(residuals, noise, learned.nugget).pool(site_labels, white)
+        return cls.of_sites(learned, sites.points, sites.targets, sites.noise(white))
 
-    def krige(self, queries: Floats, neighbors: Indices) -> tuple[Floats, Floats]:
-        """Return the standardised mean, and the noise-free variance."""
-        mean = np.empty((len(queries), 1))
-        variance = np.empty(len(queries))
-        patch = self.covariance.patch(self.points, queries, neighbors.shape[1] + 1)
-        if not kriging.krige(patch, neighbors, self.values, self.noise, mean, variance, None):
-            raise IndefiniteKernelError
-        return mean[:, 0], variance
+    @property
+    def nugget(self) -> float:
+        return self.learned.nugget

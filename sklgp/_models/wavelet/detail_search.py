@@ -1,33 +1,30 @@
 """Fit the kernel of the detail, by a Vecchia likelihood of the residuals."""
 
 from copy import copy
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.gaussian_process.kernels import Kernel
 
 from sklgp._core.typing import Floats
+from sklgp._covariance.kernel_forms import covariance_of_kernel
 from sklgp._covariance.search import MetricSearch
+from sklgp._data.sites import Sites
+from sklgp._fitting.calibration import optimism
 from sklgp._fitting.default_kernels import Candidate, DefaultKernels
-from sklgp._fitting.kernel_search import blocks_for, likelihood_of
+from sklgp._fitting.kernel_search import PILOT_TOLERANCE, KernelSearch
 from sklgp._fitting.noise_field import NoiseField
-from sklgp._fitting.optimize import Optimizer
-from sklgp._solvers.vecchia import Blocks, Observations, Sampling, sampled_blocks
-from sklgp._utils.parallel import Runner
+from sklgp._solvers.blocks import Blocks
+from sklgp._solvers.vecchia import VecchiaLikelihood
 
-from .detail import split_noise
+from .detail import split_noise, standardize
 from .frame import Frame
 
-_SPATIAL = Sampling(n_blocks=3000, n_given=15, n_scored=1, n_exact=100)
-_ADDITIVE = Sampling(n_blocks=60, n_given=60, n_scored=20, n_exact=200)
 _LEAST_SITES = 20
 _N_TESTED = 20000
 # The fit leaves white noise slightly anticorrelated, so chance seldom reaches this.
 _LEAST_Z = 2.0
-_TOLERANCE = 1e-4
-_FINE_TOLERANCE = 1e-9
 # The longest range, in spacings of the kept features.
 _LONGEST_RANGE = 1.5
 # The exponential kernel never overshoots, so a smoother one must gain this much per row.
@@ -49,12 +46,12 @@ class _ShortKernels(DefaultKernels):
 
     def bounds(self, candidate: Candidate) -> Floats:
         bounds = super().bounds(candidate)
-        span = 2 if candidate.terms[0].nu < 1 else 20
+        span = 2 if candidate.nu < 1 else 20
         bounds[1:-1] = self.longest[:, None] - np.log([span, 1])
         return bounds
 
 
-class Found(NamedTuple):
+class DetailFit(NamedTuple):
     """The detail's kernel, its nugget, the noise field that scales it, and its loss per site."""
 
     kernel: Kernel
@@ -72,59 +69,36 @@ class _Trial(NamedTuple):
 
 
 class DetailSearch:
-    """Searches on one sample of conditional densities. `data` holds the plain residuals."""
+    """Searches on one sample of conditional densities. `sites` hold the plain residuals."""
 
-    def __init__(
-        self,
-        data: Observations,
-        frame: Frame,
-        noise: NoiseField,
-        optimizer: Optimizer,
-        runner: Runner,
-    ) -> None:
-        self.data = data
+    def __init__(self, sites: Sites, frame: Frame, noise: NoiseField, search: KernelSearch) -> None:
+        self.sites = sites
         self.frame = frame
-        self.optimizer = optimizer
-        self.runner = runner
-        self.mapped = frame(data.points)
+        self.search = search
+        self.places = frame(sites.points)
         self.field = noise
-        self.noise = noise(self.mapped)
-        self.search = MetricSearch(self.mapped, np.ones(len(frame.sides)))
+        self.noise = noise(self.places)
+        self.counts = 1 / sites.shares
         self.is_additive = frame.n_terms > 1
 
     @cached_property
     def blocks(self) -> list[Blocks]:
         """The sampled conditional densities."""
-        return sampled_blocks(self.mapped, self.search, _ADDITIVE if self.is_additive else _SPATIAL)
+        return self.search.blocks(self.places, np.ones(len(self.frame.sides)))
 
-    def _standardized(self, nugget: float, columns: slice | Floats = slice(None)) -> Observations:
-        data = self.data
-        white, rest = split_noise(self.noise, nugget)
-        return Observations(
-            np.ascontiguousarray(data.points[:, columns]),
-            data.values / np.sqrt(rest)[:, None],
-            (data.known_noise + white) / rest,
-            data.counts,
-            data.scatter / rest,
-        )
-
-    def fit_given(self, kernel: Kernel, rng: np.random.Generator) -> tuple[Kernel, bool]:
-        """Fit a user's kernel, and say whether the search converged."""
-        if self.optimizer.method is None or kernel.n_dims == 0:
-            return clone(kernel), True
-        loss = likelihood_of(self._standardized(0), self.blocks, kernel)
-        starts = [kernel.theta, *self.optimizer.restarts(kernel.bounds, rng)]
-        end = self.optimizer.best_of(
-            loss, starts, kernel.bounds, loss.n_rows, _FINE_TOLERANCE, self.runner
-        )
-        return kernel.clone_with_theta(end.theta), end.converged
+    def _likelihood(
+        self, kernels: DefaultKernels, nugget: float, blocks: list[Blocks]
+    ) -> VecchiaLikelihood:
+        sites = standardize(self.sites, self.noise, nugget)
+        return VecchiaLikelihood(sites, blocks).on_columns(kernels.columns)
 
     def _is_correlated(self) -> bool:
         """Test whether nearest neighbours have like residuals."""
-        data = self.data
-        rows = np.arange(max(1, len(data.points) - _N_TESTED), len(data.points))
-        nearest = self.search.query(self.mapped[rows], 1, before=rows)[:, 0]
-        scaled = data.values[:, 0] / np.sqrt((self.noise + data.known_noise) / data.counts)
+        sites = self.sites
+        rows = np.arange(max(1, len(sites) - _N_TESTED), len(sites))
+        search = MetricSearch(self.places, np.ones(len(self.frame.sides)))
+        nearest = search.query(self.places[rows], 1, before=rows)[:, 0]
+        scaled = sites.targets[:, 0] / np.sqrt(sites.noise(self.noise))
         products = scaled[rows] * scaled[nearest]
         # Calm rows may far outnumber the rough ones, such as those along a front.
         tests = (products, products * np.sqrt(self.noise[rows]))
@@ -139,36 +113,34 @@ class DetailSearch:
             part._replace(weights=part.weights * emphasis[part.rows[:, -1]])
             for part in self.blocks[1:]
         ]
-        data = self._standardized(nugget, kernels.columns)
-        found = kernels.fit(start, partial(likelihood_of, data, blocks), self.optimizer, _TOLERANCE)
+        likelihood = self._likelihood(kernels, nugget, blocks)
+        found = kernels.fit(start, likelihood, self.search.optimizer, PILOT_TOLERANCE)
         logs = np.log(split_noise(self.noise, nugget)[1]) / 2
-        n_rows = sum(part.weights @ part.n_scored for part in blocks)
-        jacobian = n_rows * np.mean((data.counts - 1) * logs) + sum(
+        n_rows = likelihood.n_rows
+        jacobian = n_rows * np.mean((self.counts - 1) * logs) + sum(
             part.weights @ logs[part.rows[:, -part.n_scored[0] :]].sum(axis=1) for part in blocks
         )
-        margin = _SMOOTH_MARGIN * (start.terms[0].nu > 1)
+        margin = _SMOOTH_MARGIN * (start.nu > 1)
         return _Trial((found.loss + jacobian) / n_rows + margin, nugget, found)
 
     def _rescaled(self, kernels: DefaultKernels, trial: _Trial) -> Candidate:
         """Scale the signal and the noise alike, to suit all the rows without emphasis."""
         candidate = trial.candidate
-        data = self._standardized(trial.nugget, kernels.columns)
         kernel = kernels.kernel(candidate)
-        loss = likelihood_of(data, self.blocks, kernel)
+        loss = self._likelihood(kernels, trial.nugget, self.blocks)(kernel)
         gradient = loss(kernel.theta)[1]  # type: ignore[index]
-        mean_square = 1 - 2 * (gradient[0] + gradient[-1]) / (loss.n_rows * data.counts.mean())
+        mean_square = 1 - 2 * (gradient[0] + gradient[-1]) / (loss.n_rows * self.counts.mean())
         return candidate.amplified(np.clip(mean_square, 0.25, 4))
 
-    def fit_default(self, n_kept: int, relevance: Floats, common: float) -> Found | None:
+    def fit_default(self, n_kept: int, relevance: Floats, common: float) -> DetailFit | None:
         """Fit a Matern kernel with noise, or return None if the residuals are white.
 
         `relevance` is the amplitude of each term of the wavelets' sum. Replicates have shown
         that a `common` share of the noise field is signal.
         """
-        data = self.data
         frame = self.frame
-        is_few = len(data.points) < _LEAST_SITES and not common
-        if is_few or not len(frame.columns) or not data.values.any():
+        is_few = len(self.sites) < _LEAST_SITES and not common
+        if is_few or not len(frame.columns) or not self.sites.targets.any():
             return None
         if self.is_additive:
             return self._fit_interactions(relevance, common)
@@ -176,33 +148,41 @@ class DetailSearch:
             return None
         # Longer ranges are the wavelets' business, and would carry a gap's rim across it.
         spacing = (frame.sides.prod() / n_kept) ** (1 / len(frame.sides))
-        kernels = _ShortKernels(data.points, self._variance(), frame, _LONGEST_RANGE * spacing)
+        kernels = _ShortKernels(
+            self.sites.points, self._variance(), frame, _LONGEST_RANGE * spacing
+        )
         start = kernels.isotropic(0.5, 1.0, 0.1).with_term(lengths=kernels.longest)
         starts = [start, start.with_term(nu=1.5, lengths=kernels.longest - 1)]
         tasks = [(kernels, start) for start in starts]
-        trials = self.runner.map(self._climb, tasks, "Fitting the detail")
+        trials = self.search.runner.map(self._climb, tasks, "Fitting the detail")
         return self._found(kernels, min(trials, key=lambda trial: trial.loss), common)
 
     def _variance(self) -> float:
         """Return the mean square of the rows' standardised residuals."""
-        data = self.data
-        squares = data.counts * data.values[:, 0] ** 2 + data.scatter
-        return float((squares / (self.noise + data.known_noise)).sum() / data.counts.sum())
+        sites = self.sites
+        squares = self.counts * sites.targets[:, 0] ** 2
+        if sites.replicates:
+            scatter = sites.replicates.deviations[:, 0] ** 2
+            squares += np.bincount(sites.replicates.sites, scatter, len(sites))
+        return float((squares * sites.shares / sites.noise(self.noise)).sum() / self.counts.sum())
 
-    def _found(self, kernels: DefaultKernels, trial: _Trial, common: float) -> Found:
-        candidate = self._rescaled(kernels, trial) if self.optimizer.method else trial.candidate
+    def _found(self, kernels: DefaultKernels, trial: _Trial, common: float) -> DetailFit:
+        candidate = (
+            self._rescaled(kernels, trial) if self.search.optimizer.method else trial.candidate
+        )
         if self.is_additive:
-            candidate = candidate.amplified(candidate.optimism(int(self.data.counts.sum())))
+            n_rows = round(self.counts.sum())
+            candidate = candidate.amplified(optimism(len(candidate.parameters), n_rows))
         if common:
             # The wavelets have taken most of it out of the residuals, but not out of new sites.
             rest = split_noise(self.noise, trial.nugget)[1]
             least = np.log(common * self.noise.sum() / rest.sum() / kernels.variance)
             candidate = candidate.with_term(variance=max(candidate.terms[0].variance, least))
-        return Found(
+        return DetailFit(
             kernels.kernel(candidate, all_columns=True), trial.nugget, self.field, trial.loss
         )
 
-    def _fit_interactions(self, relevance: Floats, common: float) -> Found:
+    def _fit_interactions(self, relevance: Floats, common: float) -> DetailFit:
         """Fit what a sum over the columns misses. It may have any range.
 
         The noise field has taken on the size of those interactions, and dividing by it can make
@@ -211,15 +191,18 @@ class DetailSearch:
         flat = copy(self)
         flat.noise = np.full(len(self.noise), self.noise.mean())
         flat.field = self.field.flattened(self.noise.mean())
-        kernels = DefaultKernels(self.data.points, flat._variance(), False, rotate=False)
+        kernels = DefaultKernels(self.sites.points, flat._variance(), False, rotate=False)
         shares = np.maximum(relevance / relevance.max(), _LEAST_RELEVANCE)
         lengths = np.log(np.linalg.norm(shares) / shares)
         best = _Trial(np.inf, 0.0, kernels.isotropic(2.5, 1.0, 0.3).with_term(lengths=lengths))
         # The second round has neighbours in the metric that the first one found.
-        for _ in range(1 + (len(self.noise) > _ADDITIVE.n_exact)):
+        for _ in range(2):
             kernel = kernels.kernel(best.candidate, all_columns=True)
-            self.blocks = flat.blocks = blocks_for(kernel, self.data.points, _ADDITIVE)
+            metric = covariance_of_kernel(kernel, self.sites.points).metric()
+            self.blocks = flat.blocks = self.search.blocks(self.sites.points, metric)
             best = flat._try(kernels, best.candidate, 0.0)
+            if len(self.blocks) == 1:
+                break
         if self.field.nodes.any():
             varying = self._climb(kernels, best.candidate)
             if varying.loss + len(self.field.nodes) / len(self.noise) / 2 < best.loss:

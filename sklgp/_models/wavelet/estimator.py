@@ -1,7 +1,8 @@
 """The public face of the variational Gaussian process on wavelet features."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from copy import deepcopy
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,45 +13,48 @@ from sklgp._core.typing import Floats, Seed
 from sklgp._covariance.kernel_forms import NativeForm, kernel_form
 from sklgp._data.columns import Rows
 from sklgp._data.training import TrainingData
-from sklgp._estimator.base import BaseGPRegressor
+from sklgp._estimator.base import BaseGPRegressor, Choice
 from sklgp._estimator.convergence import warn_unless_settled
-from sklgp._fitting.noise_field import NOISE_FLOOR
-from sklgp._fitting.optimize import Optimizer
-from sklgp._predictive.joint import SideBySide
-from sklgp._predictive.marginals import Marginals
-from sklgp._utils.parallel import batches
+from sklgp._estimator.reporting import Estimates, noise_and_trend, per_target
+from sklgp._fitting.budgets import QUICK
+from sklgp._solvers.features import NOISE_FLOOR
+from sklgp._utils.parallel import Runner, batches
 from sklgp._utils.validation import check_count, check_option, check_target
 
-from .field import Field
+from .conditioning import condition
 from .filters import scaling_filter
-from .fitting import FieldFitter, Settings
-from .joint import joint_distribution
+from .fitting import WaveletFitter, WaveletOptions
+from .learned import Learned
+from .posterior import WaveletPosterior
 from .sizes import MAX_INDUCING, MAX_LEVELS, MAX_SHIFTS
 
 
-def _predict_fields(
-    fields: list[Field], rows: Rows, include_noise: bool, with_spread: bool
-) -> Marginals:
-    means, stds = np.zeros((2, 1, len(rows.points), len(fields)))
-    for target, field in enumerate(fields):
-        mean, spread = field.predict(rows, with_spread)
-        means[0, :, target] = field.center + field.unit * mean
-        if spread:
-            variance = spread.signal() + spread.noise * include_noise
-            stds[0, :, target] = field.unit * np.sqrt(variance)
-    return Marginals(means, stds)
+def _local_estimates(posterior: WaveletPosterior, rows: Rows) -> tuple[Floats, ...]:
+    places = posterior.frame(rows.points)
+    return posterior.prior_variance(places).T, *posterior.noise_and_detail(places)
 
 
-def _local_estimates(field: Field, rows: Rows) -> tuple[Floats, ...]:
-    points = field.frame(rows.points)
-    return field.prior_variance(points).T, *field.noise_and_detail(points)
+def _decompose(posterior: WaveletPosterior, rows: Rows) -> tuple[Floats, ...]:
+    places = posterior.frame(rows.points)
+    levels = np.mean([grid.level_means(places) for grid in posterior.grids], axis=0)
+    trend = posterior.basis(rows) @ np.mean([grid.trend for grid in posterior.grids], axis=0)
+    return trend, levels.T, posterior.krige(rows, places)[0]
 
 
-def _decompose(field: Field, rows: Rows) -> tuple[Floats, ...]:
-    points = field.frame(rows.points)
-    levels = np.mean([member.level_means(points) for member in field.members], axis=0)
-    trend = field.trend(rows) @ np.mean([member.trend for member in field.members], axis=0)
-    return trend, levels.T, field.krige(rows, points)[0]
+def _estimates(posterior: WaveletPosterior, rows: Rows) -> Estimates:
+    """Return the average noise at the rows, and the trend of the mixture of grids."""
+    unit = posterior.unit
+    noise = posterior.noise_and_detail(posterior.frame(rows.points))[0].mean()
+    to_raw = posterior.basis.to_raw_covariates(rows.covariates.shape[1])
+    means = np.array([to_raw @ grid.trend for grid in posterior.grids])
+    roots = [to_raw @ grid.root[len(grid.kept) :] for grid in posterior.grids]
+    variances = np.mean([(root**2).sum(axis=1) for root in roots], axis=0) + means.var(axis=0)
+    return Estimates(
+        np.array([noise * unit * unit]),
+        np.array([NOISE_FLOOR * unit * unit]),
+        unit * means.mean(axis=0)[None],
+        unit * np.sqrt(variances)[None],
+    )
 
 
 class WaveletSVGPRegressor(BaseGPRegressor):
@@ -161,8 +165,8 @@ class WaveletSVGPRegressor(BaseGPRegressor):
     -0.5 +- 0.1
     """
 
-    _model: list[Field]
-    _model_type = list[Field]
+    _learned_type = Learned
+    _posteriors: list[WaveletPosterior]
 
     def __init__(
         self,
@@ -205,25 +209,25 @@ class WaveletSVGPRegressor(BaseGPRegressor):
         super()._check_parameters()
         check_option("heteroscedastic", self.heteroscedastic, (True, False))
         check_option("detail", self.detail, ("kriging", "white"))
-        limits = {"n_inducing": MAX_INDUCING, "n_levels": MAX_LEVELS, "n_shifts": MAX_SHIFTS}
-        for name, limit in limits.items():
-            value = getattr(self, name)
-            check_count(name, value, 1, allow_none=name != "n_shifts")
-            if value is not None and value > limit:
-                raise ValueError(f"{name}={value:,} is above the limit of {limit:,}.")
+        check_count("n_inducing", self.n_inducing, 1, allow_none=True, most=MAX_INDUCING)
+        check_count("n_levels", self.n_levels, 1, allow_none=True, most=MAX_LEVELS)
+        check_count("n_shifts", self.n_shifts, 1, most=MAX_SHIFTS)
         if self.kernel is not None and self.detail == "white":
             raise ValueError('kernel is that of the detail, so it needs detail="kriging".')
 
-    def _fit(self, data: TrainingData, rng: np.random.Generator) -> None:
+    def _fits_targets_together(self, data: TrainingData) -> bool:
+        return False
+
+    def _choose(self, groups: list[TrainingData], rng: np.random.Generator) -> list[Choice]:
         if self.kernel is not None and not isinstance(
-            kernel_form(self.kernel, data.rows.points), NativeForm
+            kernel_form(self.kernel, groups[0].rows.points), NativeForm
         ):
             raise ValueError(
                 "kernel must be made of sums and constant multiples of RBF, Matern, "
                 "RationalQuadratic, FreeMatern, RotatedMatern and WhiteKernel, with more than "
                 f"noise, got {self.kernel}."
             )
-        settings = Settings(
+        options = WaveletOptions(
             self.kernel,
             scaling_filter(self.wavelet),
             self.n_inducing,
@@ -231,77 +235,43 @@ class WaveletSVGPRegressor(BaseGPRegressor):
             self.n_shifts,
             bool(self.heteroscedastic),
             self.detail == "kriging",
-            self._normalizes_y(),
-            Optimizer(self.optimizer, self.n_restarts_optimizer),
-            self._runner,
+            self._kernel_search(QUICK),
         )
-        noises = np.broadcast_to(data.known_noise, data.targets.shape)
         # The same shifts for each target, so that none depends on the others.
-        fits = [
-            FieldFitter(settings, data.rows, target, noise, deepcopy(rng)).fit()
-            for target, noise in zip(data.targets.T, noises.T, strict=True)
-        ]
-        self._model = [fit.field for fit in fits]
+        fits = [WaveletFitter(options, data, deepcopy(rng)).fit() for data in groups]
         if self.kernel is not None and self.optimizer is not None:
-            kernels = [field.detail.kernel for field in self._model if field.detail]
+            kernels = [fit.learned.detail.kernel for fit in fits if fit.learned.detail]
             warn_unless_settled(kernels, all(fit.converged for fit in fits))
-        is_outlier = np.any([fit.is_outlier for fit in fits], axis=0)
-        self.outliers_ = np.flatnonzero(is_outlier[data.positions])
-        self._describe(data.rows, np.array([fit.bound for fit in fits]))
+        self.elbo_ = per_target(np.array([fit.bound for fit in fits]))
+        return [Choice(fit.learned, fit.posterior) for fit in fits]
 
-    def _describe(self, rows: Rows, bounds: Floats) -> None:
-        """Set the public fitted attributes, in the user's units."""
-        first = self._model[0]
-        offset, scale = self._scaling
-        self.n_inducing_ = len(first.members[0].kept)
-        self.n_levels_ = first.members[0].basis.n_levels
-        noises = []
-        raw = []
-        raw_std = []
-        for field in self._model:
-            noises.append(field.noise_and_detail(field.frame(rows.points))[0].mean())
-            to_raw = field.trend.to_raw_covariates(rows.covariates.shape[1])
-            means = np.array([to_raw @ member.trend for member in field.members])
-            roots = [to_raw @ member.root[len(member.kept) :] for member in field.members]
-            variances = np.mean([(root**2).sum(axis=1) for root in roots], axis=0)
-            raw.append(means.mean(axis=0))
-            raw_std.append(np.sqrt(variances + means.var(axis=0)))
-        self.kernel_ = (
-            first.detail.kernel
-            if first.detail
-            else WhiteKernel(noises[0] * first.unit * first.unit)
-        )
-        which = 0 if len(self._model) == 1 else slice(None)
-        units = scale * [field.unit for field in self._model]
-        centers = [field.center for field in self._model]
-        self.elbo_ = bounds[which]
-        with np.errstate(over="ignore"):
-            self.noise_level_ = (noises * units * units)[which]
-            self.noise_floor_ = (NOISE_FLOOR * units * units)[which]
-        self.intercept_ = (offset + scale * centers + units * np.array(raw)[:, 0])[which]
-        self.coef_ = (units[:, None] * raw)[which, 1:]
-        self.coef_std_ = (units[:, None] * raw_std)[which, 1:]
+    @staticmethod
+    def _condition(data: TrainingData, learned: Learned, runner: Runner) -> WaveletPosterior:
+        return condition(data, learned, runner)
 
-    def _marginals(self, rows: Rows, include_noise: bool, with_spread: bool) -> Iterator[Marginals]:
-        parts = batches(len(rows.points), max(field.cost for field in self._model))
-        tasks = [(self._model, rows.take(part), include_noise, with_spread) for part in parts]
-        return self._runner.stream(_predict_fields, tasks, "Predicting")
-
-    def _joint(self, rows: Rows, include_noise: bool, as_matrix: bool) -> SideBySide:
-        return SideBySide(
-            [joint_distribution(field, rows, include_noise, self._runner) for field in self._model]
-        )
+    def _describe(self, data: TrainingData) -> dict[str, Any]:
+        estimates = [_estimates(posterior, data.rows) for posterior in self._posteriors]
+        first = self._posteriors[0]
+        white = WhiteKernel(estimates[0].noise_level[0])
+        return noise_and_trend(estimates, self._scaling) | {
+            "kernel_": first.detail.learned.kernel if first.detail else white,
+            "n_inducing_": len(first.grids[0].kept),
+            "n_levels_": first.grids[0].basis.n_levels,
+        }
 
     def _inspect(
-        self, function: Callable[[Field, Rows], tuple[Floats, ...]], X: ArrayLike, target: int
+        self,
+        function: Callable[[WaveletPosterior, Rows], tuple[Floats, ...]],
+        X: ArrayLike,
+        target: int,
     ) -> tuple[float, list[Floats]]:
-        """Return the unit of a target's field, and what a function says of it at each row."""
+        """Return the unit of a target's posterior, and what a function says of it at each row."""
         rows = self._rows(X)
-        check_target(target, len(self._model))
-        field = self._model[target]
-        tasks = [(field, rows.take(part)) for part in batches(len(rows.points), field.cost)]
-        parts = zip(*self._runner.stream(function, tasks, "Predicting"), strict=True)
-        return field.unit * self._scaling.scale[target], list(map(np.concatenate, parts))
+        check_target(target, len(self._posteriors))
+        posterior = self._posteriors[target]
+        tasks = [(posterior, rows.take(part)) for part in batches(len(rows.points), posterior.cost)]
+        found = self._runner.concatenate(function, tasks, "Predicting")
+        return posterior.unit * self._scaling.scale[target], found
 
     def local_estimates(self, X: ArrayLike, target: int = 0) -> Bunch:
         """Return the learned amplitudes and noise at each row.
@@ -359,6 +329,5 @@ class WaveletSVGPRegressor(BaseGPRegressor):
                 The kriged detail.
         """
         unit, (trend, levels, detail) = self._inspect(_decompose, X, target)
-        offset, scale = (part[target] for part in self._scaling)
-        offset += scale * self._model[target].center
+        offset = self._scaling.offset[target]
         return Bunch(trend=offset + unit * trend, levels=unit * levels, detail=unit * detail)

@@ -41,7 +41,7 @@ def _along_axes(tensor: Floats, matrices: list[Reader]) -> Floats:
 
 
 class Prior:
-    """The map from theta to every feature's variance, and the penalty on theta."""
+    """The map from theta to every feature's variance, and theta's normal prior."""
 
     def __init__(self, basis: Basis, lattice: Lattice) -> None:
         self.basis = basis
@@ -106,17 +106,12 @@ class Prior:
         slopes = slopes * ((variances > low) & (variances < high))
         return np.append(self._design @ slopes, self._to_nodes(slopes))
 
-    def penalty(self, theta: Floats) -> tuple[float, Floats]:
-        """Return theta's negative log prior, and its gradient."""
-        pull = self.precision @ (theta - self.mode)
-        return float(pull @ (theta - self.mode)) / 2, pull
-
     def curvature(self, information: Floats) -> Floats:
-        """Guess the Hessian in theta, from that in each log variance.
+        """Guess a loss's Hessian in theta, from that in each log variance.
 
         A feature counts as if it sat on its nodes in turn, which errs toward short steps.
         """
         weighted = self._design * information
         mixed = np.array([self._to_nodes(row) for row in weighted])
         data = np.block([[weighted @ self._design.T, mixed], [mixed.T, np.diag(mixed[0])]])
-        return data + self.precision + 0.1 * np.eye(len(data))
+        return data + 0.1 * np.eye(len(data))

@@ -10,8 +10,10 @@ import numpy as np
 from scipy import optimize
 
 from sklgp._core.typing import Floats, Indices
-from sklgp._data.sites import first_rows, label_rows, pool
-from sklgp._fitting.noise_field import NOISE_FLOOR, noise_pull
+from sklgp._data.labels import first_rows, label_rows
+from sklgp._data.sites import weighted_sums
+from sklgp._fitting.default_kernels import noise_penalty
+from sklgp._solvers.features import NOISE_FLOOR
 
 # Fewer repeats hardly move the fit, and may agree by chance.
 _LEAST_REPEATS = 10
@@ -24,27 +26,32 @@ _LEAST_GAIN = 2.0
 _LOG_FACTORS = (-30.0, 10.0)
 
 
-def _cells(points: Floats, side: float) -> Indices:
-    return label_rows(np.floor(points / side))
+def _cells(places: Floats, side: float) -> Indices:
+    return label_rows(np.floor(places / side))
 
 
-def replicate_groups(points: Floats, sites: Indices, sample: Indices) -> Indices | None:
-    """Label the rows that share a site or a tight cluster, or return None if too few do.
+def label_clusters(places: Floats, site_labels: Indices, side: float) -> Indices:
+    """Label the rows by their cell of this side in the box or, if it is 0, by their site."""
+    return _cells(places, side) if side else site_labels
 
-    The points are in the box, and a sample of the rows decides. Clusters are tight if much larger
-    cells hold about as many, as when a station's position is measured anew for each reading.
+
+def cluster_side(places: Floats, site_labels: Indices) -> float | None:
+    """Return the side of the tight clusters of some rows, 0 for sites, or None if few rows repeat.
+
+    Clusters are tight if much larger cells hold about as many, as when a station's position is
+    measured anew for each reading. No wavelet can tell their rows apart.
     """
-    n_rows = len(sample)
-    n_sites = len(np.unique(sites[sample]))
+    n_rows = len(places)
+    n_sites = len(np.unique(site_labels))
     for side in _CLUSTER_SIDES:
-        n_cells = _cells(points[sample], side).max() + 1
+        n_cells = _cells(places, side).max() + 1
         if n_cells > min(n_rows / 2, n_rows - _LEAST_REPEATS) or n_cells >= n_sites:
             break
-        n_coarse = _cells(points[sample], 4 * side).max() + 1
+        n_coarse = _cells(places, 4 * side).max() + 1
         if n_coarse >= _LEAST_SITES and n_cells < _MOST_SPLIT * n_coarse:
-            return _cells(points, side)
+            return side
     least = max(_LEAST_REPEATS, _LEAST_REPEATED_SHARE * n_rows)
-    return sites if n_sites >= _LEAST_SITES and n_rows - n_sites >= least else None
+    return 0.0 if n_sites >= _LEAST_SITES and n_rows - n_sites >= least else None
 
 
 def starting_noise(groups: Indices, values: Floats, common_noise: float) -> tuple[float, float]:
@@ -63,7 +70,7 @@ class Split(NamedTuple):
     is_chance: bool
 
 
-class Replicates:
+class SharedErrors:
     """Rows with errors of variance ``known + noise``. A `common` share of `noise` is per site."""
 
     def __init__(self, sites: Indices, known: Floats, noise: Floats, common: float) -> None:
@@ -82,7 +89,7 @@ class Replicates:
         """
         sites = self.sites
         effects = self._design_effects[self.sites]
-        means = pool(sites, columns, 1 / self._own / self._precisions[sites])[sites]
+        means = weighted_sums(sites, columns, 1 / self._own / self._precisions[sites])[sites]
         return means + (columns - means) * np.sqrt(effects)[:, None], 1 / (self._own * effects)
 
     def log_jacobian(self) -> float:
@@ -112,7 +119,7 @@ class Replicates:
             return (within + degrees @ np.log(between) + (means**2 / between).sum()) / 2
 
         def penalised(logs: Floats) -> float:
-            return loss(*logs) + sum(noise_pull(typical + log)[0] for log in logs)
+            return loss(*logs) + sum(noise_penalty(typical + log)[0] for log in logs)
 
         logs = optimize.minimize(penalised, np.log([0.5, 0.5]), bounds=[_LOG_FACTORS] * 2).x
         independent = optimize.minimize_scalar(

@@ -1,106 +1,96 @@
-"""Give a field of wavelets its detail."""
+"""Give an ensemble of wavelets its detail."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.gaussian_process.kernels import Kernel
 
 from sklgp._core.typing import Floats
-from sklgp._fitting.optimize import Optimizer
-from sklgp._solvers.vecchia import Observations
-from sklgp._utils.parallel import Runner, batches
+from sklgp._data.sites import Sites
+from sklgp._fitting.kernel_search import KernelSearch
 
-from .detail import Detail, Leftovers
+from .conditioning import residuals_of, with_detail
+from .detail import count_neighbors, standardize
 from .detail_search import DetailSearch
-from .field import Field
-from .member import Member
-from .problem import Problem
-from .slopes import refit_slopes
+from .learned import ErrorBars, LearnedDetail
+from .posterior import WaveletPosterior
+from .rows import WaveletRows
 
-
-def _ensemble_mean(members: list[Member], points: Floats, terms: Floats) -> Floats:
-    return np.mean([member.predict(points, terms) for member in members], axis=0)
+# Wavelets that nearly interpolate leave residuals that say nothing, so the correction stops here.
+_MAX_INFLATION = 10
 
 
 @dataclass(frozen=True)
 class SecondStage:
     """Fits what the wavelets leave. `degrees` is always their effective number of coefficients."""
 
-    problem: Problem
-    optimizer: Optimizer
-    runner: Runner
+    rows: WaveletRows
+    search: KernelSearch
 
-    def _residuals(self, field: Field) -> Floats:
-        points = self.problem.points
-        columns = self.problem.columns
-        tasks = [
-            (field.members, points[part], columns[part, :-1])
-            for part in batches(len(points), 2e4 * len(field.members))
-        ]
-        means = self.runner.map(_ensemble_mean, tasks, "Finding residuals")
-        return columns[:, -1] - np.concatenate(means)
+    def _residuals(self, posterior: WaveletPosterior) -> Sites:
+        return residuals_of(posterior.grids, self.rows, self.search.runner)
 
-    def _search(self, field: Field, residuals: Floats) -> DetailSearch:
-        problem = self.problem
-        data = Observations.from_rows(
-            problem.rows.points, problem.sites, residuals[:, None], problem.known_noise
-        )
-        return DetailSearch(data, problem.frame, field.noise, self.optimizer, self.runner)
+    def _detail_search(self, posterior: WaveletPosterior, residuals: Sites) -> DetailSearch:
+        sites = residuals.pool_equals(self.rows.site_labels)
+        return DetailSearch(sites, self.rows.frame, posterior.noise, self.search)
 
     def _inflation(self, degrees: float) -> float:
         """Return the factor by which the squared errors at new rows exceed the residuals."""
-        return 1 / max(1 - degrees / len(self.problem.points), 0.1)
+        return 1 / max(1 - degrees / len(self.rows.table), 1 / _MAX_INFLATION)
 
     def _attach(
-        self, field: Field, residuals: Floats, degrees: float, kernel: Kernel, nugget: float
-    ) -> Field:
-        problem = self.problem
-        inflation = self._inflation(degrees)
-        noise = field.noise(problem.points)
-        is_additive = problem.frame.n_terms > 1
-        rows = Leftovers(problem.rows.points, problem.sites, residuals, noise, problem.known_noise)
-        detail = Detail.from_rows(kernel, nugget, rows, is_additive)
-        if len(problem.trend.terms) > 1:
-            members = refit_slopes(field.members, detail, inflation, rows, problem, self.runner)
-            field = replace(field, members=members)
-            rows = rows._replace(residuals=self._residuals(field))
-            detail = Detail.from_rows(kernel, nugget, rows, is_additive)
-        n_repeats = float(1 / np.mean(1 / np.bincount(problem.sites)))
-        return replace(field, detail=detail, inflation=inflation, n_repeats=n_repeats)
+        self,
+        posterior: WaveletPosterior,
+        residuals: Sites,
+        degrees: float,
+        kernel: Kernel,
+        nugget: float,
+    ) -> WaveletPosterior:
+        rows = self.rows
+        noise = posterior.noise(rows.places)
+        n_neighbors = count_neighbors(kernel, nugget, residuals, noise, rows.frame.n_terms > 1)
+        n_repeats = float(1 / np.mean(1 / np.bincount(rows.site_labels)))
+        error_bars = ErrorBars(self._inflation(degrees), n_repeats=n_repeats)
+        detail = LearnedDetail(kernel, nugget, n_neighbors)
+        posterior = replace(posterior, error_bars=error_bars)
+        return with_detail(posterior, detail, rows, self.search.runner, residuals)
 
-    def _without_wavelets(self, field: Field) -> Field:
-        # The covariates are centred, and outliers have much known noise.
-        level = np.average(self.problem.columns[:, -1], weights=1 / (1 + self.problem.known_noise))
-        members = [field.members[0].without_wavelets(float(level))]
-        return replace(field, members=members, noise=field.noise.flattened(1.0))
+    def _without_wavelets(self, posterior: WaveletPosterior) -> WaveletPosterior:
+        # The covariates are centred, and wild rows have much known noise.
+        level = np.average(self.rows.target, weights=1 / (1 + self.rows.table.known_noise))
+        grids = [posterior.grids[0].without_wavelets(float(level))]
+        return replace(posterior, grids=grids, noise=posterior.noise.flattened(1.0))
 
     def fit_given(
-        self, field: Field, degrees: float, kernel: Kernel, rng: np.random.Generator
-    ) -> tuple[Field, bool]:
+        self, posterior: WaveletPosterior, degrees: float, kernel: Kernel, rng: np.random.Generator
+    ) -> tuple[WaveletPosterior, bool]:
         """Add a detail with a user's kernel, and say whether its search converged."""
-        residuals = self._residuals(field)
-        kernel, converged = self._search(field, residuals).fit_given(kernel, rng)
-        return self._attach(field, residuals, degrees, kernel, 0.0), converged
+        residuals = self._residuals(posterior)
+        sites = residuals.pool_equals(self.rows.site_labels)
+        sites = standardize(sites, posterior.noise(self.rows.frame(sites.points)), nugget=0.0)
+        fit = self.search.fit_given(clone(kernel), sites, rng)
+        return self._attach(posterior, residuals, degrees, fit.kernel, 0.0), fit.converged
 
-    def fit_default(self, field: Field, degrees: float, relevance: Floats, common: float) -> Field:
+    def fit_default(
+        self, posterior: WaveletPosterior, degrees: float, relevance: Floats, common: float
+    ) -> WaveletPosterior:
         """Add a detail unless the residuals are white. See `DetailSearch.fit_default`."""
-        residuals = self._residuals(field)
-        n_kept = len(field.members[0].kept)
-        found = self._search(field, residuals).fit_default(
+        residuals = self._residuals(posterior)
+        n_kept = len(posterior.grids[0].kept)
+        found = self._detail_search(posterior, residuals).fit_default(
             n_kept, relevance, common / self._inflation(degrees)
         )
         if found is None:
-            return field
-        if self.problem.frame.n_terms > 1 and self.optimizer.method is not None:
+            return posterior
+        if self.rows.frame.n_terms > 1 and self.search.optimizer.method is not None:
             # A sum over the columns mistakes interactions for wiggles, which a smooth kernel
             # cannot take out again. So it must gain more than its coefficients would by chance.
-            bare = self._without_wavelets(field)
+            bare = self._without_wavelets(posterior)
             whole = self._residuals(bare)
-            rival = self._search(bare, whole).fit_default(0, relevance, 0.0)
-            if rival and rival.loss < found.loss + degrees / self.problem.n_sites:
-                field = bare
-                residuals = whole
-                degrees = 0.0
-                found = rival
-        field = replace(field, noise=found.noise)
-        return self._attach(field, residuals, degrees, found.kernel, found.nugget)
+            rival = self._detail_search(bare, whole).fit_default(0, relevance, 0.0)
+            if rival and rival.loss < found.loss + degrees / self.rows.n_sites:
+                bare = replace(bare, noise=rival.noise)
+                return self._attach(bare, whole, 0.0, rival.kernel, rival.nugget)
+        posterior = replace(posterior, noise=found.noise)
+        return self._attach(posterior, residuals, degrees, found.kernel, found.nugget)

@@ -1,8 +1,8 @@
 """The covariates' slopes, estimated again under the detail's covariance.
 
 The bound takes the residuals for white. Where they are not, its slopes are noisier than they need
-be, and their standard errors are wrong. Each member's posterior is kept given the slopes, and
-only their own distribution is replaced.
+be, and their standard errors are wrong. Each grid's posterior is kept given the slopes, and only
+their own distribution is replaced.
 """
 
 from dataclasses import replace
@@ -10,81 +10,75 @@ from dataclasses import replace
 import numpy as np
 from scipy import linalg
 
-from sklgp._core.covariance import Covariance
 from sklgp._core.typing import Floats
-from sklgp._covariance.search import search_for
+from sklgp._covariance.kernel_forms import covariance_of_kernel
+from sklgp._data.sites import Sites
 from sklgp._solvers.features import TREND_VARIANCE
-from sklgp._solvers.vecchia import Sampling, sampled_blocks, whiten
+from sklgp._solvers.neighbors import NeighborKriging
+from sklgp._solvers.trend import least_squares
+from sklgp._utils.linalg import reduce_rows
 from sklgp._utils.parallel import Runner
 
 from .basis import tiles
-from .detail import Detail, Leftovers, split_noise
-from .member import Member
-from .problem import Problem
+from .detail import standardize
+from .grid import GridPosterior
+from .learned import LearnedDetail
+from .rows import WaveletRows
 
-_N_GIVEN = 20
-# Compact batches of rows count as independent.
+# Compact batches of rows count as independent. Each is a task, and holds at most so many rows
+# and so many numbers for a grid.
 _BATCH_ROWS = 16384
 _BATCH_NUMBERS = 2 * 10**6
 
 
-def _products(
-    members: list[Member],
-    covariance: Covariance,
-    nugget: float,
-    rows: Leftovers,
-    mapped: Floats,
-    columns: Floats,
-) -> Floats:
-    """Return, for each member, the whitened products of its slope loadings and its residuals."""
-    points = rows.points
-    terms = columns[:, :-1]
-    target = columns[:, -1]
-    sampling = Sampling(len(points), _N_GIVEN, n_scored=1, n_exact=2 * _N_GIVEN)
-    blocks = sampled_blocks(points, search_for(points, covariance), sampling)
-    scale = np.sqrt(split_noise(rows.noise, nugget)[1])[:, None]
-    noise = rows.standardized(nugget)[1] + covariance.noise(points)
-    out = np.zeros((len(members), terms.shape[1], terms.shape[1]))
-    for member, total in zip(members, out, strict=True):
-        residuals = target - member.predict(mapped, terms)
-        values = np.column_stack([member.slope_loadings(mapped, terms), residuals]) / scale
-        for part in blocks:
-            whitened = whiten(covariance, points, values, noise, part)
-            total += whitened.T @ whitened
-    return out
+def _whitened_triangles(
+    grids: list[GridPosterior], detail: LearnedDetail, table: Sites, places: Floats, noise: Floats
+) -> list[Floats]:
+    """Return, for each grid, the reduced rows of its whitened residuals and slope loadings."""
+    columns = []
+    for grid in grids:
+        columns.append(table.targets - grid.predict(places, table.terms)[:, None])
+        columns.append(grid.slope_loadings(places, table.terms))
+    rows = Sites.of_rows(table.points, np.hstack(columns), table.known_noise)
+    rows = standardize(rows, noise, detail.nugget)
+    covariance = covariance_of_kernel(detail.kernel, rows.points)
+    row_noise = rows.noise(covariance.noise(rows.points))
+    solver = NeighborKriging(covariance, rows.points, rows.targets, row_noise)
+    whitened = np.vstack(list(solver.whitened(Runner())))
+    return [reduce_rows([own]) for own in np.hsplit(whitened, len(grids))]
 
 
-def _updated(member: Member, products: Floats) -> Member:
-    n_slopes = len(products) - 1
-    directions = member.root[:, -n_slopes:]
-    prior = np.append(member.variances[member.kept], np.full(n_slopes + 1, TREND_VARIANCE))
-    pulls = directions.T / prior
-    upper = linalg.cholesky(pulls @ directions + products[:-1, :-1])
-    root = member.root.copy()
-    root[:, -n_slopes:] = linalg.solve_triangular(upper, directions.T, trans="T").T
-    step = linalg.cho_solve((upper, False), products[:-1, -1] - pulls @ member.mean)
-    return replace(member, mean=member.mean + directions @ step, root=root)
+def _with_new_slopes(grid: GridPosterior, whitened: list[Floats]) -> GridPosterior:
+    """Regress the residuals on the directions in which the slopes move all the coefficients."""
+    n_slopes = len(grid.trend) - 1
+    directions = grid.root[:, -n_slopes:]
+    prior = np.append(grid.variances[grid.kept], np.full(len(grid.trend), TREND_VARIANCE))
+    # The prior enters as one more row for each coefficient, whose target is zero.
+    prior_rows = np.column_stack([-grid.mean, directions]) / np.sqrt(prior)[:, None]
+    step, step_root = least_squares([*whitened, prior_rows], 1)
+    square_root = np.pad(step_root, [(0, 0), (0, n_slopes - step_root.shape[1])])
+    root = grid.root.copy()
+    root[:, -n_slopes:] = directions @ linalg.rq(square_root, mode="r")
+    return replace(grid, mean=grid.mean + directions @ step[:, 0], root=root)
 
 
 def refit_slopes(
-    members: list[Member],
-    detail: Detail,
+    grids: list[GridPosterior],
+    detail: LearnedDetail,
     inflation: float,
-    rows: Leftovers,
-    problem: Problem,
+    rows: WaveletRows,
+    noise: Floats,
     runner: Runner,
-) -> list[Member]:
-    """Return the members with new slopes. `inflation` multiplies the detail's covariance."""
-    mapped = problem.points
-    columns = problem.columns
-    size = min(_BATCH_ROWS, _BATCH_NUMBERS // columns.shape[1])
-    shared = (members, detail.covariance, detail.nugget)
+) -> list[GridPosterior]:
+    """Return the grids with new slopes. `inflation` multiplies the detail's covariance."""
+    size = min(_BATCH_ROWS, _BATCH_NUMBERS // (rows.table.terms.shape[1] + 1))
     # Sorting restores the sites' random order.
     tasks = [
-        (*shared, Leftovers(*(one[part] for one in rows)), mapped[part], columns[part])
-        for part in map(np.sort, tiles(mapped, size))
+        (grids, detail, rows.table.take(part), rows.places[part], noise[part])
+        for part in map(np.sort, tiles(rows.places, size))
     ]
-    products = np.zeros((len(members), columns.shape[1] - 1, columns.shape[1] - 1))
-    for part in runner.stream(_products, tasks, "Fitting the slopes"):
-        products += part / inflation
-    return list(map(_updated, members, products))
+    by_batch = runner.map(_whitened_triangles, tasks, "Fitting the slopes")
+    return [
+        _with_new_slopes(grid, [triangle / np.sqrt(inflation) for triangle in own])
+        for grid, own in zip(grids, zip(*by_batch, strict=True), strict=True)
+    ]

@@ -7,11 +7,10 @@ from numpy.typing import ArrayLike
 
 from sklgp._core.typing import Indices
 from sklgp._data.training import TrainingData
-from sklgp._utils.parallel import Runner
 
 
 @dataclass(frozen=True)
-class Settings:
+class SplitOptions:
     """The estimator's parameters, as a fit needs them. `labels` has one entry per row."""
 
     partition: str | None
@@ -19,10 +18,7 @@ class Settings:
     halo: float
     combine: str
     n_folds: int | None
-    trend: str | None
-    is_centered: bool
     labels: Indices | None
-    runner: Runner
 
 
 def read_labels(labels: ArrayLike | None, data: TrainingData) -> Indices | None:

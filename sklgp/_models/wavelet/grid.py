@@ -1,20 +1,19 @@
 """The variational posterior on one shifted grid."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from sklgp._core.typing import Floats, Indices
-from sklgp._solvers.features import left_out
 from sklgp._utils.parallel import batches, stop_if_cancelled
 
 from .basis import Basis
 from .features import take_submatrix
+from .sums import left_out
 
 
 @dataclass
-class Member:
+class GridPosterior:
     """The kept features' coefficients, then the trend's, have this mean and triangular root.
 
     The other features keep their prior `variances`.
@@ -39,20 +38,8 @@ class Member:
         self._coefficients[self.kept] = self.mean[: len(self.kept)]
         self._left_out = self.variances * left_out(self.basis, self.kept)
 
-    @staticmethod
-    def pack(parts: dict[str, Any]) -> dict[str, Any]:
-        """Save only the root's triangle, which is most of a pickle."""
-        return parts | {"root": parts["root"][np.triu_indices(len(parts["root"]))]}
-
-    @staticmethod
-    def unpack(parts: dict[str, Any]) -> dict[str, Any]:
-        """Undo `pack`."""
-        root = np.zeros((len(parts["mean"]),) * 2)
-        root[np.triu_indices(len(root))] = parts["root"]
-        return parts | {"root": root}
-
-    def without_wavelets(self, intercept: float) -> "Member":
-        """Return a member that has only this one's slopes, and this intercept if it has any."""
+    def without_wavelets(self, intercept: float) -> "GridPosterior":
+        """Return a grid that has only this one's slopes, and this intercept if it has any."""
         n_kept = len(self.kept)
         mean = self.trend.copy()
         root = self.root[n_kept:, n_kept:].copy()

@@ -1,0 +1,80 @@
+"""Which rows are the same: in all their values, or in their site.
+
+Rows at one site are replicates. Every model takes that definition from `label_sites`.
+"""
+
+import numpy as np
+
+from sklgp._core.typing import Floats, Indices
+
+from .inputs import is_numeric_table
+
+
+def _levels(column: Floats, merge_near: bool) -> Indices:
+    """Return each value's rank among the column's distinct ones."""
+    distinct, levels = np.unique(column, return_inverse=True)
+    if merge_near and len(distinct) > 1:
+        gaps = np.diff(distinct)
+        # Negligible beside both the column's range and its own usual spacing.
+        tolerance = min(1e-7 * gaps.sum(), 1e-5 * np.quantile(gaps, 0.9))
+        return np.append(0, np.cumsum(gaps > tolerance))[levels]
+    return levels
+
+
+def label_rows(table: Floats, merge_near: bool = False) -> Indices:
+    """Label the distinct rows in sorted order, so that the rows' own order does not matter.
+
+    With `merge_near`, values that differ by little more than rounding count as equal.
+    """
+    labels = np.zeros(len(table), dtype=np.intp)
+    for column in table.T:
+        if labels.max() == len(table) - 1:
+            break
+        levels = _levels(column, merge_near)
+        labels = np.unique(labels * (levels.max() + 1) + levels, return_inverse=True)[1]
+    return labels
+
+
+def label_sites(points: Floats) -> Indices:
+    """Label the distinct points. Objects that are not vectors all count as distinct."""
+    if not is_numeric_table(points):
+        return np.arange(len(points))
+    return label_rows(points, merge_near=True)
+
+
+def shuffled_sites(points: Floats, rng: np.random.Generator) -> Indices:
+    """Label the distinct points in random order."""
+    labels = label_sites(points)
+    return rng.permutation(labels.max() + 1)[labels]
+
+
+def first_rows(labels: Indices) -> Indices:
+    """Return the first row that has each label."""
+    rows = np.empty(labels.max() + 1, dtype=np.intp)
+    rows[labels[::-1]] = np.arange(len(labels) - 1, -1, -1)
+    return rows
+
+
+def rows_by_label(labels: Indices) -> list[Indices]:
+    """Return the rows that have each of the labels in use, in order."""
+    order = np.argsort(labels, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1) if len(labels) else []
+
+
+def originals(X: Floats, y: Floats, noise: Floats) -> Indices:
+    """Return, for each row, the first row of which it is a mere copy, or else itself.
+
+    Taken as replicates, copies would prove that there is no noise. They are kept where chance
+    explains them: most repeated inputs differ in y; or some do, and y takes the same few values
+    elsewhere too, as counts do.
+    """
+    inputs = label_rows(X)
+    if inputs.max() == len(X) - 1:
+        return np.arange(len(X))
+    labels = label_rows(np.column_stack([inputs, y, noise]))
+    kept = first_rows(labels)
+    n_repeated, n_varied = ((np.bincount(rows) > 1).sum() for rows in (inputs, inputs[kept]))
+    # Continuous values never tie, and a tenth of the rows is more than rounding ties.
+    is_discrete = label_rows(y[kept]).max() + 1 < 0.9 * len(kept)
+    is_chance = 2 * n_varied > n_repeated or (n_varied > 0 and is_discrete)
+    return np.arange(len(X)) if is_chance else kept[labels]

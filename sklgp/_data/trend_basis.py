@@ -1,0 +1,74 @@
+"""The terms of the linear mean: a polynomial in the spatial columns, plus the covariates."""
+
+from dataclasses import dataclass
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from sklgp._core.typing import Floats, Indices
+
+from .columns import Rows, varying_columns
+
+TREND_DEGREES = {None: 0, "constant": 0, "linear": 1, "quadratic": 2}
+# A solve for more coefficients takes seconds for every batch of rows.
+MAX_TERMS = 2000
+
+
+@dataclass(frozen=True)
+class TrendBasis:
+    """Products of two standardised inputs.
+
+    Input 0 is the constant 1, then come the spatial columns, then the covariates. With any
+    terms at all, the first is the intercept.
+    """
+
+    centers: Floats
+    scales: Floats
+    terms: Indices
+
+    @classmethod
+    def from_rows(cls, rows: Rows, trend: str | None) -> "TrendBasis":
+        """Choose the terms. Constant columns get none."""
+        degree = TREND_DEGREES[trend]
+        n_covariates = rows.covariates.shape[1]
+        if trend is None and n_covariates == 0:
+            return cls(np.empty(0), np.empty(0), np.empty((0, 2), dtype=np.intp))
+        if degree and not (rows.points.ndim == 2 and rows.points.dtype.kind in "fiub"):
+            raise ValueError(f"trend={trend!r} needs numeric columns in X.")
+        inputs = np.column_stack([rows.points, rows.covariates]) if degree else rows.covariates
+        n_spatial = inputs.shape[1] - n_covariates
+        varying = 1 + np.flatnonzero(varying_columns(inputs))
+        terms = [(0, column) for column in [0, *varying]]
+        if degree == 2:
+            terms += combinations_with_replacement(varying[varying <= n_spatial], 2)
+        if len(terms) > min(len(inputs), MAX_TERMS):
+            raise ValueError(
+                f"The trend and covariates have {len(terms)} coefficients, for {len(inputs)} rows "
+                f"and a limit of {MAX_TERMS}. Lower trend, or widen spatial_features."
+            )
+        scales = np.ones(inputs.shape[1])
+        scales[varying - 1] = inputs.std(axis=0)[varying - 1]
+        return cls(inputs.mean(axis=0), scales, np.array(terms, dtype=np.intp))
+
+    def __call__(self, rows: Rows) -> Floats:
+        """Return the terms at each row, with shape (rows, terms)."""
+        if len(self.terms) == 0:
+            return np.empty((len(rows.points), 0))
+        has_points = len(self.centers) > rows.covariates.shape[1]
+        inputs = np.column_stack([rows.points, rows.covariates]) if has_points else rows.covariates
+        inputs = np.column_stack([np.ones(len(inputs)), (inputs - self.centers) / self.scales])
+        return inputs[:, self.terms[:, 0]] * inputs[:, self.terms[:, 1]]
+
+    def to_raw_covariates(self, n_covariates: int) -> Floats:
+        """Return the map from coefficients to an intercept and slopes in the covariates' units.
+
+        The intercept is the trend at zero covariates and the average spatial position.
+        """
+        out = np.zeros((1 + n_covariates, len(self.terms)))
+        out[0, :1] = 1
+        first_covariate = len(self.centers) - n_covariates
+        for index, column in enumerate(self.terms[:, 1] - 1):
+            if column >= first_covariate:
+                out[1 + column - first_covariate, index] = 1 / self.scales[column]
+                out[0, index] = -self.centers[column] / self.scales[column]
+        return out

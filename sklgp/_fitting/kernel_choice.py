@@ -1,0 +1,161 @@
+"""Choose a kernel for rows that have a trend, by fitting each in turn under the other."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.gaussian_process.kernels import Kernel
+
+from sklgp._core.typing import Floats, Indices
+from sklgp._covariance.gibbs_parts import adapt_kernel
+from sklgp._covariance.kernel_forms import covariance_of_kernel, is_native
+from sklgp._data.labels import first_rows
+from sklgp._data.sites import Sites
+from sklgp._solvers.neighbors import NeighborKriging
+from sklgp._solvers.trend import Trend, fit_trend
+from sklgp._solvers.vecchia import VecchiaLikelihood
+
+from .default_kernels import Candidate, DefaultKernels
+from .kernel_search import Families, KernelSearch
+
+# The trend has settled when it moves by less than this many standard errors, which costs the
+# likelihood under a twentieth of a nat each. That seldom takes more than two rounds.
+_SETTLED = 0.3
+_MAX_ROUNDS = 6
+
+
+class DefaultFits(NamedTuple):
+    """Fitted default kernels, the best first, and the likelihood that ranked them.
+
+    Each target's variance is its entry of `target_shares` times the kernel's.
+    """
+
+    kernels: DefaultKernels
+    candidates: list[Candidate]
+    likelihood: VecchiaLikelihood
+    target_shares: Floats
+
+
+class KernelChoice(NamedTuple):
+    """The best kernel, and the coefficients that it was fitted under.
+
+    `defaults` holds its rivals, unless the user gave it.
+    """
+
+    kernel: Kernel
+    coefficients: Floats
+    converged: bool = True
+    defaults: DefaultFits | None = None
+
+
+@dataclass(frozen=True)
+class KernelChooser:
+    """Single rows, the site of each as in `TrainingData`, and the search to run on them."""
+
+    rows: Sites
+    labels: Indices
+    search: KernelSearch
+
+    @property
+    def _rough(self) -> "KernelChooser":
+        return self._first_sites or self
+
+    @cached_property
+    def _first_sites(self) -> "KernelChooser | None":
+        """The same for the first sites alone, which are enough for a metric and a trend."""
+        n_sites = self.search.budget.n_rough_sites
+        if n_sites is None or self.labels.max() < n_sites:
+            return None
+        first = np.flatnonzero(self.labels < n_sites)
+        return KernelChooser(self.rows.take(first), self.labels[first], self.search)
+
+    @cached_property
+    def default_kernels(self) -> DefaultKernels:
+        """The default kernels for these sites, scaled to the targets with their trend."""
+        points = self.rows.points[first_rows(self.labels)]
+        variance = float(self.rows.targets.var(axis=0).mean())
+        return DefaultKernels(points, variance, self.search.on_sphere, rotate=True)
+
+    def trend(self, kernel: Kernel) -> Trend:
+        """Return generalised least squares estimates under a kernel."""
+        if not self.rows.terms.size:
+            return Trend.none(self.rows.n_targets)
+        rows = self._rough.rows
+        covariance = covariance_of_kernel(kernel, rows.points)
+        sites = rows.pool(self._rough.labels, covariance.noise(rows.points))
+        noise = sites.noise(covariance.noise(sites.points))
+        solver = NeighborKriging(covariance, sites.points, sites.values, noise)
+        return fit_trend(solver, sites, self.search.runner)
+
+    def residuals(self, coefficients: Floats, target_shares: Floats | float = 1.0) -> Sites:
+        """Return what a trend leaves, as the likelihood of a native kernel takes it."""
+        residuals = self.rows.less_trend(coefficients).targets / np.sqrt(target_shares)
+        rows = Sites.of_rows(self.rows.points, residuals, self.rows.known_noise)
+        return rows.pool_equals(self.labels)
+
+    def residuals_for(self, kernel: Kernel, coefficients: Floats) -> Sites:
+        """Return what a trend leaves, as the likelihood of this kernel takes it."""
+        if is_native(kernel, self.rows.points):
+            return self.residuals(coefficients)
+        return self.rows.less_trend(coefficients).take(np.argsort(self.labels, kind="stable"))
+
+    def residual_variances(self, coefficients: Floats) -> tuple[float, Floats]:
+        """Return the mean square of what a trend leaves, and each target's multiple of that."""
+        squares = np.mean(self.rows.less_trend(coefficients).targets ** 2, axis=0)
+        variance = float(squares.mean())
+        # A constant target must not be divided by zero.
+        return variance, np.maximum(squares / variance, 1e-12) if variance else np.ones(
+            len(squares)
+        )
+
+    def choose(
+        self, kernel: Kernel | None, rng: np.random.Generator, families: Families | None = None
+    ) -> KernelChoice:
+        """Fit a user's kernel or, without one, the families."""
+        if kernel is None:
+            return self._choose_default(families or Families(), rng)
+        return self._fit_given(clone(kernel), rng)
+
+    def _fit_given(self, kernel: Kernel, rng: np.random.Generator) -> KernelChoice:
+        search = self.search
+        trend = self.trend(adapt_kernel(kernel, self.rows.points))
+        for _ in range(_MAX_ROUNDS):
+            sites = self.residuals_for(kernel, trend.coefficients)
+            kernel, converged = search.fit_given(kernel, sites, rng)
+            if search.optimizer.method is None:
+                break
+            trend, is_settled = self._refit(trend, kernel)
+            if is_settled:
+                break
+            search = replace(search, optimizer=replace(search.optimizer, n_restarts=0))
+        return KernelChoice(kernel, trend.coefficients, converged)
+
+    def _refit(self, trend: Trend, kernel: Kernel) -> tuple[Trend, bool]:
+        """Return the trend under another kernel, and whether it has hardly moved."""
+        refitted = self.trend(kernel)
+        errors = np.linalg.norm(refitted.root, axis=1, keepdims=True)
+        change = np.abs(refitted.coefficients - trend.coefficients)
+        return refitted, bool((change <= _SETTLED * errors).all())
+
+    def _choose_default(self, families: Families, rng: np.random.Generator) -> KernelChoice:
+        trend = self.trend(self.default_kernels.rough_kernel())
+        variance, shares = self.residual_variances(trend.coefficients)
+        kernels = self.default_kernels.with_variance(variance)
+        for _ in range(_MAX_ROUNDS // 2):
+            rough_sites = self._rough.residuals(trend.coefficients, shares)
+            pilot = self.search.pilot(kernels, rough_sites, families.pilot_nu)
+            pilot_kernel = kernels.kernel(pilot, all_columns=True)
+            trend, is_settled = self._refit(trend, pilot_kernel)
+            if is_settled:
+                break
+        is_same = self._rough is self and not trend.coefficients.size
+        sites = rough_sites if is_same else self.residuals(trend.coefficients, shares)
+        likelihood = self.search.likelihood(sites, pilot_kernel).on_columns(kernels.columns)
+        candidates = self.search.climb(kernels, likelihood, pilot, families, rng)
+        return KernelChoice(
+            kernels.kernel(candidates[0], all_columns=True),
+            trend.coefficients,
+            defaults=DefaultFits(kernels, candidates, likelihood, shares),
+        )

@@ -1,0 +1,116 @@
+"""The model within one region of a partition: a linear trend, a Gaussian process and noise."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from sklgp._core.typing import Floats, Indices
+from sklgp._data.scales import Stretches
+from sklgp._data.sites import Sites
+from sklgp._data.training import DEFAULT_ALPHA
+
+from .grouping import Grouping
+from .priors import Priors
+from .region_kernel import RegionKernel
+
+# The least noise, relative to a region's variance. A conjugate region cannot hold known noise,
+# so this stands in for the default alpha. It lies above the core's floor.
+NOISE_FLOOR = DEFAULT_ALPHA
+# In ranges of the training data. The clip keeps a linear trend's variance finite.
+_FARTHEST = 1e30
+
+
+class RegionColumns(NamedTuple):
+    """The columns of a region's model. Each is centred, and the trend sees it from -1 to 1.
+
+    The correlation sees it in `length_units`: its occupied range, or one unit if it is isotropic.
+    """
+
+    columns: Indices
+    centers: Floats
+    ranges: Floats
+    length_units: Floats
+    has_slopes: bool
+
+    @classmethod
+    def from_table(
+        cls, table: Floats, columns: Indices, isotropic: bool, has_slopes: bool
+    ) -> "RegionColumns":
+        """Measure some of a table's columns, all of which vary."""
+        low = table[:, columns].min(axis=0)
+        ranges = np.ptp(table[:, columns], axis=0)
+        spans = np.array([Stretches.of(table[:, column]).length for column in columns])
+        units = np.full(len(spans), spans.max(initial=0)) if isotropic else spans
+        return cls(columns, low + ranges / 2, ranges, units, has_slopes)
+
+    def _offsets(self, table: Floats) -> Floats:
+        limit = _FARTHEST * self.ranges
+        return np.clip(table.take(self.columns, axis=1) - self.centers, -limit, limit)
+
+    def points(self, table: Floats) -> Floats:
+        """Return the correlation's inputs."""
+        return self._offsets(table) / self.length_units
+
+    def basis(self, table: Floats) -> Floats:
+        """Return the trend's terms, the constant first."""
+        slopes = [2 * self._offsets(table) / self.ranges] if self.has_slopes else []
+        return np.column_stack([np.ones(len(table)), *slopes])
+
+
+class RegionUnits(NamedTuple):
+    """How the rows appear to every region. y is in multiples of `unit`.
+
+    `fixed_noise` is the noise that the user has set in place of a learned one, in those units.
+    With `single_index`, the correlation sees one weighted sum of the columns.
+    """
+
+    columns: RegionColumns
+    unit: float
+    fixed_noise: float
+    single_index: bool
+
+    def sites(self, table: Floats, y: Floats, known_noise: Floats) -> Sites:
+        """Return training rows in these units. Their known noise includes the fixed one."""
+        known = known_noise / self.unit / self.unit + self.fixed_noise
+        # A linear region divides by it, and a sampled variance may multiply it by 1e43.
+        known = np.clip(known, NOISE_FLOOR / 100, 1e100)
+        targets = (y / self.unit)[:, None]
+        return Sites.of_rows(self.columns.points(table), targets, known, self.columns.basis(table))
+
+
+@dataclass(frozen=True, kw_only=True)
+class RegionProblem:
+    """One target's rows and priors, as `Evidence` reads them. `values` has the terms, then y.
+
+    In a `conjugate` problem each region's noise is a multiple of its variance, which is
+    integrated out, and `known_noise` is not read. Otherwise the variance is sampled. A region adds
+    the mean of its rows' `squared_misses` to its squared errors.
+    """
+
+    points: Floats
+    values: Floats
+    known_noise: Floats
+    squared_misses: Floats
+    grouping: Grouping
+    max_exact: int
+    kernel: RegionKernel
+    priors: Priors
+    conjugate: bool
+    learns_noise: bool
+    noise_floor: float = NOISE_FLOOR
+
+
+class Fits(NamedTuple):
+    """The posterior of each region, given its parameters.
+
+    `factors` multiply the columns before the correlation sees them. In units of the variance, a
+    row's noise is `own_noise` plus `per_known_noise` times its known noise.
+    """
+
+    triangles: Floats
+    factors: Floats
+    counts: Floats
+    variances: Floats
+    own_noise: Floats
+    per_known_noise: Floats

@@ -1,0 +1,44 @@
+"""One stationary GP on a sample of the rows, which tells the chains where to start."""
+
+import numpy as np
+from sklearn.gaussian_process.kernels import Kernel
+
+from sklgp._covariance.kernel_forms import covariance_of_kernel
+from sklgp._data.labels import label_sites
+from sklgp._data.sites import Sites
+from sklgp._fitting.budgets import QUICK
+from sklgp._fitting.default_kernels import DefaultKernels
+from sklgp._fitting.kernel_search import PILOT_TOLERANCE, KernelFit, KernelSearch
+from sklgp._solvers.dense import DenseKriging
+
+# The exact likelihood of so many rows takes about a millisecond, and a start needs no more.
+N_START_ROWS = 256
+START_BUDGET = QUICK.exact_up_to(N_START_ROWS)
+# From here on, idle columns can hide the ones that matter from a search that starts with all.
+_MANY_COLUMNS = 6
+
+
+def fit_stationary(
+    kernel: Kernel | None, rows: Sites, search: KernelSearch, rng: np.random.Generator
+) -> KernelFit:
+    """Fit a user's kernel or, without one, a Gaussian kernel with noise."""
+    sites = rows.pool_equals(label_sites(rows.points))
+    if kernel is not None:
+        return search.fit_given(kernel, sites, rng)
+    variance = float(np.mean(rows.targets**2))
+    kernels = DefaultKernels(sites.points, variance, on_sphere=False, rotate=False)
+    likelihood = search.pilot_likelihood(kernels, sites)
+    starts = [kernels.best_start(np.inf, likelihood)]
+    if kernels.n_dims >= _MANY_COLUMNS:
+        starts.append(kernels.best_single_column(np.inf, likelihood))
+    starts += search.restarts(kernels, starts[0], rng)
+    fits = search.fit_each(kernels, starts, likelihood, PILOT_TOLERANCE)
+    return KernelFit(kernels.kernel(kernels.credible(fits, likelihood)[0], all_columns=True))
+
+
+def leave_one_out_error(kernel: Kernel, rows: Sites) -> float:
+    """Return the mean squared error of predicting each row from the others."""
+    covariance = covariance_of_kernel(kernel, rows.points)
+    noise = np.minimum(rows.noise(covariance.noise(rows.points)), 1e100)
+    solver = DenseKriging(covariance, rows.points, rows.targets, noise)
+    return float(np.mean((solver.dual[:, 0] / np.diag(solver.precision())) ** 2))

@@ -1,0 +1,33 @@
+"""The parts of a prediction's variance."""
+
+from typing import NamedTuple
+
+from sklgp._core.typing import Floats
+
+
+def faded(factor: float, signal: Floats, noise: Floats) -> Floats:
+    """Return a factor that holds among the data, and turns to 1 where the signal dominates."""
+    return factor + (1 - factor) * (signal / (signal + noise)) ** 4
+
+
+class Spread(NamedTuple):
+    """The parts of each row's variance, for targets of unit size.
+
+    `wavelets` is the grids' average variance, and `disagreement` has their means' deviations,
+    scaled to add their variance. `beyond` is the prior outside the box. A `share` of those
+    three counts, and `detail` is added. Kriging cannot undo an error in the covariates' slopes,
+    so `slopes` has loadings that restore the rest of their variance.
+    """
+
+    wavelets: Floats
+    disagreement: Floats
+    beyond: Floats
+    share: Floats
+    detail: Floats
+    slopes: Floats
+    noise: Floats
+
+    def signal(self) -> Floats:
+        """Return the variance of the noise-free function."""
+        smooth = self.wavelets + (self.disagreement**2).sum(axis=1) + self.beyond
+        return self.share * smooth + self.detail + (self.slopes**2).sum(axis=1)

@@ -1,0 +1,72 @@
+"""The covariance of many rows, summed from parts in its lower triangle."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sklgp._core.dense import add_lower
+from sklgp._core.typing import Floats, Indices
+from sklgp._utils.linalg import mirror_lower
+from sklgp._utils.parallel import batches, stop_if_cancelled
+
+# So many rows of a covariance stay in cache between being made and being added.
+_BLOCK_ROWS = 128
+
+
+def row_blocks(n_rows: int, cost_per_entry: float = 1) -> list[slice]:
+    """Split the rows of a covariance into the blocks that are made one at a time."""
+    return batches(n_rows, n_rows * cost_per_entry / 20, _BLOCK_ROWS)
+
+
+@dataclass(frozen=True)
+class CovarianceSum:
+    """A view of one matrix per target, through which a part adds its own covariance.
+
+    The part's rows stand at `rows` of the matrices, which ascend. All that it adds is multiplied
+    by `weight`.
+    """
+
+    matrices: Floats
+    rows: Indices
+    weight: float = 1.0
+
+    @classmethod
+    def zeros(cls, n_rows: int, n_targets: int) -> "CovarianceSum":
+        return cls(np.zeros((n_targets, n_rows, n_rows)), np.arange(n_rows))
+
+    def on_rows(self, rows: Indices) -> "CovarianceSum":
+        return replace(self, rows=self.rows[rows])
+
+    def on_targets(self, targets: slice) -> "CovarianceSum":
+        return replace(self, matrices=self.matrices[targets])
+
+    def weighted(self, weight: float) -> "CovarianceSum":
+        return replace(self, weight=self.weight * weight)
+
+    def add_block(self, first: int, block: Floats, scales: Floats) -> None:
+        """Add the rows from `first` on of the covariance of some variables, up to the diagonal.
+
+        A target's error is the variable times ``scales[row, target]``. With a third axis in
+        `scales`, it is a sum over that many independent copies of the variables.
+        """
+        stop_if_cancelled()
+        block = np.ascontiguousarray(block)
+        scales = np.sqrt(self.weight) * np.atleast_3d(scales)[: first + len(block)]
+        by_target = np.ascontiguousarray(scales.transpose(1, 2, 0))
+        for target, matrix in enumerate(self.matrices):
+            for scale in by_target[target if len(by_target) > 1 else 0]:
+                add_lower(matrix, self.rows, first, block, scale)
+
+    def add_diagonal(self, variances: Floats) -> None:
+        """Add variances, of shape (rows, targets) or (rows, 1)."""
+        self.matrices[:, self.rows, self.rows] += self.weight * variances.T
+
+    def add_between(self, left: Indices, right: Indices, block: Floats) -> None:
+        """Add the covariance between any two lists of rows. Its mirror image is not added."""
+        self.matrices[:, self.rows[left, None], self.rows[right]] += self.weight * block
+
+    def finish(self) -> Floats:
+        """Return the symmetric matrices, with shape (rows, rows, targets)."""
+        for matrix in self.matrices:
+            mirror_lower(matrix)
+        return np.moveaxis(self.matrices, 0, -1)
