@@ -10,6 +10,7 @@ import numpy as np
 from scipy.stats import qmc
 from sklearn.utils import Bunch
 
+from sklgp._adapters.seeds import spawnable_generator
 from sklgp._adapters.wrappers import Target, column_names, made_up_input
 from sklgp._core.typing import Floats, Seed
 from sklgp._utils.validation import (
@@ -17,7 +18,6 @@ from sklgp._utils.validation import (
     check_count,
     check_output_size,
     interval_quantiles,
-    make_generator,
 )
 
 __all__ = ["main_effects", "sobol_indices"]
@@ -53,7 +53,7 @@ class _Experiment:
     def __init__(self, model: Any, bounds: Any, target: int | None, random_state: Seed) -> None:
         self._model = model
         self._target = Target(model, target)
-        self.rng = make_generator(random_state)
+        self.rng = spawnable_generator(random_state)
         self.names = column_names(model)
         self.n_inputs = len(self.names)
         self.is_transformed = bool(self._target.transform.transformers)

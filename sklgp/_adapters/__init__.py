@@ -1,1 +1,1 @@
-"""Reach a model inside scikit-learn's pipelines and searches."""
+"""Adapt to other libraries: scikit-learn's wrappers, data frames and SciPy's seeds."""

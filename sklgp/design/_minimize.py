@@ -13,10 +13,11 @@ from scipy.spatial.distance import cdist
 from scipy.stats import qmc
 from sklearn.base import clone
 
+from sklgp._adapters.seeds import spawnable_generator
 from sklgp._adapters.wrappers import Target, check_sklgp_model, unwrap
 from sklgp._core.typing import Floats, Seed
 from sklgp._models.kriging.estimator import KrigingRegressor
-from sklgp._utils.validation import as_floats, check_count, check_output_size, make_generator
+from sklgp._utils.validation import as_floats, check_count, check_output_size
 
 _N_GLOBAL = 1000
 _N_LOCAL = 250
@@ -188,7 +189,7 @@ def minimize(
     array([0.3])
     """
     box = _read_box(bounds)
-    rng = make_generator(random_state)
+    rng = spawnable_generator(random_state)
     check_count("n_calls", n_calls, 1)
     check_count("n_initial", n_initial, 1, allow_none=True)
     checks = [constraints] if callable(constraints) else constraints
