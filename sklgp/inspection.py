@@ -22,9 +22,14 @@ from sklgp._utils.validation import (
 
 __all__ = ["main_effects", "sobol_indices"]
 
+# Outer limits on the counts. The limit on memory, which depends on the inputs, is often lower.
+_MAX_SAMPLES = 100_000_000
+_MAX_DRAWS = 1_000_000
+_MAX_GRID_RESOLUTION = 1_000_000
 # Joint draws cost the cube of their rows.
 _DRAWN_ROWS = 3000
 _N_AVERAGED = 512
+_N_AVERAGED_IN_DRAWS = 64
 _N_BLOCKS = 8
 
 
@@ -154,7 +159,7 @@ def sobol_indices(
         The size of the large sample, rounded up to a power of two. It takes
         ``n_samples * (n_features + 2)`` predictions.
     n_draws : int, default=200
-        The number of posterior draws.
+        The number of posterior draws, at most 1,000,000.
     confidence : float, default=0.95
         The probability inside the intervals.
     target : int, default=None
@@ -170,14 +175,17 @@ def sobol_indices(
         feature_names : list of str
             The columns' names.
     """
-    check_count("n_samples", n_samples, 16)
-    check_count("n_draws", n_draws, 2)
+    check_count("n_samples", n_samples, 16, most=_MAX_SAMPLES)
+    check_count("n_draws", n_draws, 2, most=_MAX_DRAWS)
     levels = interval_quantiles(confidence)
     experiment = _Experiment(model, bounds, target, random_state)
     size = 4 * int(n_samples) * (experiment.n_inputs + 2) * experiment.n_inputs
     check_output_size("The large sample", size, "Lower n_samples.")
-    large = experiment.mean(_pick_freeze(experiment, n_samples))
+    large_design = _pick_freeze(experiment, n_samples)
     small = _pick_freeze(experiment, max(_DRAWN_ROWS // (2 * experiment.n_inputs + 4), 128))
+    n_drawn_rows = small.size // experiment.n_inputs
+    check_output_size("The draws", n_drawn_rows * int(n_draws), "Lower n_draws.")
+    large = experiment.mean(large_design)
     shifts = _indices(experiment.draws(small, n_draws)) - _indices(experiment.mean(small))
     draws = _indices(large) + shifts
     errors = _integration_errors(_indices(_in_blocks(large)), n_draws, experiment.rng)
@@ -216,7 +224,7 @@ def main_effects(
         The number of evenly spaced quantiles of each input. For an unbounded distribution they
         run from 1% to 99%. It must be at least the number of any input's categories.
     n_draws : int, default=200
-        The number of posterior draws.
+        The number of posterior draws, at most 1,000,000.
     confidence : float, default=0.95
         The probability inside the bands.
     target : int, default=None
@@ -234,14 +242,16 @@ def main_effects(
         feature_names : list of str
             The columns' names.
     """
-    check_count("grid_resolution", grid_resolution, 2)
-    check_count("n_draws", n_draws, 2)
+    check_count("grid_resolution", grid_resolution, 2, most=_MAX_GRID_RESOLUTION)
+    check_count("n_draws", n_draws, 2, most=_MAX_DRAWS)
     levels = interval_quantiles(confidence)
     experiment = _Experiment(model, bounds, target, random_state)
     if grid_resolution < (most := experiment.n_categories.max()):
         raise ValueError(f"grid_resolution must be at least {most}, to reach every category.")
     size = 4 * int(grid_resolution) * _N_AVERAGED * experiment.n_inputs
     check_output_size("The grid", size, "Lower grid_resolution.")
+    size = int(grid_resolution) * _N_AVERAGED_IN_DRAWS * int(n_draws)
+    check_output_size("The draws", size, "Lower n_draws or grid_resolution.")
     large = experiment.cube(_N_AVERAGED, experiment.n_inputs)
     grids = []
     means = []
@@ -253,7 +263,10 @@ def main_effects(
         cube = np.repeat(large[None], grid_resolution, axis=0)
         cube[..., column] = grid[:, None]
         mean = experiment.mean(cube)
-        errors = (experiment.draws(cube[:, :64], n_draws) - mean[:, :64]).mean(axis=1)
+        errors = (
+            experiment.draws(cube[:, :_N_AVERAGED_IN_DRAWS], n_draws)
+            - mean[:, :_N_AVERAGED_IN_DRAWS]
+        ).mean(axis=1)
         average = mean.mean(axis=(1, 2))
         draws = average[:, None] + errors
         # The inverse of a transformed mean is not the mean, so there the draws must tell.

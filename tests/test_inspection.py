@@ -68,7 +68,7 @@ def test_categories_that_are_numbers():
     with pytest.raises(ValueError, match="every category"):
         main_effects(model, [(0, 1), {1, 2, 3}], grid_resolution=2)
     with pytest.raises(ValueError, match="Lower n_samples"):
-        sobol_indices(model, [(0, 1), {1, 2}], n_samples=10**9)
+        sobol_indices(model, [(0, 1), {1, 2}], n_samples=10**8)
 
 
 def test_main_effects():

@@ -6,7 +6,13 @@ from sklearn.gaussian_process.kernels import Kernel, Matern
 
 from sklgp._core.typing import Floats, Seed
 from sklgp._models.kriging.estimator import KrigingRegressor
-from sklgp._utils.validation import as_floats, check_count, make_generator
+from sklgp._utils.validation import as_floats, check_count, check_output_size, make_generator
+
+# A column of this many rows takes 800 MB, and a formula needs several at once.
+_MAX_SAMPLES = 100_000_000
+# A random field costs more, as each row is drawn given its neighbours.
+_MAX_FIELD_SAMPLES = 10_000_000
+_MAX_FEATURES = 1_000_000
 
 
 def _rows(
@@ -17,7 +23,8 @@ def _rows(
     rng: np.random.Generator,
 ) -> Floats:
     if X is None:
-        check_count("n_samples", n_samples, 1)
+        check_count("n_samples", n_samples, 1, most=_MAX_SAMPLES)
+        check_output_size("X", int(n_samples) * int(n_features), "Lower n_samples.")
         return rng.uniform(*limits, (n_samples, n_features))
     rows = as_floats("X", X)
     if rows.ndim != 2 or rows.shape[1] != n_features:
@@ -197,9 +204,9 @@ def make_gaussian_field(
     Parameters
     ----------
     n_samples : int, default=1000
-        The number of rows, drawn uniformly from the unit cube.
+        The number of rows, drawn uniformly from the unit cube. At most 10,000,000.
     n_features : int, default=2
-        The number of columns.
+        The number of columns, at most 1,000,000.
     kernel : scikit-learn kernel, default=None
         The field's covariance. None means ``Matern(0.2, nu=1.5)``.
     noise : float, default=0.0
@@ -216,8 +223,12 @@ def make_gaussian_field(
     y : ndarray of shape (n_samples,)
         The outputs.
     """
-    check_count("n_features", n_features, 1)
+    check_count("n_features", n_features, 1, most=_MAX_FEATURES)
     rng = make_generator(random_state)
-    rows = _rows(None, n_samples, n_features, (0, 1), rng) if X is None else as_floats("X", X)
+    if X is None:
+        check_count("n_samples", n_samples, 1, most=_MAX_FIELD_SAMPLES)
+        rows = _rows(None, n_samples, n_features, (0, 1), rng)
+    else:
+        rows = as_floats("X", X)
     y = KrigingRegressor(Matern(0.2) if kernel is None else kernel).sample_y(rows, 1, rng)[:, 0]
     return rows, _with_noise(y, noise, rng)

@@ -15,6 +15,7 @@ from sklgp._data.inputs import read_table
 from sklgp._utils.linalg import mirror_lower
 from sklgp._utils.parallel import batches, stop_if_cancelled
 from sklgp._utils.validation import (
+    MAX_OUTPUT_BYTES,
     as_floats,
     check_count,
     check_option,
@@ -23,6 +24,8 @@ from sklgp._utils.validation import (
     make_generator,
 )
 
+# NumPy allows 64 axes, and `np.indices` takes one for itself.
+_MAX_GRID_DIMS = 63
 _KERNEL_ROWS = 1024
 
 
@@ -36,7 +39,7 @@ def perturbed_grid(
     n_per_side : int
         The number of points along each axis.
     n_dims : int, default=1
-        The number of axes.
+        The number of axes, at most 63. A grid above 4 GiB is refused.
     eps : float, default=0.0
         Each coordinate moves uniformly within plus or minus this, which is from 0 to 0.5.
     random_state : int, RandomState, Generator or None, default=None
@@ -54,11 +57,15 @@ def perturbed_grid(
     array([1.07, 1.88, 2.77])
     """
     check_count("n_per_side", n_per_side, 1)
-    check_count("n_dims", n_dims, 1)
+    check_count("n_dims", n_dims, 1, most=_MAX_GRID_DIMS)
     if as_floats("eps", eps).ndim or not 0 <= eps <= 0.5:
         raise ValueError(f"eps must be a number from 0 to 0.5, got {eps!r}.")
-    size = int(n_per_side) ** min(int(n_dims), 40) * n_dims
-    check_output_size("The grid", size, "Lower n_per_side or n_dims.")
+    # The size can be too large for a float, so it is compared as an integer and not shown.
+    if 8 * int(n_per_side) ** int(n_dims) * int(n_dims) > MAX_OUTPUT_BYTES:
+        raise ValueError(
+            f"The grid would take more memory than the limit of {MAX_OUTPUT_BYTES // 2**30} GiB. "
+            "Lower n_per_side or n_dims."
+        )
     grid = 1.0 + np.indices((n_per_side,) * n_dims).reshape(n_dims, -1).T
     return grid + eps * make_generator(random_state).uniform(-1, 1, grid.shape)
 

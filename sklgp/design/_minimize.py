@@ -19,6 +19,8 @@ from sklgp._core.typing import Floats, Seed
 from sklgp._models.kriging.estimator import KrigingRegressor
 from sklgp._utils.validation import as_floats, check_count, check_output_size
 
+# Far more than can be afforded, as the surrogate is fitted again for every call.
+_MAX_CALLS = 1_000_000
 _N_GLOBAL = 1000
 _N_LOCAL = 250
 _ZOOM_STEPS = (0.1, 0.02, 0.004)
@@ -120,7 +122,7 @@ def _propose(history: _History, estimator: Any, rng: np.random.Generator) -> Flo
 def _starting_design(history: _History, size: int, rng: np.random.Generator) -> Floats:
     """Return what is left of a Latin hypercube. The same seed continues the same one."""
     low, high = history.box.T
-    check_output_size("The starting design", size * len(low), "Lower n_initial.")
+    check_output_size("The starting design", int(size) * len(low), "Lower n_initial.")
     unit = qmc.LatinHypercube(len(low), seed=rng).random(size)[len(history.points) :]
     return np.minimum(low + unit * (high - low), high)
 
@@ -158,7 +160,7 @@ def minimize(
     bounds : array-like of shape (n_features, 2) or scipy.optimize.Bounds
         The box to search.
     n_calls : int, default=50
-        The number of calls to `func` that this search makes.
+        The number of calls to `func` that this search makes, at most 1,000,000.
     estimator : sklgp estimator, or a pipeline that ends in one, default=None
         The surrogate, which is cloned. None means :class:`~sklgp.KrigingRegressor`.
     random_state : int, RandomState, Generator or None, default=None
@@ -168,8 +170,8 @@ def minimize(
         zero. Each number gets its own surrogate, and the improvement is weighted by the
         probability that all hold.
     n_initial : int, default=None
-        The size of the starting Latin hypercube, counting resumed evaluations. None means
-        ``2 * n_features + 4``.
+        The size of the starting Latin hypercube, counting resumed evaluations, at most 1,000,000.
+        None means ``2 * n_features + 4``.
     resume : OptimizeResult, default=None
         An earlier result, or any mapping with its `x_iters`, `func_vals` and, if there are
         constraints, `constraint_vals`. Points outside `bounds` inform the surrogate, but do not
@@ -190,8 +192,8 @@ def minimize(
     """
     box = _read_box(bounds)
     rng = spawnable_generator(random_state)
-    check_count("n_calls", n_calls, 1)
-    check_count("n_initial", n_initial, 1, allow_none=True)
+    check_count("n_calls", n_calls, 1, most=_MAX_CALLS)
+    check_count("n_initial", n_initial, 1, allow_none=True, most=_MAX_CALLS)
     checks = [constraints] if callable(constraints) else constraints
     if not callable(func) or not isinstance(checks, Sequence) or not all(map(callable, checks)):
         raise ValueError("func must be a callable, and constraints one or a sequence of them.")

@@ -12,6 +12,9 @@ from sklgp._utils.validation import check_count, check_output_size
 
 Features = int | str | Sequence[int | str]
 
+# Far finer than any screen. On two axes the limit on memory is lower.
+_MAX_RESOLUTION = 1_000_000
+
 
 def _lower_median(column: np.ndarray) -> Any:
     """Skip missing values, which a pipeline may fill in."""
@@ -72,7 +75,7 @@ class View:
 
     def grids(self, resolution: int) -> list[Floats]:
         """Return even steps over each varying column's range. Beyond it, rows may be invalid."""
-        check_count("grid_resolution", resolution, 2)
+        check_count("grid_resolution", resolution, 2, most=_MAX_RESOLUTION)
         size = int(resolution) ** len(self.columns) * len(self._names)
         check_output_size("The grid", 4 * size, "Lower grid_resolution.")
         low = np.nanmin(self.points, axis=0)
