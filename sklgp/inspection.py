@@ -10,8 +10,10 @@ import numpy as np
 from scipy.stats import qmc
 from sklearn.utils import Bunch
 
+from sklgp._adapters.frames import made_up_input
 from sklgp._adapters.seeds import spawnable_generator
-from sklgp._adapters.wrappers import Target, column_names, made_up_input
+from sklgp._adapters.target import Target
+from sklgp._adapters.wrappers import column_names
 from sklgp._core.typing import Floats, Seed
 from sklgp._utils.validation import (
     as_floats,

@@ -13,7 +13,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
-from sklgp._adapters.wrappers import some_rows, unwrap, with_distributions
+from sklgp._adapters.frames import some_rows
+from sklgp._adapters.normal import with_distributions
+from sklgp._adapters.wrappers import unwrap
 from sklgp._core.typing import Floats
 from sklgp._utils.parallel import batches
 from sklgp._utils.validation import as_floats, interval_quantiles

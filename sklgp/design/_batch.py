@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sklgp._adapters.wrappers import Target
+from sklgp._adapters.target import Target
 from sklgp._core.typing import Floats, Indices, Seed
 from sklgp._utils.validation import check_count, check_option
 

@@ -6,7 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.gaussian_process.kernels import Kernel, Matern
 
-from sklgp._adapters.wrappers import Target, as_input, model_with
+from sklgp._adapters.frames import as_input
+from sklgp._adapters.target import Target
+from sklgp._adapters.wrappers import model_with
 from sklgp._core.typing import Floats, Indices
 from sklgp._covariance.kernel_checks import check_kernel
 from sklgp._covariance.kernel_forms import kernel_form

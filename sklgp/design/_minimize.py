@@ -14,7 +14,8 @@ from scipy.stats import qmc
 from sklearn.base import clone
 
 from sklgp._adapters.seeds import spawnable_generator
-from sklgp._adapters.wrappers import Target, check_sklgp_model, unwrap
+from sklgp._adapters.target import Target
+from sklgp._adapters.wrappers import check_sklgp_model, unwrap
 from sklgp._core.typing import Floats, Seed
 from sklgp._models.kriging.estimator import KrigingRegressor
 from sklgp._utils.validation import as_floats, check_count, check_output_size

@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sklgp._adapters.wrappers import Target, model_with
+from sklgp._adapters.target import Target
+from sklgp._adapters.wrappers import model_with
 from sklgp._core.typing import Floats
 
 from ._canvas import VERBATIM, Display, add_legend, axes_for, label_axes, with_defaults

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sklgp import design
-from sklgp._adapters.wrappers import Target, unwrap
+from sklgp._adapters.target import Target
+from sklgp._adapters.wrappers import unwrap
 from sklgp._core.typing import Floats
 from sklgp._utils.validation import check_option, interval_quantiles
 from sklgp.design._scores import thinned

@@ -7,7 +7,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sklgp._adapters.wrappers import Target, as_input, column_names, model_with
+from sklgp._adapters.frames import as_input
+from sklgp._adapters.target import Target
+from sklgp._adapters.wrappers import column_names, model_with
 from sklgp._core.typing import Floats
 
 from ._canvas import Display, label_axes, with_defaults

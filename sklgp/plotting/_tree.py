@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from sklearn.utils import Bunch
 
-from sklgp._adapters.wrappers import Target, column_names, model_with
+from sklgp._adapters.target import Target
+from sklgp._adapters.wrappers import column_names, model_with
 from sklgp._utils.number_text import number_text
 
 from ._canvas import VERBATIM, axes_for

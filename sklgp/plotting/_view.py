@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from sklgp._adapters.wrappers import column_names, made_up_input, unwrap
+from sklgp._adapters.frames import made_up_input
+from sklgp._adapters.wrappers import column_names, unwrap
 from sklgp._core.typing import Floats
 from sklgp._data.columns import resolve_columns
 from sklgp._utils.validation import check_count, check_output_size
