@@ -10,7 +10,7 @@ from sklgp._core.typing import Floats
 from sklgp._data.inputs import read_targets
 from sklgp._utils.validation import check_target
 
-from .frames import as_input, some_rows
+from .frames import as_array, as_input, is_frame, some_rows
 from .normal import with_distributions
 from .wrappers import check_sklgp_model, is_sklgp, unwrap
 
@@ -42,12 +42,10 @@ class Target:
         rows = self._layers.rows(X)
         if not hasattr(rows, "__len__") or isinstance(rows, str) or len(rows) == 0:
             raise ValueError("The rows must be a table with at least one row.")
-        if hasattr(rows, "columns"):
+        if is_frame(rows):
             # The names are lost from here on, so let the model check them now.
             self.model.predict(some_rows(rows, slice(1)))
-        table = np.asarray(rows)
-        # NumPy would turn the numbers in a list that also holds labels into text.
-        return np.asarray(rows, dtype=object) if table.dtype.kind == "U" else table
+        return as_array(rows)
 
     def _call(self, method: str, rows: Floats, *arguments: Any, **options: Any) -> Any:
         return getattr(self._methods, method)(as_input(self.model, rows), *arguments, **options)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.gaussian_process.kernels import Kernel, Matern
 
-from sklgp._adapters.frames import as_input
+from sklgp._adapters.frames import as_input, frame_columns
 from sklgp._adapters.target import Target
 from sklgp._adapters.wrappers import model_with
 from sklgp._core.typing import Floats, Indices
@@ -109,9 +109,9 @@ def d_optimal(
             raise ValueError(
                 f"existing has {known.shape[1]} columns, and candidates {table.shape[1]}."
             )
-        names = [list(rows.columns) for rows in (candidates, existing) if hasattr(rows, "columns")]
-        if names and names[0] != names[-1]:
-            raise ValueError(f"existing must have the columns {names[0]}, in that order.")
+        names = frame_columns(candidates)
+        if names is not None and frame_columns(existing) not in (None, names):
+            raise ValueError(f"existing must have the columns {names}, in that order.")
     if kernel is not None:
         check_kernel(kernel, table, on_sphere=False)
     return _greedy(table, known, n, kernel)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sklgp import design
+from sklgp._adapters.frames import frame_columns
 from sklgp._adapters.target import Target
 from sklgp._adapters.wrappers import unwrap
 from sklgp._core.typing import Floats
@@ -29,8 +30,10 @@ _KINDS = {
 
 
 def _target_name(y: Any, index: int) -> str:
-    names = list(getattr(y, "columns", [getattr(y, "name", None)]))
-    return str(names[min(index, len(names) - 1)] or "y")
+    names = frame_columns(y) or [getattr(y, "name", None)]
+    # y holds either all the targets or only the one that is drawn.
+    name = names[index] if len(names) > 1 else names[0]
+    return str(name or "y")
 
 
 @dataclass(eq=False)

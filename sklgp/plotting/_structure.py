@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sklgp._adapters.frames import as_input
+from sklgp._adapters.frames import as_input, is_frame
 from sklgp._adapters.target import Target
 from sklgp._adapters.wrappers import column_names, model_with
 from sklgp._core.typing import Floats
@@ -173,13 +173,13 @@ class LocalDesignDisplay(Display):
         view = View(estimator, X, features)
         view.require(2)
         row: Any = site
-        if not hasattr(site, "columns"):
+        if not is_frame(site):
             row = np.atleast_2d(
                 np.asarray(site, dtype=object if view.data.dtype == object else float)
             )
         if row.shape != (1, view.data.shape[1]) or len(view.points) != len(model.X_train_):
             raise ValueError("site must be one row, and X the training rows.")
-        query = as_input(model, surrogate.prepare(as_input(estimator, row)))
+        query = as_input(model, surrogate.prepare(as_input(estimator, row, like=X)))
         design = view.points[model.local_neighbors(query, surrogate.index)[0]]
         return cls(view.project(row)[0], design, view.points, view.labels).plot(ax, **style)
 

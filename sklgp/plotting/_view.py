@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sklgp._adapters.frames import made_up_input
+from sklgp._adapters.frames import as_array, frame_columns, made_up_input
 from sklgp._adapters.wrappers import column_names, unwrap
 from sklgp._core.typing import Floats
 from sklgp._data.columns import resolve_columns
@@ -40,14 +40,15 @@ class View:
                 raise ValueError("X is needed, as this estimator does not keep the rows it got.")
             X = layers.model.X_train_
         self._estimator = estimator
-        self.data = np.asarray(X)
+        self._X = X
+        self.data = as_array(X)
         if self.data.dtype.kind not in "fiub":
-            self.data = np.asarray(X, dtype=object)
+            self.data = self.data.astype(object)
         if self.data.shape[1:] != self._names.shape or self.data.size == 0:
             raise ValueError(
                 f"X must be a table of {len(self._names)} columns, got shape {self.data.shape}."
             )
-        given = list(getattr(X, "columns", self._names))
+        given = frame_columns(X) or list(self._names)
         if hasattr(layers.entrance, "feature_names_in_") and given != list(self._names):
             raise ValueError(f"X must have the columns {list(self._names)}, in that order.")
         self.columns = self._resolve("features", np.array(features, dtype=object).ravel())
@@ -70,7 +71,7 @@ class View:
     def project(self, rows: Any) -> Floats:
         """Return the varying columns."""
         try:
-            return np.asarray(rows)[:, self.columns].astype(np.float64)
+            return as_array(rows)[:, self.columns].astype(np.float64)
         except (TypeError, ValueError) as error:
             raise ValueError(f"features must be numeric columns, got {self.labels}.") from error
 
@@ -96,4 +97,4 @@ class View:
         for column, value in self._held.items():
             table[:, column] = value
         table[:, self.columns] = np.column_stack([part.ravel() for part in mesh])
-        return made_up_input(self._estimator, table)
+        return made_up_input(self._estimator, table, like=self._X)
