@@ -11,8 +11,11 @@ from sklgp._utils.validation import check_count, check_option
 
 from ._scores import BLOCK, best_so_far, mean_reduction, reduction_at, thinned
 
+# Each pick updates a covariance or a table of draws over the whole shortlist.
 MAX_BATCH = 1000
-_POOL = 2000
+# The covariance among this many candidates takes 32 MB.
+_SHORTLIST_SIZE = 2000
+# The Monte Carlo error of a mean improvement is then about 2% of the draws' standard deviation.
 _N_DRAWS = 2000
 
 
@@ -28,13 +31,24 @@ def check_batch_size(n: int, n_candidates: int, limit: int) -> None:
 def _shortlist(scores: Floats) -> Indices:
     """Keep the best candidates, and a sample of the rest, as the best tend to crowd together."""
     order = np.argsort(-scores, kind="stable")
-    return np.sort(np.r_[order[: _POOL // 2], thinned(order[_POOL // 2 :], _POOL // 2)])
+    half = _SHORTLIST_SIZE // 2
+    best = order[:half]
+    others = thinned(order[half:], half)
+    return np.sort(np.concatenate([best, others]))
 
 
-def _by_variance(covariance: Floats, noise: Floats, reference: slice | None, n: int) -> list[int]:
-    """Pick greedily, conditioning the covariance on each pick. Candidates come first in it."""
+def _pick_by_variance(
+    covariance: Floats, noise: Floats, reference: slice | None, n: int
+) -> list[int]:
+    """Pick greedily, and condition the covariance on each pick. It is overwritten.
+
+    The candidates come first in `covariance`. `reference` selects the columns whose variance is to
+    fall (ALC). With None, the candidate of largest variance wins (ALM).
+    """
+    n_candidates = len(noise)
     picks: list[int] = []
-    covariance = covariance[: len(noise)]
+    covariance = covariance[:n_candidates]
+    # Rounding in the updates can take a variance to zero or below.
     floor = 1e-12 * np.diag(covariance) + 1e-300
     for _ in range(n):
         variance = np.maximum(np.diag(covariance), floor)
@@ -43,22 +57,62 @@ def _by_variance(covariance: Floats, noise: Floats, reference: slice | None, n: 
         else:
             scores = mean_reduction(covariance[:, reference], variance + noise)
         scores[picks] = -1
-        picks.append(pick := int(scores.argmax()))
+        pick = int(scores.argmax())
+        picks.append(pick)
         column = covariance[pick] / np.sqrt(variance[pick] + noise[pick])
-        covariance -= np.outer(column[: len(noise)], column)
+        covariance -= np.outer(column[:n_candidates], column)
     return picks
 
 
-def _by_improvement(improvements: Floats, scores: Floats, n: int) -> list[int]:
-    """Pick greedily for the best improvement of the whole batch, over joint draws."""
+def _pick_by_improvement(improvements: Floats, scores: Floats, n: int) -> list[int]:
+    """Pick greedily for the best improvement in the batch, given (candidates, joint draws)."""
     picks = [int(scores.argmax())]
     while len(picks) < n:
+        # In each draw, only what a candidate adds to the picks so far still counts.
         improvements = np.maximum(improvements - improvements[picks[-1]], 0)
         # Once no draw gains, the candidates' own scores decide.
         gains = improvements.mean(axis=1) if improvements.any() else scores.copy()
         gains[picks] = -1
         picks.append(int(gains.argmax()))
     return picks
+
+
+def _improvement_batch(
+    surrogate: Target, rows: Floats, n: int, best: float, random_state: Seed
+) -> Indices:
+    """Return the batch for "ei"."""
+    scores = surrogate.call("predict_shortfall", rows, best, include_noise=False)
+    if n == 1:
+        return scores.argmax(keepdims=True)
+    pool = _shortlist(scores)
+    draws = surrogate.call("sample_y", rows[pool], _N_DRAWS, random_state, include_noise=False)
+    improvements = np.maximum(best - draws, 0)
+    return pool[_pick_by_improvement(improvements, scores[pool], n)]
+
+
+def _variance_batch(surrogate: Target, rows: Floats, n: int) -> Indices:
+    """Return the batch for "alm"."""
+    pool = np.arange(len(rows))
+    if len(rows) > _SHORTLIST_SIZE:
+        _, std = surrogate.call("predict", rows, return_std=True, include_noise=False)
+        pool = _shortlist(std)
+    noise = surrogate.measurement_noise(rows[pool])
+    return pool[_pick_by_variance(surrogate.covariance(rows[pool]), noise, None, n)]
+
+
+def _reduction_batch(surrogate: Target, rows: Floats, n: int, reference: Floats) -> Indices:
+    """Return the batch for "alc"."""
+    pool = np.arange(len(rows))
+    if len(rows) > _SHORTLIST_SIZE:
+        pool = _shortlist(reduction_at(surrogate, rows, reference))
+    if reference is rows:
+        joined = rows[pool]
+        reference_columns = slice(None)
+    else:
+        joined = np.concatenate([rows[pool], reference])
+        reference_columns = slice(len(pool), None)
+    noise = surrogate.measurement_noise(rows[pool])
+    return pool[_pick_by_variance(surrogate.covariance(joined), noise, reference_columns, n)]
 
 
 def select_batch(
@@ -110,24 +164,8 @@ def select_batch(
     check_batch_size(n, len(rows), MAX_BATCH)
 
     if criterion == "ei":
-        best = best_so_far(surrogate, best)
-        scores = surrogate.call("predict_shortfall", rows, best, include_noise=False)
-        if n == 1:
-            return scores.argmax(keepdims=True)
-        pool = _shortlist(scores)
-        draws = surrogate.call("sample_y", rows[pool], _N_DRAWS, random_state, include_noise=False)
-        return pool[_by_improvement(np.maximum(best - draws, 0), scores[pool], n)]
-
-    matters = thinned(rows if reference is None else surrogate.prepare(reference), BLOCK)
-    pool = np.arange(len(rows))
-    if len(rows) > _POOL and criterion == "alc":
-        pool = _shortlist(reduction_at(surrogate, rows, matters))
-    elif len(rows) > _POOL:
-        pool = _shortlist(surrogate.call("predict", rows, return_std=True, include_noise=False)[1])
-    joined = rows[pool]
-    columns = slice(None) if criterion == "alc" else None
-    if criterion == "alc" and matters is not rows:
-        joined = np.concatenate([joined, matters])
-        columns = slice(len(pool), None)
-    noise = surrogate.measurement_noise(rows[pool])
-    return pool[_by_variance(surrogate.covariance(joined), noise, columns, n)]
+        return _improvement_batch(surrogate, rows, n, best_so_far(surrogate, best), random_state)
+    if criterion == "alm":
+        return _variance_batch(surrogate, rows, n)
+    reference_rows = rows if reference is None else surrogate.prepare(reference)
+    return _reduction_batch(surrogate, rows, n, thinned(reference_rows, BLOCK))

@@ -19,7 +19,9 @@ from sklgp._utils.validation import check_output_size
 
 from ._batch import check_batch_size
 
+# The search keeps one row of a Cholesky factor for each point, and its time grows as their square.
 _MAX_POINTS = 5000
+# A share of the variance, added as noise so that repeated rows leave the matrix invertible.
 _NUGGET = 1e-6
 
 
@@ -31,7 +33,10 @@ def _unit_scaled(candidates: Floats, existing: Floats) -> tuple[Floats, Floats]:
 
 
 def _greedy(candidates: Floats, existing: Floats, n: int, kernel: Kernel | None) -> Indices:
-    """Add the candidate of largest variance given all before it, which most raises log det K."""
+    """Add the candidate of largest variance given all before it, which most raises log det K.
+
+    This is a pivoted Cholesky factorisation, in which the existing rows are the first pivots.
+    """
     size = len(existing) + n
     if size > _MAX_POINTS:
         raise ValueError(
@@ -45,23 +50,26 @@ def _greedy(candidates: Floats, existing: Floats, n: int, kernel: Kernel | None)
         kernel = Matern(0.5 * size ** (-1 / n_dims))
     covariance = kernel_form(kernel, candidates).covariance()
     variance = np.array(covariance.variance(candidates))
+    # Row i holds each candidate's covariance with point i, given the points before i, over the
+    # standard deviation of point i.
     factor = np.empty((size, len(candidates)))
     noise = covariance.noise(candidates) + _NUGGET * variance + 1e-300
     if len(existing):
-        known = covariance.noise(existing) + _NUGGET * covariance.variance(existing)
-        dense = DenseKriging(covariance, existing, np.empty((len(existing), 0)), known)
-        for part in batches(len(candidates), len(existing) * (100 + len(existing) / 20)):
+        existing_noise = covariance.noise(existing) + _NUGGET * covariance.variance(existing)
+        dense = DenseKriging(covariance, existing, np.empty((len(existing), 0)), existing_noise)
+        # Roughly, a kernel value for each existing row and then a triangular solve.
+        cost_per_candidate = len(existing) * (100 + len(existing) / 20)
+        for part in batches(len(candidates), cost_per_candidate):
             cross = covariance.cross(existing, candidates[part])
             solved = dense.whiten(cross.T)
             factor[: len(existing), part] = solved
             variance[part] -= np.einsum("ij,ij->j", solved, solved)
     picks = []
     for step in range(len(existing), size):
-        picks.append(pick := (variance + noise).argmax())
-        column = (
-            covariance.cross(candidates[[pick]], candidates)[0]
-            - factor[:step, pick] @ factor[:step]
-        )
+        pick = (variance + noise).argmax()
+        picks.append(pick)
+        prior = covariance.cross(candidates[[pick]], candidates)[0]
+        column = prior - factor[:step, pick] @ factor[:step]
         factor[step] = column / np.sqrt(max(variance[pick], 0) + noise[pick])
         variance = variance - factor[step] ** 2
         variance[pick] = -np.inf
@@ -126,6 +134,15 @@ def _as_numbers(table: np.ndarray, categories: list[np.ndarray | None]) -> Float
     return np.ascontiguousarray(np.column_stack(columns), dtype=np.float64)
 
 
+def _apportion(n: int, sizes: Indices) -> Indices:
+    """Split n in proportion to the sizes, by the method of largest remainders."""
+    quotas, remainders = np.divmod(n * sizes, sizes.sum())
+    n_left = n - quotas.sum()
+    largest_first = np.argsort(-remainders, kind="stable")
+    quotas[largest_first[:n_left]] += 1
+    return quotas
+
+
 def treed_d_optimal(
     model: Any, candidates: ArrayLike, n: int, *, target: int | None = None
 ) -> Indices:
@@ -153,20 +170,18 @@ def treed_d_optimal(
     surrogate = Target(model, target)
     rows = surrogate.prepare(candidates)
     check_batch_size(n, len(rows), _MAX_POINTS)
-    leaves, training_leaves = (
-        treed.apply(as_input(treed, part), surrogate.index) for part in (rows, treed.X_train_)
-    )
+    leaves = treed.apply(as_input(treed, rows), surrogate.index)
+    training_leaves = treed.apply(as_input(treed, treed.X_train_), surrogate.index)
     table = _as_numbers(np.concatenate([rows, treed.X_train_]), treed.categories_)
     offered = table[: len(leaves)]
     training = table[len(leaves) :]
 
     labels, sizes = np.unique(leaves, return_counts=True)
-    quotas, remainders = np.divmod(n * sizes, len(leaves))
-    quotas[np.argsort(-remainders, kind="stable")[: n - quotas.sum()]] += 1
     picks = []
-    for label, quota in zip(labels[quotas > 0], quotas[quotas > 0], strict=True):
+    for label, quota in zip(labels, _apportion(n, sizes), strict=True):
+        if quota == 0:
+            continue
         inside = np.flatnonzero(leaves == label)
-        picks.append(
-            inside[_greedy(offered[inside], training[training_leaves == label], quota, None)]
-        )
+        chosen = _greedy(offered[inside], training[training_leaves == label], quota, None)
+        picks.append(inside[chosen])
     return np.concatenate(picks)

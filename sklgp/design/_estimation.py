@@ -1,5 +1,6 @@
 """How well a design determines a kernel's hyperparameters."""
 
+import math
 from itertools import combinations
 
 import numpy as np
@@ -26,7 +27,10 @@ from sklgp._utils.validation import (
 
 # NumPy allows 64 axes, and `np.indices` takes one for itself.
 _MAX_GRID_DIMS = 63
+# The most rows in one call to the kernel, which Ctrl-C cannot interrupt.
 _KERNEL_ROWS = 1024
+# Beyond this, an inverse in float64 keeps about three digits at best.
+_MAX_CONDITION = 1e13
 
 
 def perturbed_grid(
@@ -77,14 +81,17 @@ def _matrix_and_slopes(kernel: Kernel, points: Floats) -> tuple[Floats, Floats]:
     matrix = np.empty((n_rows, n_rows))
     slopes = np.empty((kernel.n_dims, n_rows, n_rows))
     # Kernels give derivatives only among one set of rows, so blocks go in two at a time.
-    blocks = np.array_split(np.arange(n_rows), max(-(-2 * n_rows // _KERNEL_ROWS), 2))
-    for rows in map(np.concatenate, combinations(blocks, 2)):
-        matrix[rows[:, None], rows], gradient = kernel(points[rows], eval_gradient=True)
+    n_blocks = max(math.ceil(2 * n_rows / _KERNEL_ROWS), 2)
+    blocks = np.array_split(np.arange(n_rows), n_blocks)
+    for pair in combinations(blocks, 2):
+        rows = np.concatenate(pair)
+        values, gradient = kernel(points[rows], eval_gradient=True)
+        matrix[rows[:, None], rows] = values
         slopes[:, rows[:, None], rows] = np.moveaxis(gradient, 2, 0)
     return matrix, slopes
 
 
-def _times(left: Floats, right: Floats) -> Floats:
+def _matrix_product(left: Floats, right: Floats) -> Floats:
     """Return the product of two square matrices."""
     out = np.empty(left.shape)
     for part in batches(len(left), right.size / 8):
@@ -110,21 +117,26 @@ def _leave_one_out_equations(
     """
     diagonal = np.diag(precision)[:, None]
     to_errors = precision / diagonal
-    products = np.empty((len(slopes) + estimates_amplitude, *matrix.shape))
+    n_equations = len(slopes) + int(estimates_amplitude)
+    # M K for each equation. Two equations have the covariance 2 trace(M K M' K).
+    products = np.empty((n_equations, *matrix.shape))
     shrinkage = np.empty(slopes.shape[:2])
-    changes = slopes
+    # dA/dtheta_k takes the place of dK/dtheta_k, to save memory.
+    error_slopes = slopes
     for k, slope in enumerate(slopes):
-        sandwiched = _times(_times(to_errors, slope), precision)
+        sandwiched = _matrix_product(_matrix_product(to_errors, slope), precision)
         shrinkage[k] = np.diag(sandwiched)
-        changes[k] = shrinkage[k, :, None] * to_errors - sandwiched
-        form = _times(to_errors.T, changes[k])
-        products[k] = _times((form + form.T) / 2, matrix)
-    transposed = changes.transpose(0, 2, 1)
-    jacobian = np.vstack([_traces(_times(one, matrix)[None], transposed) for one in changes])
+        error_slopes[k] = shrinkage[k, :, None] * to_errors - sandwiched
+        form = _matrix_product(to_errors.T, error_slopes[k])
+        products[k] = _matrix_product((form + form.T) / 2, matrix)
+    transposed = error_slopes.transpose(0, 2, 1)
+    jacobian = np.vstack(
+        [_traces(_matrix_product(one, matrix)[None], transposed) for one in error_slopes]
+    )
     if estimates_amplitude:
         # The factor puts this equation on the scale of the others.
         unit = np.mean(1 / diagonal)
-        products[-1] = unit * _times(_times(precision, to_errors), matrix)
+        products[-1] = unit * _matrix_product(_matrix_product(precision, to_errors), matrix)
         jacobian = np.vstack([jacobian, -unit * shrinkage.sum(axis=1)])
     return jacobian, 2 * _traces(products, products)
 
@@ -172,6 +184,7 @@ def parameter_covariance(
     points = read_table("X", X)
     check_kernel(kernel, points, on_sphere=False)
     n_rows = len(points)
+    # Two matrices for each hyperparameter, and eight to work in.
     size = (2 * kernel.n_dims + 8) * n_rows**2
     check_output_size(f"The derivatives on {n_rows:,} rows", size, "Use part of X.")
     noise = check_variances("alpha", alpha, n_rows, 1)[:, 0]
@@ -185,14 +198,20 @@ def parameter_covariance(
 
     if criterion == "ml":
         for slope in slopes:
-            slope[:] = _times(precision, slope)
-        jacobian = spread = _traces(slopes, slopes) / 2
+            slope[:] = _matrix_product(precision, slope)
+        # For maximum likelihood both are the Fisher information.
+        jacobian = _traces(slopes, slopes) / 2
+        equation_covariance = jacobian
     else:
         estimates_amplitude = amplitude_direction(kernel) is not None
-        jacobian, spread = _leave_one_out_equations(matrix, precision, slopes, estimates_amplitude)
-    sizes = np.linalg.norm(jacobian, axis=0)
-    if not sizes.all() or np.linalg.cond(jacobian / sizes) > 1e13:
+        jacobian, equation_covariance = _leave_one_out_equations(
+            matrix, precision, slopes, estimates_amplitude
+        )
+    # With unit columns, the condition number does not depend on the hyperparameters' scales.
+    column_norms = np.linalg.norm(jacobian, axis=0)
+    if not column_norms.all() or np.linalg.cond(jacobian / column_norms) > _MAX_CONDITION:
         raise ValueError("X cannot determine all of the kernel's free hyperparameters. Fix some.")
-    inverse = np.linalg.pinv(jacobian / sizes) / sizes[:, None]
-    covariance = inverse @ spread @ inverse.T
+    inverse = np.linalg.pinv(jacobian / column_norms) / column_norms[:, None]
+    # The sandwich formula for the root of estimating equations.
+    covariance = inverse @ equation_covariance @ inverse.T
     return (covariance + covariance.T) / 2

@@ -22,9 +22,15 @@ from sklgp._utils.validation import as_floats, check_count, check_output_size
 
 # Far more than can be afforded, as the surrogate is fitted again for every call.
 _MAX_CALLS = 1_000_000
+# The next point is found by random search, which needs no gradient from the surrogate. It tries
+# this many points over the whole box, and this many around the leader at each step size.
 _N_GLOBAL = 1000
 _N_LOCAL = 250
+# Standard deviations of the local moves, as shares of the box's sides. Each is a fifth of the last.
 _ZOOM_STEPS = (0.1, 0.02, 0.004)
+# A failed run is put this share of the range above the worst value. A far higher value would make
+# a cliff, which a smooth surrogate fits badly.
+_FAILURE_MARGIN = 0.1
 
 
 @dataclass
@@ -34,12 +40,12 @@ class _History:
     box: Floats
     points: list[Floats] = field(default_factory=list)
     values: list[float] = field(default_factory=list)
-    limits: list[Floats] = field(default_factory=list)
+    constraint_values: list[Floats] = field(default_factory=list)
 
     def violation(self) -> Floats:
         """Return how far each is from feasible, or infinity if it failed or is out of bounds."""
         points = np.array(self.points)
-        total = np.maximum(self.limits, 0).sum(axis=1)
+        total = np.maximum(self.constraint_values, 0).sum(axis=1)
         is_inside = ((points >= self.box[:, 0]) & (points <= self.box[:, 1])).all(axis=1)
         return np.where(is_inside & np.isfinite(self.values) & np.isfinite(total), total, np.inf)
 
@@ -50,10 +56,13 @@ class _History:
         """Return the lowest feasible evaluation, or else the one nearest to feasible."""
         return int(np.lexsort([np.array(self.values), self.violation()])[0])
 
-    def plus(self, point: Floats, value: float, limits: Floats) -> "_History":
+    def plus(self, point: Floats, value: float, constraint_values: Floats) -> "_History":
         """Return a longer copy, so that Ctrl-C cannot leave the lists out of step."""
         return _History(
-            self.box, [*self.points, point], [*self.values, value], [*self.limits, limits]
+            self.box,
+            [*self.points, point],
+            [*self.values, value],
+            [*self.constraint_values, constraint_values],
         )
 
     def result(self, n_new: int, failure: BaseException | None) -> OptimizeResult:
@@ -68,16 +77,22 @@ class _History:
             nfev=n_new,
             x_iters=np.array(self.points),
             func_vals=np.array(self.values),
-            constraint_vals=np.array(self.limits),
+            constraint_vals=np.array(self.constraint_values),
         )
 
 
-def _surrogate(estimator: Any, points: Floats, values: Floats, is_limit: bool = False) -> Target:
-    """Fit one output. Failed evaluations count as the worst, and as breaking a limit."""
+def _fit_surrogate(
+    estimator: Any, points: Floats, values: Floats, is_constraint: bool = False
+) -> Target:
+    """Fit one output. Failed evaluations count as the worst, and as breaking a constraint."""
     finite = values[np.isfinite(values)]
     size = np.abs(finite).max(initial=0) or 1.0
-    worst = size if is_limit or not len(finite) else finite.max() + 0.1 * (np.ptp(finite) or size)
-    return Target(clone(estimator).fit(points, np.where(np.isfinite(values), values, worst)), None)
+    if is_constraint or len(finite) == 0:
+        worst = size
+    else:
+        worst = finite.max() + _FAILURE_MARGIN * (np.ptp(finite) or size)
+    filled = np.where(np.isfinite(values), values, worst)
+    return Target(clone(estimator).fit(points, filled), None)
 
 
 def _propose(history: _History, estimator: Any, rng: np.random.Generator) -> Floats:
@@ -85,13 +100,15 @@ def _propose(history: _History, estimator: Any, rng: np.random.Generator) -> Flo
     box = history.box
     points = np.array(history.points)
     feasible = history.feasible()
-    limits = [_surrogate(estimator, points, column, True) for column in np.array(history.limits).T]
-    objective = _surrogate(estimator, points, np.array(history.values))
-    best = (
-        objective.call("predict", objective.prepare(points[feasible])).min()
-        if feasible.any()
-        else None
-    )
+    constraint_models = [
+        _fit_surrogate(estimator, points, column, is_constraint=True)
+        for column in np.array(history.constraint_values).T
+    ]
+    objective = _fit_surrogate(estimator, points, np.array(history.values))
+    # Until a point is feasible there is nothing to improve on, and only feasibility is scored.
+    best = None
+    if feasible.any():
+        best = objective.call("predict", objective.prepare(points[feasible])).min()
 
     def score(trials: Floats) -> Floats:
         scores = np.ones(len(trials))
@@ -99,13 +116,18 @@ def _propose(history: _History, estimator: Any, rng: np.random.Generator) -> Flo
             scores = objective.call(
                 "predict_shortfall", objective.prepare(trials), best, include_noise=False
             )
-        for limit in limits:
-            scores = scores * limit.call(
-                "predict_cdf", limit.prepare(trials), 0.0, include_noise=False
-            )
+        for constraint in constraint_models:
+            rows = constraint.prepare(trials)
+            chance_to_hold = constraint.call("predict_cdf", rows, 0.0, include_noise=False)
+            scores = scores * chance_to_hold
         # A repeat can return the same value, which teaches the surrogate nothing, so it would
         # be proposed for ever.
-        return np.where(cdist(trials, points, "chebyshev").min(axis=1) == 0, -1, scores)
+        is_repeat = cdist(trials, points, "chebyshev").min(axis=1) == 0
+        return np.where(is_repeat, -1, scores)
+
+    def best_of(groups: list[Floats]) -> Floats:
+        trials = np.vstack(groups)
+        return trials[score(trials).argmax()]
 
     def around(center: Floats, step: float) -> Floats:
         moves = rng.normal(0, step, (_N_LOCAL, len(box))) * np.ptp(box, axis=1)
@@ -114,9 +136,9 @@ def _propose(history: _History, estimator: Any, rng: np.random.Generator) -> Flo
     # Where nothing scores, the first trial wins, and it is a random one.
     trials = [rng.uniform(box[:, 0], box[:, 1], (_N_GLOBAL, len(box)))]
     trials += [around(points[history.best()], step) for step in _ZOOM_STEPS]
-    winner = (joined := np.vstack(trials))[score(joined).argmax()]
+    winner = best_of(trials)
     for step in _ZOOM_STEPS:
-        winner = (joined := np.vstack([winner, around(winner, step)]))[score(joined).argmax()]
+        winner = best_of([winner, around(winner, step)])
     return winner
 
 
@@ -124,14 +146,15 @@ def _starting_design(history: _History, size: int, rng: np.random.Generator) -> 
     """Return what is left of a Latin hypercube. The same seed continues the same one."""
     low, high = history.box.T
     check_output_size("The starting design", int(size) * len(low), "Lower n_initial.")
-    unit = qmc.LatinHypercube(len(low), seed=rng).random(size)[len(history.points) :]
-    return np.minimum(low + unit * (high - low), high)
+    unit = qmc.LatinHypercube(len(low), seed=rng).random(size)
+    remaining = unit[len(history.points) :]
+    return np.minimum(low + remaining * (high - low), high)
 
 
 def _read_box(bounds: ArrayLike | Bounds) -> Floats:
-    box = as_floats(
-        "bounds", np.column_stack([bounds.lb, bounds.ub]) if isinstance(bounds, Bounds) else bounds
-    )
+    """Return one row of (low, high) for each input."""
+    pairs = np.column_stack([bounds.lb, bounds.ub]) if isinstance(bounds, Bounds) else bounds
+    box = as_floats("bounds", pairs)
     if box.ndim != 2 or box.shape[1] != 2 or not box.size or (box[:, 0] > box[:, 1]).any():
         raise ValueError(f"bounds must be a (low, high) pair for each input, got {bounds!r}.")
     return box
@@ -195,14 +218,20 @@ def minimize(
     rng = spawnable_generator(random_state)
     check_count("n_calls", n_calls, 1, most=_MAX_CALLS)
     check_count("n_initial", n_initial, 1, allow_none=True, most=_MAX_CALLS)
-    checks = [constraints] if callable(constraints) else constraints
-    if not callable(func) or not isinstance(checks, Sequence) or not all(map(callable, checks)):
+    constraint_funcs = [constraints] if callable(constraints) else constraints
+    if (
+        not callable(func)
+        or not isinstance(constraint_funcs, Sequence)
+        or not all(map(callable, constraint_funcs))
+    ):
         raise ValueError("func must be a callable, and constraints one or a sequence of them.")
     estimator = KrigingRegressor() if estimator is None else estimator
     check_sklgp_model(unwrap(estimator).model)
     if unwrap(estimator).transform.transformers:
         raise ValueError("estimator cannot transform y. Let func return the transformed value.")
-    history = _History(box) if resume is None else _read_history(resume, box, bool(checks))
+    history = (
+        _History(box) if resume is None else _read_history(resume, box, bool(constraint_funcs))
+    )
 
     n_before = len(history.values)
     starts = _starting_design(history, n_initial or 2 * len(box) + 4, rng)
@@ -213,12 +242,17 @@ def minimize(
     try:
         for call in range(n_calls):
             point = starts[call] if call < len(starts) else _propose(history, estimator, rng)
-            limits = np.concatenate([[], *(np.ravel(check(point.copy())) for check in checks)])
-            if history.limits and len(limits) != len(history.limits[0]):
+            constraint_values = np.concatenate(
+                [[], *(np.ravel(check(point.copy())) for check in constraint_funcs)]
+            )
+            if history.constraint_values and len(constraint_values) != len(
+                history.constraint_values[0]
+            ):
                 raise ValueError(
-                    f"constraints gave {len(limits)} numbers, and {len(history.limits[0])} before."
+                    f"constraints gave {len(constraint_values)} numbers, and {len(history.constraint_values[0])} before."
                 )
-            history = history.plus(point, float(np.asarray(func(point.copy())).item()), limits)
+            value = float(np.asarray(func(point.copy())).item())
+            history = history.plus(point, value, constraint_values)
     except (Exception, KeyboardInterrupt) as error:
         if not history.values:
             raise
@@ -234,14 +268,21 @@ def minimize(
 
 
 def _read_history(resume: OptimizeResult, box: Floats, is_constrained: bool) -> _History:
+    """Return the evaluations of an earlier search."""
     if not isinstance(resume, Mapping) or not {"x_iters", "func_vals"} <= set(resume):
         raise ValueError("resume must be an earlier result, or hold its x_iters and func_vals.")
     n_inputs = len(box)
     points = as_floats("resume", resume["x_iters"])
     values = np.asarray(resume["func_vals"], dtype=np.float64)
-    limits = np.asarray(resume.get("constraint_vals", np.empty((len(values), 0))), dtype=np.float64)
-    if points.shape != (len(values), n_inputs) or limits.ndim != 2 or len(limits) != len(values):
+    constraint_values = np.asarray(
+        resume.get("constraint_vals", np.empty((len(values), 0))), dtype=np.float64
+    )
+    if (
+        points.shape != (len(values), n_inputs)
+        or constraint_values.ndim != 2
+        or len(constraint_values) != len(values)
+    ):
         raise ValueError(f"resume must hold one value and {n_inputs} inputs for each evaluation.")
-    if bool(limits.size) != is_constrained:
+    if bool(constraint_values.size) != is_constrained:
         raise ValueError("resume comes from a search with other constraints.")
-    return _History(box, list(points), list(values), list(limits))
+    return _History(box, list(points), list(values), list(constraint_values))

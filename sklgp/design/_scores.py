@@ -11,6 +11,7 @@ from sklgp._utils.validation import as_floats
 
 # A covariance of two such blocks takes 72 MB.
 BLOCK = 1500
+# The lowest fitted value is sought only at this many of the lowest y, to bound the time.
 _MAX_ROWS_FOR_BEST = 10000
 
 
@@ -44,7 +45,8 @@ def predictive_variance(
     """
     surrogate = Target(model, target, any_model=True)
     rows = surrogate.prepare(X)
-    return surrogate.call("predict", rows, return_std=True, include_noise=include_noise)[1] ** 2
+    _, std = surrogate.call("predict", rows, return_std=True, include_noise=include_noise)
+    return std**2
 
 
 def mean_reduction(cross: Floats, variance: Floats) -> Floats:
@@ -59,16 +61,18 @@ def reduction_at(surrogate: Target, rows: Floats, reference: Floats) -> Floats:
     noise = surrogate.measurement_noise(rows)
     scores = np.zeros(len(rows))
     # The model returns a covariance for each of its targets.
-    step = max(int(BLOCK / np.sqrt(surrogate.n_targets)), 1)
-    if reference is rows and len(rows) <= 2 * step:
+    block_size = max(int(BLOCK / np.sqrt(surrogate.n_targets)), 1)
+    if reference is rows and len(rows) <= 2 * block_size:
         covariance = surrogate.covariance(rows)
         return mean_reduction(covariance, np.diag(covariance) + noise)
-    for start in range(0, len(rows), step):
-        part = slice(start, start + step)
+    for start in range(0, len(rows), block_size):
+        part = slice(start, start + block_size)
         size = len(rows[part])
-        for first in range(0, len(reference), step):
-            block = reference[first : first + step]
-            covariance = surrogate.covariance(np.concatenate([rows[part], block]))[:size]
+        for first in range(0, len(reference), block_size):
+            block = reference[first : first + block_size]
+            # The model gives covariances only within one set of rows, so the two are joined.
+            joined = np.concatenate([rows[part], block])
+            covariance = surrogate.covariance(joined)[:size]
             drop = mean_reduction(covariance[:, size:], np.diag(covariance) + noise[part])
             scores[part] += drop * len(block) / len(reference)
     return scores
@@ -102,8 +106,8 @@ def variance_reduction(
     """
     surrogate = Target(model, target)
     rows = surrogate.prepare(X)
-    matters = thinned(rows, BLOCK) if reference is None else surrogate.prepare(reference)
-    return reduction_at(surrogate, rows, matters)
+    reference_rows = thinned(rows, BLOCK) if reference is None else surrogate.prepare(reference)
+    return reduction_at(surrogate, rows, reference_rows)
 
 
 def best_so_far(surrogate: Target, best: float | None) -> float:
