@@ -30,9 +30,13 @@ __all__ = [
     "negative_log_predictive_density",
 ]
 
-# The normal scores at which a predictive distribution is read for its CRPS.
+# The normal scores at which a predictive distribution is read for its CRPS. Beyond them lies
+# a probability of 3e-5 on each side.
 _SCORE_GRID = np.linspace(-4, 4, 33)
+# Values of y scored at a time. Their 33 quantiles each then take 5 MB.
 _BATCH_VALUES = 20000
+# A normal score that stands for infinity: the density there is zero in float64.
+_FAR_SCORE = 40
 
 
 def _table(name: str, values: ArrayLike, like: Floats | None = None) -> Floats:
@@ -56,8 +60,9 @@ def _errors_and_std(y_true: ArrayLike, mean: ArrayLike, std: ArrayLike) -> tuple
     return truth - _table("mean", mean, truth), spread
 
 
-def _density(z: Floats) -> Floats:
-    return np.exp(-0.5 * np.clip(z, -40, 40) ** 2) / np.sqrt(2 * np.pi)
+def _normal_density(z: Floats) -> Floats:
+    """Return the standard normal density. Clipping keeps the square from overflowing."""
+    return np.exp(-0.5 * np.clip(z, -_FAR_SCORE, _FAR_SCORE) ** 2) / np.sqrt(2 * np.pi)
 
 
 def crps(y_true: ArrayLike, mean: ArrayLike, std: ArrayLike) -> float:
@@ -82,8 +87,11 @@ def crps(y_true: ArrayLike, mean: ArrayLike, std: ArrayLike) -> float:
     0.2337
     """
     errors, spread = _errors_and_std(y_true, mean, std)
+    # The floor keeps z finite where std is zero, which then gives the absolute error.
     z = errors / np.maximum(spread, 1e-100 * np.abs(errors) + 1e-300)
-    return float(np.mean(errors * (2 * ndtr(z) - 1) + spread * (2 * _density(z) - np.pi**-0.5)))
+    return float(
+        np.mean(errors * (2 * ndtr(z) - 1) + spread * (2 * _normal_density(z) - np.pi**-0.5))
+    )
 
 
 def negative_log_predictive_density(y_true: ArrayLike, mean: ArrayLike, std: ArrayLike) -> float:
@@ -128,8 +136,8 @@ def interval_score(
         The average over rows and targets.
     """
     errors, spread = _errors_and_std(y_true, mean, std)
-    reach = spread * ndtri(interval_quantiles(confidence)[1])
-    return float(_interval_losses(-reach - errors, reach - errors, confidence).mean())
+    half_width = spread * ndtri(interval_quantiles(confidence)[1])
+    return float(_interval_losses(-half_width - errors, half_width - errors, confidence).mean())
 
 
 def interval_coverage(
@@ -157,19 +165,30 @@ def _crps_from_quantiles(errors: Floats) -> Floats:
     """Integrate the pinball loss, given quantiles minus the truth on the last axis.
 
     Between grid points the quantile is taken as linear in the normal score, which makes the
-    result exact for a normal distribution.
+    result exact for a normal distribution. With e(z) the error of the quantile at normal score z,
+
+        CRPS = 2 * integral of (max(e, 0) - e * Phi(z)) * phi(z) dz,
+
+    and both terms have closed forms on each linear piece.
     """
     slopes = np.diff(errors) / np.diff(_SCORE_GRID)
     intercepts = errors[..., :-1] - slopes * _SCORE_GRID[:-1]
-    edges = np.r_[-40, _SCORE_GRID[1:-1], 40]
+    # The first and the last piece run on into the tails.
+    edges = np.r_[-_FAR_SCORE, _SCORE_GRID[1:-1], _FAR_SCORE]
     low = edges[:-1]
     high = edges[1:]
+
+    # The first term: e is positive from its zero crossing to the end of the piece.
     with np.errstate(over="ignore"):
         crossing = np.clip(-intercepts / np.maximum(slopes, 1e-300), low, high)
-    above = intercepts * (ndtr(high) - ndtr(crossing)) + slopes * (
-        _density(crossing) - _density(high)
+    mass_above = ndtr(high) - ndtr(crossing)
+    moment_above = _normal_density(crossing) - _normal_density(high)
+    above = intercepts * mass_above + slopes * moment_above
+
+    # The second term: Phi * phi integrates to Phi**2 / 2, and z * Phi * phi to `first_moment`.
+    first_moment = ndtr(np.sqrt(2) * edges) / (2 * np.sqrt(np.pi)) - _normal_density(edges) * ndtr(
+        edges
     )
-    first_moment = ndtr(np.sqrt(2) * edges) / (2 * np.sqrt(np.pi)) - _density(edges) * ndtr(edges)
     weighted = intercepts * np.diff(ndtr(edges) ** 2) / 2 + slopes * np.diff(first_moment)
     return 2 * (above - weighted).sum(axis=-1)
 
@@ -187,6 +206,7 @@ def _quantile_errors(
     for part in batches(n_rows, 1, max(_BATCH_VALUES // truth.shape[1], 1)):
         quantiles = model.predict_quantiles(some_rows(rows, part), levels)
         quantiles = quantiles.reshape(len(quantiles), -1, quantiles.shape[-1])
+        # Called for its checks: the predictions must be finite, and have the shape of y.
         _table("The prediction", quantiles[..., 0], truth[part])
         # A decreasing transform of y reverses their order.
         yield np.sort(layers.transform.backward(quantiles)) - truth[part, :, None]

@@ -23,11 +23,12 @@ class _NormalPredictions:
 
     def predict(self, X: Any, return_std: bool = False, include_noise: bool = True) -> Any:
         if not include_noise:
+            # This always raises: other packages' models cannot leave the noise out.
             check_sklgp_model(self._model)
         return self._model.predict(X, return_std=return_std)
 
     def _marginals(self, X: Any, include_noise: bool = True) -> Marginals:
-        mean, std = self.predict(X, True, include_noise)
+        mean, std = self.predict(X, return_std=True, include_noise=include_noise)
         return Marginals(mean.reshape(1, len(mean), -1), std.reshape(1, len(std), -1))
 
     def predict_quantiles(self, X: Any, quantiles: Floats, include_noise: bool = True) -> Floats:

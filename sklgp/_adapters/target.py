@@ -31,7 +31,8 @@ class Target:
         self._methods = with_distributions(self.model)
         if is_sklgp(self.model) and not hasattr(self.model, "y_train_"):
             raise NotFittedError("model is not fitted yet. Call fit first.")
-        self.n_targets = np.size(getattr(self.model, "y_train_", [0])[0])
+        # A model that does not keep its y is taken to have one target.
+        self.n_targets = np.size(self.model.y_train_[0]) if hasattr(self.model, "y_train_") else 1
         if target is None and self.n_targets > 1:
             raise ValueError(f"The model has {self.n_targets} targets. Choose one with target.")
         self.index = 0 if target is None else target
@@ -70,28 +71,31 @@ class Target:
         table = read_targets(y, n_rows)
         if table.shape[1] not in (1, self.n_targets):
             raise ValueError(f"y has {table.shape[1]} targets, and the model {self.n_targets}.")
-        return table[:, min(self.index, table.shape[1] - 1)]
+        column = self.index if table.shape[1] > 1 else 0
+        return table[:, column]
 
     def in_model_units(self, y: Floats) -> Floats:
         """Transform values of this target."""
         if not self.transform.transformers:
             return y
-        # The transformer needs valid values of the other targets too.
-        fitted = self._call("predict", self.model.X_train_[:1]) if self.n_targets > 1 else None
-        typical = np.zeros((1, 1)) if fitted is None else self.transform.backward(fitted)
+        typical = np.zeros((1, 1))
+        if self.n_targets > 1:
+            # The transformer needs valid values of the other targets too.
+            typical = self.transform.backward(self._call("predict", self.model.X_train_[:1]))
         table = np.repeat(typical, len(y), axis=0)
         table[:, self.index] = y
         return self.transform.forward(table)[:, self.index]
 
     def covariance(self, rows: Floats) -> Floats:
         """Return the noise-free covariance."""
-        return self.call("predict", rows, return_cov=True, include_noise=False)[1]
+        _, covariance = self.call("predict", rows, return_cov=True, include_noise=False)
+        return covariance
 
     def measurement_noise(self, rows: Floats) -> Floats:
         """Return the noise variance that a new measurement at each row would have."""
-        noisy, free = (
-            self.call("predict", rows, return_std=True, include_noise=flag)[1]
-            for flag in (True, False)
-        )
+        _, noisy_std = self.call("predict", rows, return_std=True, include_noise=True)
+        _, function_std = self.call("predict", rows, return_std=True, include_noise=False)
+        # The difference of the two variances, in the form that loses the fewest digits.
+        learned = (noisy_std - function_std) * (noisy_std + function_std)
         known = np.ravel(self.model.known_noise_)[self.index]
-        return np.maximum((noisy - free) * (noisy + free), 0) + known
+        return np.maximum(learned, 0) + known

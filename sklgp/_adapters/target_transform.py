@@ -8,6 +8,7 @@ import numpy as np
 
 from sklgp._core.typing import Floats
 
+# The ends of a transformer's range are found to within 1/4,000 of the values' range.
 _N_PROBES = 4001
 
 
@@ -21,10 +22,11 @@ class TargetTransform:
     transformers: tuple[Any, ...] = ()
 
     def _apply(self, table: Floats, inverse: bool) -> Floats:
+        steps = reversed(self.transformers) if inverse else self.transformers
         # Values that a transformer cannot take come back as NaN, and are dealt with here.
         with np.errstate(all="ignore"), warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)
-            for step in self.transformers[:: -1 if inverse else 1]:
+            for step in steps:
                 result = step.inverse_transform(table) if inverse else step.transform(table)
                 table = np.asarray(result, dtype=np.float64).reshape(len(table), -1)
         return table
@@ -34,10 +36,10 @@ class TargetTransform:
         moved = np.eye(table.shape[1], dtype=bool)
         low = table.min(axis=0)
         high = table.max(axis=0)
+        # The first row has every target low. Each further row raises one of them.
         after = self._apply(np.vstack([low, np.where(moved, high, low)]), inverse)
-        if after.shape[1] != len(low) or not np.all(
-            moved | np.isclose(after[1:], after[0], rtol=1e-12, atol=0, equal_nan=True)
-        ):
+        is_unchanged = np.isclose(after[1:], after[0], rtol=1e-12, atol=0, equal_nan=True)
+        if after.shape[1] != len(low) or not np.all(moved | is_unchanged):
             raise ValueError("The transformer of y must treat each target on its own.")
 
     def forward(self, y: Floats) -> Floats:
@@ -56,7 +58,10 @@ class TargetTransform:
         y = self._apply(probes, inverse=True)
         is_valid = np.isfinite(y)
         if is_valid.any(axis=0).all():
-            y = np.where(is_valid, y, np.where(is_valid, y, -np.inf).max(axis=0))
+            # Transformers may refuse NaN, so a valid y stands in for each invalid one.
+            largest_valid = np.where(is_valid, y, -np.inf).max(axis=0)
+            y = np.where(is_valid, y, largest_valid)
+            # A probe is reachable if the round trip returns it, to within a step and rounding.
             slack = probes[1] - probes[0] + 1e-6 * np.abs(probes)
             # Where the inverse is flat, as at the ties of a quantile map, nothing comes back.
             is_flat = np.gradient(y, axis=0) == 0
@@ -84,9 +89,12 @@ class TargetTransform:
         if not self.transformers:
             return np.zeros(len(y))
         values = self.forward(y)
+        # A central difference of the inverse. The step is small beside the values' range, and the
+        # second term keeps it above rounding when that range is tiny.
         size = np.ptp(values, axis=0) + 1e-3 * np.abs(values).max(axis=0)
         step = 1e-4 * np.where(size > 0, size, 1)
-        below, above = (self._apply(values + move, inverse=True) for move in (-step, step))
+        below = self._apply(values - step, inverse=True)
+        above = self._apply(values + step, inverse=True)
         if not np.all(np.sign(above - y) * np.sign(y - below) > 0):
             raise ValueError(
                 "y has no density where its transformer is flat or ends. Use neg_crps_scorer."

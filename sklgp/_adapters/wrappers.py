@@ -43,6 +43,7 @@ def unwrap(estimator: Any) -> Layers:
             transformers.append(getattr(estimator, "transformer_", estimator.transformer))
             estimator = getattr(estimator, "regressor_", estimator.regressor)
         elif hasattr(estimator, "refit") and hasattr(estimator, "estimator"):
+            # A search, such as GridSearchCV. Searches have no public base class.
             estimator = getattr(estimator, "best_estimator_", estimator.estimator)
         else:
             return Layers(tuple(steps), TargetTransform(tuple(transformers)), estimator)

@@ -12,7 +12,20 @@ from sklgp._utils.validation import as_floats, check_count, check_output_size, m
 _MAX_SAMPLES = 100_000_000
 # A random field costs more, as each row is drawn given its neighbours.
 _MAX_FIELD_SAMPLES = 10_000_000
+# One row then takes 8 MB.
 _MAX_FEATURES = 1_000_000
+
+# The borehole function's inputs, in the order of the columns. Units are metres and years.
+_BOREHOLE_RANGES = {
+    "radius": (0.05, 0.15),
+    "radius_of_influence": (100.0, 50000.0),
+    "upper_transmissivity": (63070.0, 115600.0),
+    "upper_head": (990.0, 1110.0),
+    "lower_transmissivity": (63.1, 116.0),
+    "lower_head": (700.0, 820.0),
+    "length": (1120.0, 1680.0),
+    "conductivity": (9855.0, 12045.0),
+}
 
 
 def _rows(
@@ -22,6 +35,7 @@ def _rows(
     limits: tuple[float, float],
     rng: np.random.Generator,
 ) -> Floats:
+    """Return the caller's rows, or uniform ones between the limits."""
     if X is None:
         check_count("n_samples", n_samples, 1, most=_MAX_SAMPLES)
         check_output_size("X", int(n_samples) * int(n_features), "Lower n_samples.")
@@ -138,7 +152,8 @@ def make_blocks(
     rows = _rows(X, n_samples, 2, (0, 1), rng)
     east, north = rows.T
     left = np.where(north <= 0.6, 2 * east + north, 3 + np.sin(20 * east) * np.cos(8 * north))
-    y = np.where(east <= 0.4, left, np.where(north <= 0.3, -2, 2 - 2 * east + north))
+    right = np.where(north <= 0.3, -2, 2 - 2 * east + north)
+    y = np.where(east <= 0.4, left, right)
     return rows, _with_noise(y, noise, rng)
 
 
@@ -176,15 +191,16 @@ def make_borehole(
     rows = _rows(X, n_samples, 8, (0, 1), rng)
     if ((rows < 0) | (rows > 1)).any():
         raise ValueError("X must lie in the unit cube, which is mapped to the physical ranges.")
-    low = np.array([0.05, 100, 63070, 990, 63.1, 700, 1120, 9855])
-    high = np.array([0.15, 50000, 115600, 1110, 116, 820, 1680, 12045])
-    radius, reach, upper, upper_head, lower, lower_head, length, conductivity = (
-        low + rows * (high - low)
-    ).T
-    resistance = np.log(reach / radius) * (1 + upper / lower) + 2 * length * upper / (
-        radius**2 * conductivity
-    )
-    y = 2 * np.pi * upper * (upper_head - lower_head) / resistance
+    low, high = np.array(list(_BOREHOLE_RANGES.values())).T
+    physical = low + rows * (high - low)
+    inputs = dict(zip(_BOREHOLE_RANGES, physical.T, strict=True))
+    radius = inputs["radius"]
+    upper = inputs["upper_transmissivity"]
+    lower = inputs["lower_transmissivity"]
+    in_aquifers = np.log(inputs["radius_of_influence"] / radius) * (1 + upper / lower)
+    in_borehole = 2 * inputs["length"] * upper / (radius**2 * inputs["conductivity"])
+    resistance = in_aquifers + in_borehole
+    y = 2 * np.pi * upper * (inputs["upper_head"] - inputs["lower_head"]) / resistance
     return rows, _with_noise(y, noise, rng)
 
 
@@ -230,5 +246,7 @@ def make_gaussian_field(
         rows = _rows(None, n_samples, n_features, (0, 1), rng)
     else:
         rows = as_floats("X", X)
-    y = KrigingRegressor(Matern(0.2) if kernel is None else kernel).sample_y(rows, 1, rng)[:, 0]
+    # An unfitted model draws from its prior.
+    prior = KrigingRegressor(Matern(0.2) if kernel is None else kernel)
+    y = prior.sample_y(rows, 1, rng)[:, 0]
     return rows, _with_noise(y, noise, rng)

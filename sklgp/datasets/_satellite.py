@@ -52,9 +52,9 @@ def fetch_satellite_temps(
     folder = pooch.os_cache("sklgp") if data_home is None else data_home
     path = pooch.retrieve(url, f"sha256:{_SHA256}", "AllSatelliteTemps.RData", folder)
     table = rdata.read_rda(path)["all.sat.temps"]
-    X, visible, truth = (
-        table[name].to_numpy(float) for name in (["Lon", "Lat"], "MaskTemp", "TrueTemp")
-    )
+    X = table[["Lon", "Lat"]].to_numpy(float)
+    visible = table["MaskTemp"].to_numpy(float)
+    truth = table["TrueTemp"].to_numpy(float)
     is_train = ~np.isnan(visible)
     is_test = ~is_train & ~np.isnan(truth)
     return Bunch(

@@ -90,6 +90,7 @@ class FreeMatern(StationaryKernelMixin, NormalizedKernelMixin, Kernel):
         """
         spec = self.hyperparameter_nu
         largest = self.nu if spec.fixed else max(self.nu, spec.bounds.max())
+        # The slack is for rounding: an optimiser at the bound gives exp(log(MAX_NU)).
         if not (self.nu > 0 and largest <= MAX_NU * (1 + 1e-9)):
             raise ValueError(f"nu and nu_bounds must lie above 0 and at most at {MAX_NU:g}.")
         lengths = np.ravel(self.length_scale)
@@ -102,6 +103,8 @@ class FreeMatern(StationaryKernelMixin, NormalizedKernelMixin, Kernel):
         )
         if not eval_gradient:
             return values
+        # `slopes` is the derivative in the squared distance. A log length changes that distance
+        # at -2 times its column's share of it.
         parts = [np.empty((*values.shape, 0))]
         if not self.hyperparameter_length_scale.fixed:
             shares = (left[:, None] - left) ** 2 if len(lengths) > 1 else squared[..., None]

@@ -20,6 +20,7 @@ from ._arguments import brief, centered_arguments
 from ._gibbs_layout import box_around, read_corners, read_lattice, read_lengths, share_nodes
 
 FIELDS = ("amplitude_field", "length_field")
+# The default of scikit-learn's Matern.
 _UNADAPTED_NU = 1.5
 
 
@@ -135,7 +136,9 @@ class Gibbs(Kernel):
             out.domain = box_around(points)
         low, high = read_corners(out.domain, points.shape[1])
         varies = high > low
-        widths = np.where(high > low, high - low, (high - low).max() or 1)
+        sides = high - low
+        # A constant column is ignored, but still needs a positive length scale.
+        widths = np.where(varies, sides, sides.max() or 1)
         if out.length_scale is None:
             out.length_scale = widths / 2 if len(widths) > 1 else widths[0] / 2
         if out.length_scale_bounds is None:
@@ -212,13 +215,15 @@ class Gibbs(Kernel):
         """The specification of `variance`."""
         return Hyperparameter("variance", "numeric", self.variance_bounds)
 
-    def _free(self) -> list[Hyperparameter]:
+    def _free_hyperparameters(self) -> list[Hyperparameter]:
         return [spec for spec in self.hyperparameters if not spec.fixed]
 
     @property
     def theta(self) -> Floats:
         """The two fields, then the logs of the length scales and the variance, unless fixed."""
-        values = {spec.name: np.ravel(getattr(self, spec.name)) for spec in self._free()}
+        values = {
+            spec.name: np.ravel(getattr(self, spec.name)) for spec in self._free_hyperparameters()
+        }
         parts = [one if name in FIELDS else np.log(one) for name, one in values.items()]
         return np.concatenate([[], *parts])
 
@@ -226,8 +231,11 @@ class Gibbs(Kernel):
     def theta(self, theta: Floats) -> None:
         if len(theta) != self.n_dims:
             raise ValueError(f"theta must have {self.n_dims} entries, got {len(theta)}.")
-        for spec in self._free():
-            part, theta = np.split(np.array(theta, dtype=np.float64), [spec.n_elements])
+        start = 0
+        for spec in self._free_hyperparameters():
+            stop = start + spec.n_elements
+            part = np.array(theta[start:stop], dtype=np.float64)
+            start = stop
             if spec.name not in FIELDS:
                 part = np.exp(part if len(part) > 1 else part[0])
             setattr(self, spec.name, part)
@@ -235,20 +243,24 @@ class Gibbs(Kernel):
     @property
     def bounds(self) -> Floats:
         """The limits on `theta`."""
-        parts = [one.bounds if one.name in FIELDS else np.log(one.bounds) for one in self._free()]
+        parts = [
+            one.bounds if one.name in FIELDS else np.log(one.bounds)
+            for one in self._free_hyperparameters()
+        ]
         return np.vstack([np.empty((0, 2)), *parts])
 
     def is_stationary(self) -> bool:
         """Return False."""
         return False
 
-    def _points(self, X: ArrayLike) -> Floats:
+    def _checked_points(self, X: ArrayLike) -> Floats:
         self._check()
         points = np.atleast_2d(as_floats("X", X))
         read_corners(self.domain, points.shape[1])
         return points
 
-    def _logs(self, points: Floats) -> Floats:
+    def _log_factors(self, points: Floats) -> Floats:
+        """Return log a(x) and log l(x), as two rows."""
         fields = [np.array(getattr(self, name), dtype=np.float64) for name in FIELDS]
         logs = [self.lattice.evaluate(points, field) for field in fields]
         return np.clip(logs, -MAX_LOG_FACTOR, MAX_LOG_FACTOR)
@@ -266,7 +278,8 @@ class Gibbs(Kernel):
         amplitude : ndarray of shape (n_samples,)
             In normalised units, if the estimator normalised y.
         """
-        return np.exp(self._logs(self._points(X))[0]) * np.sqrt(self.variance)
+        log_amplitude, _ = self._log_factors(self._checked_points(X))
+        return np.exp(log_amplitude) * np.sqrt(self.variance)
 
     def local_length_scale(self, X: ArrayLike) -> Floats:
         """Return the length scales at each row.
@@ -281,10 +294,11 @@ class Gibbs(Kernel):
         length_scale : ndarray of shape (n_samples, n_features)
             In the columns' units. Ignored columns get infinity.
         """
-        points = self._points(X)
+        points = self._checked_points(X)
         low, high = read_corners(self.domain)
         lengths = np.where(high > low, read_lengths(self.length_scale, len(low)), np.inf)
-        return np.exp(self._logs(points)[1])[:, None] * lengths
+        _, log_length = self._log_factors(points)
+        return np.exp(log_length)[:, None] * lengths
 
     def diag(self, X: ArrayLike) -> Floats:
         """Return the diagonal of the kernel matrix.
@@ -322,19 +336,19 @@ class Gibbs(Kernel):
         K_gradient : ndarray of shape (n_samples_X, n_samples_X, n_dims)
             Only with `eval_gradient`.
         """
-        points = self._points(X)
+        points = self._checked_points(X)
         lattice = self.lattice
         nu = self.smoothness
-        others = points if Y is None else self._points(Y)
+        others = points if Y is None else self._checked_points(Y)
         lengths = read_lengths(self.length_scale, points.shape[1])
         varies = lattice.high > lattice.low
         left, right = centered_arguments(X, Y, eval_gradient, len(lengths))
         left = left * varies / lengths
         right = right * varies / lengths
-        logs = self._logs(points)
-        (amplitude, length), (other_amplitude, other_length) = map(
-            np.exp, (logs[..., None], self._logs(others))
-        )
+        logs = self._log_factors(points)
+        # X's factors are columns and Y's are rows, so that they broadcast to the matrix.
+        amplitude, length = np.exp(logs[..., None])
+        other_amplitude, other_length = np.exp(self._log_factors(others))
         mixing = 2 / (length**2 + other_length**2)
         power = varies.sum() / 2
         squared = mixing * cdist(left, right, "sqeuclidean")
@@ -347,17 +361,24 @@ class Gibbs(Kernel):
 
         slopes = scales * slopes
         share = length**2 * mixing
-        in_own_logs = [values, power * values * (1 - share) - slopes * squared * share]
+        # The derivatives of k(x, x') in log a(x) and in log l(x), with x' held.
+        in_log_amplitude = values
+        in_log_length = power * values * (1 - share) - slopes * squared * share
         weights = lattice.matrix(points).toarray()
         parts = {"variance": values[..., None]}
-        for name, slope, log in zip(FIELDS, in_own_logs, logs, strict=True):
-            half = slope[..., None] * (weights * (np.abs(log) < MAX_LOG_FACTOR)[:, None])[:, None]
-            parts[name] = half + half.swapaxes(0, 1)
-        steps = mixing[..., None] * (left[:, None] - left) ** 2
-        parts["length_scale"] = (
-            -2 * slopes[..., None] * (steps if len(lengths) > 1 else squared[..., None])
-        )
-        chosen = [parts[spec.name] for spec in self._free()]
+        for name, slope, log in zip(FIELDS, [in_log_amplitude, in_log_length], logs, strict=True):
+            # Where a field is clipped, its nodes have no effect.
+            is_unclipped = np.abs(log) < MAX_LOG_FACTOR
+            node_weights = weights * is_unclipped[:, None]
+            through_x = slope[..., None] * node_weights[:, None]
+            # A node also acts through x', which is the transpose.
+            parts[name] = through_x + through_x.swapaxes(0, 1)
+        if len(lengths) > 1:
+            squared_by_length = mixing[..., None] * (left[:, None] - left) ** 2
+        else:
+            squared_by_length = squared[..., None]
+        parts["length_scale"] = -2 * slopes[..., None] * squared_by_length
+        chosen = [parts[spec.name] for spec in self._free_hyperparameters()]
         return values, np.concatenate([np.empty((*values.shape, 0)), *chosen], axis=2)
 
     def __repr__(self) -> str:
@@ -365,5 +386,6 @@ class Gibbs(Kernel):
             name: getattr(self, name) for name in ("length_scale", "nu", "variance", "stiffness")
         }
         parts = [f"{name}={brief(value)}" for name, value in shown.items() if value is not None]
-        parts += [] if self.n_nodes is None else [f"n_nodes={self.n_nodes}"]
+        if self.n_nodes is not None:
+            parts.append(f"n_nodes={self.n_nodes}")
         return f"{type(self).__name__}({', '.join(parts)})"

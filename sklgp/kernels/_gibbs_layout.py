@@ -12,14 +12,17 @@ from sklgp._utils.validation import as_floats
 
 Nodes = int | tuple[int, ...] | None
 
+# Each node adds a hyperparameter to both fields, so their number sets the cost of a fit.
 _MAX_NODES = 1500
 _MAX_DEFAULT_NODES = 400
+# With the root, more rows give both finer fields and more rows for each node.
 _NODES_PER_ROOT_ROW = 1.5
 
 
 def box_around(points: Floats) -> Floats:
     """Return the corners of the points' box, which one wild entry must not stretch."""
     least, low, high, most = np.quantile(points, [0, 0.02, 0.98, 1], axis=0)
+    # The box ends at most one width of the central 96% of the rows beyond them.
     reach = np.where(high > low, high - low, np.inf)
     low = np.maximum(least, low - reach)
     high = np.minimum(most, high + reach)
@@ -61,14 +64,15 @@ def read_lattice(domain: ArrayLike | None, n_nodes: Nodes) -> Lattice:
     n_varying = int((high > low).sum())
     shape = np.asarray(n_nodes)
     n_axes = n_varying if n_varying <= MAX_JOINT_COLUMNS else 1
-    is_valid = shape.shape == (n_axes,) and (
-        n_axes == 0
-        or (
+    is_valid = shape.shape == (n_axes,)
+    if is_valid and n_axes > 0:
+        # An additive field repeats its one axis for every varying column.
+        n_copies = n_varying // n_axes
+        is_valid = (
             shape.dtype.kind in "iu"
             and shape.min() >= LEAST_NODES
-            and shape.prod(dtype=float) * n_varying / n_axes <= _MAX_NODES
+            and shape.prod(dtype=float) * n_copies <= _MAX_NODES
         )
-    )
     if not is_valid:
         raise ValueError(
             f"n_nodes must be a positive integer, or {n_axes} integers of at least "

@@ -67,7 +67,8 @@ class RotatedMatern(StationaryKernelMixin, NormalizedKernelMixin, Kernel):
         self.length_scale_bounds = length_scale_bounds
         self.shear_bounds = shear_bounds
 
-    def _values(self) -> tuple[Floats, Floats]:
+    def _lengths_and_shear(self) -> tuple[Floats, Floats]:
+        """Return both as checked arrays, with one shear for each pair of columns."""
         lengths = np.ravel(self.length_scale).astype(np.float64)
         n_pairs = len(lengths) * (len(lengths) - 1) // 2
         if n_pairs == 0 or np.size(self.shear) not in (1, n_pairs):
@@ -82,18 +83,19 @@ class RotatedMatern(StationaryKernelMixin, NormalizedKernelMixin, Kernel):
     @property
     def hyperparameter_length_scale(self) -> Hyperparameter:
         """The specification of `length_scale`."""
-        size = len(self._values()[0])
-        return Hyperparameter("length_scale", "numeric", self.length_scale_bounds, size)
+        lengths, _ = self._lengths_and_shear()
+        return Hyperparameter("length_scale", "numeric", self.length_scale_bounds, len(lengths))
 
     @property
     def hyperparameter_shear(self) -> Hyperparameter:
         """The specification of `shear`."""
-        return Hyperparameter("shear", "numeric", self.shear_bounds, len(self._values()[1]))
+        _, shear = self._lengths_and_shear()
+        return Hyperparameter("shear", "numeric", self.shear_bounds, len(shear))
 
     @property
     def theta(self) -> Floats:
         """The logs of the length scales, then the shears, leaving out what is fixed."""
-        lengths, shear = self._values()
+        lengths, shear = self._lengths_and_shear()
         return np.concatenate(
             [
                 [] if self.hyperparameter_length_scale.fixed else np.log(lengths),
@@ -134,7 +136,7 @@ class RotatedMatern(StationaryKernelMixin, NormalizedKernelMixin, Kernel):
         directions : ndarray of shape (n_features, n_features)
             One unit vector per row.
         """
-        _, inverse_lengths, directions = np.linalg.svd(sheared_map(*self._values()))
+        _, inverse_lengths, directions = np.linalg.svd(sheared_map(*self._lengths_and_shear()))
         with np.errstate(divide="ignore"):
             return 1 / inverse_lengths[::-1], directions[::-1]
 
@@ -159,7 +161,7 @@ class RotatedMatern(StationaryKernelMixin, NormalizedKernelMixin, Kernel):
         K_gradient : ndarray of shape (n_samples_X, n_samples_X, n_dims)
             Only with `eval_gradient`.
         """
-        lengths, shear = self._values()
+        lengths, shear = self._lengths_and_shear()
         left, right = centered_arguments(X, Y, eval_gradient, len(lengths))
         linear_map = sheared_map(lengths, shear)
         squared = cdist(left @ linear_map.T, right @ linear_map.T, "sqeuclidean")
@@ -168,13 +170,14 @@ class RotatedMatern(StationaryKernelMixin, NormalizedKernelMixin, Kernel):
             return values
 
         offsets = left[:, None] - left
-        pull = 2 * slopes[..., None] * (offsets @ linear_map.T)
+        # The kernel's gradient in the mapped offset, from its slope in the squared distance.
+        mapped_gradient = 2 * slopes[..., None] * (offsets @ linear_map.T)
         parts = [np.empty((*values.shape, 0))]
         if not self.hyperparameter_length_scale.fixed:
-            parts.append(-(pull @ linear_map) * offsets)
+            parts.append(-(mapped_gradient @ linear_map) * offsets)
         if not self.hyperparameter_shear.fixed:
             rows, columns = np.triu_indices(len(lengths), 1)
-            parts.append(pull[..., rows] * (offsets / lengths)[..., columns])
+            parts.append(mapped_gradient[..., rows] * (offsets / lengths)[..., columns])
         return values, np.concatenate(parts, axis=2)
 
     def __repr__(self) -> str:
