@@ -1,5 +1,6 @@
 """Axes to draw on, and text that is drawn as typed."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, Self
@@ -8,6 +9,10 @@ import numpy as np
 
 # Without this, matplotlib reads dollar signs in a user's text as mathematics.
 VERBATIM = {"parse_math": False, "usetex": False}
+# Five panels of 3.2 inches fill a wide screen.
+_PANELS_PER_ROW = 5
+_PANEL_WIDTH = 3.2
+_PANEL_HEIGHT = 3
 # Matplotlib refuses each of these keywords beside the one on its right.
 _CONFLICTS = {
     "linewidth": "lw",
@@ -21,7 +26,8 @@ _CONFLICTS = {
 
 def with_defaults(style: dict[str, Any], **defaults: Any) -> dict[str, Any]:
     """Return the caller's style, and the defaults that it leaves open."""
-    return {key: one for key, one in defaults.items() if _CONFLICTS.get(key) not in style} | style
+    allowed = {key: value for key, value in defaults.items() if _CONFLICTS.get(key) not in style}
+    return allowed | style
 
 
 def axes_for(
@@ -36,10 +42,10 @@ def axes_for(
         from matplotlib import pyplot
     except ImportError as error:
         raise ImportError("sklgp.plotting needs matplotlib: pip install matplotlib") from error
-    n_columns = min(n_panels, 5)
-    n_rows = -(-n_panels // n_columns)
+    n_columns = min(n_panels, _PANELS_PER_ROW)
+    n_rows = math.ceil(n_panels / n_columns)
     if n_panels > 1 and size is None:
-        size = (3.2 * n_columns, 3 * n_rows)
+        size = (_PANEL_WIDTH * n_columns, _PANEL_HEIGHT * n_rows)
     _, grid = pyplot.subplots(
         n_rows, n_columns, figsize=size, squeeze=False, layout="constrained", **options
     )

@@ -118,7 +118,9 @@ class StackingWeightsDisplay(Display):
         return cls(model.weights_, model.partition_weights_, candidates).plot(ax, **style)
 
     def _axes(self, ax: Any) -> Any:
-        return axes_for(ax, 2, size=(11, max(3.5, 0.25 * len(self.candidates))))
+        # A quarter of an inch for each candidate's label.
+        height = max(3.5, 0.25 * len(self.candidates))
+        return axes_for(ax, 2, size=(11, height))
 
     def _draw(self, axes: Any, **style: Any) -> None:
         within, across = axes
@@ -194,7 +196,8 @@ class IntervalCalibrationDisplay(Display):
         rows = surrogate.prepare(X)
         values = surrogate.in_model_units(surrogate.observed(y, len(rows)))
         # The probability of the narrowest central interval that holds each value.
-        needed = np.sort(np.abs(2 * surrogate.call("predict_cdf", rows, values) - 1))
+        chance_below = surrogate.call("predict_cdf", rows, values)
+        needed = np.sort(np.abs(2 * chance_below - 1))
         confidence = np.linspace(0, 1, 101)
         coverage = np.searchsorted(needed, confidence, side="right") / len(needed)
         return cls(confidence, coverage, name or type(surrogate.model).__name__).plot(ax, **style)

@@ -18,7 +18,9 @@ from sklgp.design._scores import thinned
 from ._canvas import VERBATIM, Display, add_legend, label_axes
 from ._view import Features, View
 
+# A projection computes a whole map for each row that it averages over.
 _N_AVERAGED = 20
+# More markers would hide what lies beneath them.
 _MAX_MARKERS = 2000
 _KINDS = {
     "mean": "predicted mean",
@@ -117,7 +119,9 @@ class BandDisplay(Display):
         (grid,) = view.grids(grid_resolution)
         rows = surrogate.prepare(view.rows([grid], view.typical_row()))
         levels = interval_quantiles(confidence)
-        lower, upper = np.sort(surrogate.values("predict_quantiles", rows, levels, include_noise)).T
+        ends = surrogate.values("predict_quantiles", rows, levels, include_noise)
+        # A decreasing transform of y swaps the ends.
+        lower, upper = np.sort(ends).T
         labels = [*view.labels, _target_name(y, surrogate.index)]
         mean = surrogate.values("predict", rows)
         if surrogate.transform.transformers:
@@ -140,6 +144,7 @@ class BandDisplay(Display):
 
 
 def _evaluate(kind: str, estimator: Any, rows: Any, target: int | None) -> Floats:
+    """Return what a map of this kind shows at each row."""
     if kind == "mean":
         surrogate = Target(estimator, target, any_model=True)
         return surrogate.values("predict", surrogate.prepare(rows))

@@ -1,7 +1,6 @@
 """Which inputs matter, and how."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -102,19 +101,32 @@ class MainEffectsDisplay(Display):
     def _draw(self, axes: Any, **style: Any) -> None:
         result = self.result
         for k, ax in enumerate(axes):
-            grid = result.grid_values[k]
-            options = style
-            band = ax.fill_between
-            kept = np.arange(len(grid))
             if result.is_categorical[k]:
-                kept = np.flatnonzero(np.r_[True, grid[1:] != grid[:-1]])
-                ax.set_xticks(range(len(kept)), list(map(str, grid[kept])), **VERBATIM)
-                ax.set_xlim(-0.5, len(kept) - 0.5)
-                grid = np.arange(len(kept))
-                band = partial(ax.vlines, linewidth=8)
-                options = with_defaults(style, marker="o", linestyle="")
-            places = grid.astype(float)
-            (line,) = ax.plot(places, result.mean[k, kept], **options)
-            ends = result.lower[k, kept], result.upper[k, kept]
-            band(places, *ends, color=line.get_color(), alpha=0.25)
-            label_axes(ax, [result.feature_names[k], "average output"][: 1 + (k == 0)])
+                self._draw_categories(ax, k, style)
+            else:
+                self._draw_curve(ax, k, style)
+            label_axes(ax, [result.feature_names[k]])
+        axes[0].set_ylabel("average output", **VERBATIM)
+
+    def _draw_curve(self, ax: Any, column: int, style: dict[str, Any]) -> None:
+        result = self.result
+        grid = result.grid_values[column].astype(float)
+        (line,) = ax.plot(grid, result.mean[column], **style)
+        lower = result.lower[column]
+        upper = result.upper[column]
+        ax.fill_between(grid, lower, upper, color=line.get_color(), alpha=0.25)
+
+    def _draw_categories(self, ax: Any, column: int, style: dict[str, Any]) -> None:
+        result = self.result
+        grid = result.grid_values[column]
+        # Categories repeat along the grid, so draw the first of each run.
+        is_first = np.r_[True, grid[1:] != grid[:-1]]
+        labels = [str(label) for label in grid[is_first]]
+        places = np.arange(len(labels), dtype=float)
+        ax.set_xticks(places, labels, **VERBATIM)
+        ax.set_xlim(-0.5, len(labels) - 0.5)
+        style = with_defaults(style, marker="o", linestyle="")
+        (line,) = ax.plot(places, result.mean[column, is_first], **style)
+        lower = result.lower[column, is_first]
+        upper = result.upper[column, is_first]
+        ax.vlines(places, lower, upper, linewidth=8, color=line.get_color(), alpha=0.25)

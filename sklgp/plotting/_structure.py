@@ -76,9 +76,10 @@ class PartitionDisplay(Display):
             The drawn display.
         """
         model = model_with(estimator, "tree_", "TreedGPRegressor")
-        shown = [0, 1][: len(column_names(estimator))] if features is None else features
+        if features is None:
+            features = [0, 1] if len(column_names(estimator)) > 1 else [0]
         surrogate = Target(estimator, target)
-        view = View(estimator, X, shown, at)
+        view = View(estimator, X, features, at)
         view.require(1, 2)
         grids = view.grids(grid_resolution)
         rows = surrogate.prepare(view.rows(grids, view.typical_row()))
@@ -88,25 +89,36 @@ class PartitionDisplay(Display):
     def _draw(self, axes: Any, **style: Any) -> None:
         (ax,) = axes
         style = with_defaults(style, color="crimson", linewidth=1.5)
-        edges = [np.r_[grid[0], (grid[1:] + grid[:-1]) / 2, grid[-1]] for grid in self.grids]
-        if len(edges) == 1:
-            cuts = edges[0][1:-1][np.diff(self.leaves[0]) != 0]
+        x_edges = _cell_edges(self.grids[0])
+        if len(self.grids) == 1:
+            cuts = x_edges[1:-1][np.diff(self.leaves[0]) != 0]
             self.lines_ = [ax.axvline(cut, **style) for cut in cuts]
+            ax.update_datalim([(x_edges[0], 0), (x_edges[-1], 0)], updatey=False)
         else:
-            across, up = _borders(self.leaves, *edges)
-            up_too, across_too = _borders(self.leaves.T, *edges[::-1])
-            self.lines_ = ax.plot(np.r_[across, across_too], np.r_[up, up_too], **style)
-        ax.update_datalim(
-            [[edge[end] for edge in edges * 2][:2] for end in (0, -1)], updatey=len(edges) == 2
-        )
+            y_edges = _cell_edges(self.grids[1])
+            vertical_x, vertical_y = _borders(self.leaves, x_edges, y_edges)
+            horizontal_y, horizontal_x = _borders(self.leaves.T, y_edges, x_edges)
+            x = np.concatenate([vertical_x, horizontal_x])
+            y = np.concatenate([vertical_y, horizontal_y])
+            self.lines_ = ax.plot(x, y, **style)
+            ax.update_datalim([(x_edges[0], y_edges[0]), (x_edges[-1], y_edges[-1])])
         ax.autoscale_view()
         label_axes(ax, self.labels)
+
+
+def _cell_edges(grid: Floats) -> Floats:
+    """Return the grid's two ends, and between them the midpoints of its steps."""
+    midpoints = (grid[1:] + grid[:-1]) / 2
+    return np.r_[grid[0], midpoints, grid[-1]]
 
 
 def _borders(leaves: np.ndarray, across: Floats, along: Floats) -> tuple[Floats, Floats]:
     """Return the straight runs between columns whose leaves differ, with NaN between runs."""
     differs = np.pad(np.diff(leaves, axis=1).T != 0, [(0, 0), (1, 1)])
-    columns, ends = (part.reshape(-1, 2) for part in np.nonzero(np.diff(differs, axis=1)))
+    # With the padding every run has a start and an end, so the changes come in pairs.
+    change_columns, change_places = np.nonzero(np.diff(differs, axis=1))
+    columns = change_columns.reshape(-1, 2)
+    ends = change_places.reshape(-1, 2)
     gaps = np.full(len(ends), np.nan)
     return np.c_[across[columns + 1], gaps].ravel(), np.c_[along[ends], gaps].ravel()
 
@@ -174,9 +186,8 @@ class LocalDesignDisplay(Display):
         view.require(2)
         row: Any = site
         if not is_frame(site):
-            row = np.atleast_2d(
-                np.asarray(site, dtype=object if view.data.dtype == object else float)
-            )
+            dtype = object if view.data.dtype == object else float
+            row = np.atleast_2d(np.asarray(site, dtype=dtype))
         if row.shape != (1, view.data.shape[1]) or len(view.points) != len(model.X_train_):
             raise ValueError("site must be one row, and X the training rows.")
         query = as_input(model, surrogate.prepare(as_input(estimator, row, like=X)))
@@ -185,9 +196,9 @@ class LocalDesignDisplay(Display):
 
     def _draw(self, axes: Any, **style: Any) -> None:
         (ax,) = axes
-        is_near = (
-            np.abs(self.points - self.site) <= 1.3 * np.abs(self.design - self.site).max(axis=0)
-        ).all(axis=1)
+        # Show a margin of unused rows around the design.
+        reach = 1.3 * np.abs(self.design - self.site).max(axis=0)
+        is_near = (np.abs(self.points - self.site) <= reach).all(axis=1)
         ax.scatter(*self.points[is_near].T, s=5, color="0.75")
         order = 1 + np.arange(len(self.design))
         self.scatter_ = ax.scatter(*self.design.T, **with_defaults(style, c=order, s=30))

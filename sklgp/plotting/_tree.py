@@ -12,22 +12,29 @@ from sklgp._utils.number_text import number_text
 
 from ._canvas import VERBATIM, axes_for
 
+# A rule lists this many categories at most, so that its box stays narrow.
 _MAX_LABELS = 4
+# A huge tree gets crowded, rather than an image too large to render.
 _MAX_INCHES = 200
+# Numbers get enough digits to place them within 1/500 of their range.
+_STEPS_PER_RANGE = 500
 
 
 def _describe(tree: Bunch, node: int, names: Sequence[str], table: np.ndarray) -> str:
+    """Return a leaf's summary, or a split's rule."""
     if tree.children_left[node] < 0:
-        mean = number_text(tree.value[node], np.ptp(tree.value) / 500 or np.inf)
+        mean = number_text(tree.value[node], np.ptp(tree.value) / _STEPS_PER_RANGE or np.inf)
         noise = np.sqrt(tree.noise_level[node])
         return f"leaf {node}\n{tree.n_node_samples[node]} rows\nmean {mean}\nnoise {noise:.2g}"
     column = tree.feature[node]
     labels = tree.left_categories[node]
     name = names[column]
     if labels is None:
-        precision = np.ptp(table[:, column].astype(np.float64)) / 500
+        precision = np.ptp(table[:, column].astype(np.float64)) / _STEPS_PER_RANGE
         return f"{name} <= {number_text(tree.threshold[node], precision)}"
-    shown = [*map(str, labels[:_MAX_LABELS]), *["..."] * (len(labels) > _MAX_LABELS)]
+    shown = [str(label) for label in labels[:_MAX_LABELS]]
+    if len(labels) > _MAX_LABELS:
+        shown.append("...")
     return f"{name} in {{{', '.join(shown)}}}"
 
 
@@ -66,7 +73,9 @@ def plot_tree(
         raise ValueError(f"feature_names needs {model.n_features_in_} names, got {len(names)}.")
     texts = [_describe(tree, node, names, model.X_train_) for node in range(tree.node_count)]
     longest = max(len(line) for text in texts for line in text.splitlines())
-    inches = fontsize * np.array([0.01 * (min(longest, 30) + 2), 0.13])
+    # Inches for each point of the font: 0.01 for a character, and 0.13 for a level of the tree.
+    box_width = 0.01 * (min(longest, 30) + 2)
+    inches = fontsize * np.array([box_width, 0.13])
     size = np.clip(inches * [tree.n_leaves, tree.max_depth + 1.3], (4, 1), _MAX_INCHES)
     (ax,) = axes_for(ax, size=tuple(size))
 

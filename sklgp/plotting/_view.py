@@ -17,11 +17,19 @@ Features = int | str | Sequence[int | str]
 _MAX_RESOLUTION = 1_000_000
 
 
+def _is_missing(value: Any) -> bool:
+    """Tell whether an entry of an object array is None, NaN or pandas' NA."""
+    try:
+        return value is None or bool(value != value)
+    except TypeError:
+        # NA has no truth value.
+        return True
+
+
 def _lower_median(column: np.ndarray) -> Any:
-    """Skip missing values, which a pipeline may fill in."""
+    """Return the lower median of the values that are not missing. A pipeline may allow gaps."""
     if column.dtype == object:
-        # None, NaN and pandas' NA, of which the last has no truth value.
-        known = column[[one is not None and str(one == one) == "True" for one in column]]
+        known = column[[not _is_missing(value) for value in column]]
     else:
         known = column[~np.isnan(column)]
     return np.sort(known)[(len(known) - 1) // 2] if len(known) else column[0]
@@ -54,9 +62,8 @@ class View:
         self.columns = self._resolve("features", np.array(features, dtype=object).ravel())
         self.labels = list(self._names[self.columns])
         self.points = self.project(self.data)
-        self._held = dict(
-            zip(self._resolve("at", list(at or {})), (at or {}).values(), strict=True)
-        )
+        at = at or {}
+        self._held = dict(zip(self._resolve("at", list(at)), at.values(), strict=True))
         if set(self._held) & set(self.columns):
             raise ValueError(f"at cannot hold a column that is on an axis: {self.labels}.")
 
@@ -82,6 +89,7 @@ class View:
         check_output_size("The grid", 4 * size, "Lower grid_resolution.")
         low = np.nanmin(self.points, axis=0)
         high = np.nanmax(self.points, axis=0)
+        # A constant column still needs an axis of some width.
         spare = np.where(high > low, 0, 0.5)
         return list(np.linspace(low - spare, high + spare, resolution).T)
 
