@@ -30,16 +30,24 @@ _MAX_DRAWS = 1_000_000
 _MAX_GRID_RESOLUTION = 1_000_000
 # Joint draws cost the cube of their rows.
 _DRAWN_ROWS = 3000
+# With many inputs the small sample stays this large, though it then takes more rows than that.
+_MIN_SMALL_SAMPLE = 128
+# A main effect averages the mean over this many points. Sobol points are balanced in powers of two.
 _N_AVERAGED = 512
+# Draws only add their departure from the mean, so they use fewer of those points.
 _N_AVERAGED_IN_DRAWS = 64
+# The error of integration is judged from this many parts of a sample, each a power of two as well.
 _N_BLOCKS = 8
 
 
 def _read_input(name: str, entry: Any) -> Any:
     """Return an input's quantile function, or an array of its categories."""
-    if quantiles := getattr(entry, "ppf", getattr(entry, "icdf", None)):
-        return quantiles
+    # SciPy's older distributions call it ppf, and its newer ones icdf.
+    quantile_function = getattr(entry, "ppf", getattr(entry, "icdf", None))
+    if quantile_function:
+        return quantile_function
     if isinstance(entry, Set) and entry:
+        # A set has no order, so fix one: numbers first, then strings.
         return np.array(sorted(entry, key=lambda one: (isinstance(one, str), one)), dtype=object)
     items = np.array(entry, dtype=object)
     if items.ndim == 1 and items.size and all(isinstance(item, str) for item in items):
@@ -54,7 +62,7 @@ def _read_input(name: str, entry: Any) -> Any:
     )
 
 
-class _Experiment:
+class _CubeFunction:
     """A surrogate as a function on the unit cube, through each input's quantile function."""
 
     def __init__(self, model: Any, bounds: Any, target: int | None, random_state: Seed) -> None:
@@ -75,7 +83,9 @@ class _Experiment:
 
     def cube(self, n_rows: int, n_columns: int) -> Floats:
         """Return at least `n_rows` scrambled Sobol points, a power of two."""
-        points = qmc.Sobol(n_columns, seed=self.rng).random_base2(int(n_rows - 1).bit_length())
+        exponent = int(n_rows - 1).bit_length()
+        points = qmc.Sobol(n_columns, seed=self.rng).random_base2(exponent)
+        # An unbounded distribution has infinite quantiles at 0 and 1.
         return np.clip(points, 1e-9, 1 - 1e-9)
 
     def values(self, column: int, levels: Floats) -> np.ndarray:
@@ -102,19 +112,24 @@ class _Experiment:
         return draws.reshape(*cube.shape[:-1], n_draws)
 
 
-def _pick_freeze(experiment: _Experiment, n_rows: int) -> Floats:
+def _pick_freeze(function: _CubeFunction, n_rows: int) -> Floats:
     """Return the samples A and B, then for each input A with that column from B."""
-    first, second = np.split(experiment.cube(n_rows, 2 * experiment.n_inputs), 2, axis=1)
-    swapped = np.where(np.eye(experiment.n_inputs, dtype=bool)[:, None], second, first)
+    first, second = np.split(function.cube(n_rows, 2 * function.n_inputs), 2, axis=1)
+    swapped = np.where(np.eye(function.n_inputs, dtype=bool)[:, None], second, first)
     return np.concatenate([[first, second], swapped])
 
 
-def _indices(outputs: Floats) -> Floats:
+def _estimate_indices(outputs: Floats) -> Floats:
     """Return Saltelli's first-order and Jansen's total estimates, as (2, inputs, draws)."""
+    # The first axis is in the order of `_pick_freeze`.
     outputs = outputs - outputs[:2].mean(axis=(0, 1))
-    changes = outputs[2:] - outputs[0]
+    at_a = outputs[0]
+    at_b = outputs[1]
+    changes = outputs[2:] - at_a
     variance = outputs[:2].var(axis=(0, 1))
-    parts = np.array([(outputs[1] * changes).mean(axis=1), (changes**2).mean(axis=1) / 2])
+    first_order = (at_b * changes).mean(axis=1)
+    total_order = (changes**2).mean(axis=1) / 2
+    parts = np.array([first_order, total_order])
     return np.divide(parts, variance, out=np.zeros_like(parts), where=variance > 0)
 
 
@@ -180,17 +195,22 @@ def sobol_indices(
     check_count("n_samples", n_samples, 16, most=_MAX_SAMPLES)
     check_count("n_draws", n_draws, 2, most=_MAX_DRAWS)
     levels = interval_quantiles(confidence)
-    experiment = _Experiment(model, bounds, target, random_state)
-    size = 4 * int(n_samples) * (experiment.n_inputs + 2) * experiment.n_inputs
+    function = _CubeFunction(model, bounds, target, random_state)
+    # The factor 4 allows for rounding up to a power of two, and for a copy.
+    size = 4 * int(n_samples) * (function.n_inputs + 2) * function.n_inputs
     check_output_size("The large sample", size, "Lower n_samples.")
-    large_design = _pick_freeze(experiment, n_samples)
-    small = _pick_freeze(experiment, max(_DRAWN_ROWS // (2 * experiment.n_inputs + 4), 128))
-    n_drawn_rows = small.size // experiment.n_inputs
+    large_design = _pick_freeze(function, n_samples)
+    # A point takes n_inputs + 2 rows, and rounding up to a power of two can double the points.
+    n_small = max(_DRAWN_ROWS // (2 * (function.n_inputs + 2)), _MIN_SMALL_SAMPLE)
+    small_design = _pick_freeze(function, n_small)
+    n_drawn_rows = small_design.size // function.n_inputs
     check_output_size("The draws", n_drawn_rows * int(n_draws), "Lower n_draws.")
-    large = experiment.mean(large_design)
-    shifts = _indices(experiment.draws(small, n_draws)) - _indices(experiment.mean(small))
-    draws = _indices(large) + shifts
-    errors = _integration_errors(_indices(_in_blocks(large)), n_draws, experiment.rng)
+    large_mean = function.mean(large_design)
+    small_draws = function.draws(small_design, n_draws)
+    small_mean = function.mean(small_design)
+    shifts = _estimate_indices(small_draws) - _estimate_indices(small_mean)
+    draws = _estimate_indices(large_mean) + shifts
+    errors = _integration_errors(_estimate_indices(_in_blocks(large_mean)), n_draws, function.rng)
     means = np.clip(draws, 0, 1).mean(axis=2)
     intervals = np.quantile(np.clip(draws + errors, 0, 1), levels, axis=2)
     return Bunch(
@@ -198,7 +218,7 @@ def sobol_indices(
         total_order=means[1],
         first_order_interval=intervals[:, 0].T,
         total_order_interval=intervals[:, 1].T,
-        feature_names=experiment.names,
+        feature_names=function.names,
     )
 
 
@@ -247,34 +267,35 @@ def main_effects(
     check_count("grid_resolution", grid_resolution, 2, most=_MAX_GRID_RESOLUTION)
     check_count("n_draws", n_draws, 2, most=_MAX_DRAWS)
     levels = interval_quantiles(confidence)
-    experiment = _Experiment(model, bounds, target, random_state)
-    if grid_resolution < (most := experiment.n_categories.max()):
+    function = _CubeFunction(model, bounds, target, random_state)
+    most = function.n_categories.max()
+    if grid_resolution < most:
         raise ValueError(f"grid_resolution must be at least {most}, to reach every category.")
-    size = 4 * int(grid_resolution) * _N_AVERAGED * experiment.n_inputs
+    size = 4 * int(grid_resolution) * _N_AVERAGED * function.n_inputs
     check_output_size("The grid", size, "Lower grid_resolution.")
     size = int(grid_resolution) * _N_AVERAGED_IN_DRAWS * int(n_draws)
     check_output_size("The draws", size, "Lower n_draws or grid_resolution.")
-    large = experiment.cube(_N_AVERAGED, experiment.n_inputs)
+    background = function.cube(_N_AVERAGED, function.n_inputs)
     grids = []
     means = []
     bands = []
-    for column in range(experiment.n_inputs):
-        ends = experiment.values(column, np.array([0.0, 1.0]))
-        margin = 0.01 if ends.dtype.kind == "f" and not np.isfinite(ends).all() else 1e-12
+    for column in range(function.n_inputs):
+        ends = function.values(column, np.array([0.0, 1.0]))
+        is_unbounded = ends.dtype.kind == "f" and not np.isfinite(ends).all()
+        # At exactly 0, SciPy's discrete distributions give a value below their support.
+        margin = 0.01 if is_unbounded else 1e-12
         grid = np.linspace(margin, 1 - margin, grid_resolution)
-        cube = np.repeat(large[None], grid_resolution, axis=0)
+        cube = np.repeat(background[None], grid_resolution, axis=0)
         cube[..., column] = grid[:, None]
-        mean = experiment.mean(cube)
-        errors = (
-            experiment.draws(cube[:, :_N_AVERAGED_IN_DRAWS], n_draws)
-            - mean[:, :_N_AVERAGED_IN_DRAWS]
-        ).mean(axis=1)
+        mean = function.mean(cube)
+        drawn = function.draws(cube[:, :_N_AVERAGED_IN_DRAWS], n_draws)
+        departures = (drawn - mean[:, :_N_AVERAGED_IN_DRAWS]).mean(axis=1)
         average = mean.mean(axis=(1, 2))
-        draws = average[:, None] + errors
-        # The inverse of a transformed mean is not the mean, so there the draws must tell.
-        means.append(draws.mean(axis=1) if experiment.is_transformed else average)
-        draws += _integration_errors(_in_blocks(mean).mean(axis=1), n_draws, experiment.rng)
-        grids.append(experiment.values(column, grid))
+        draws = average[:, None] + departures
+        # Undoing a transform of y does not carry a mean to a mean, so average the draws.
+        means.append(draws.mean(axis=1) if function.is_transformed else average)
+        draws += _integration_errors(_in_blocks(mean).mean(axis=1), n_draws, function.rng)
+        grids.append(function.values(column, grid))
         bands.append(np.quantile(draws, levels, axis=1))
     lower, upper = np.swapaxes(bands, 0, 1)
     return Bunch(
@@ -282,6 +303,6 @@ def main_effects(
         mean=np.array(means),
         lower=lower,
         upper=upper,
-        is_categorical=experiment.n_categories > 0,
-        feature_names=experiment.names,
+        is_categorical=function.n_categories > 0,
+        feature_names=function.names,
     )

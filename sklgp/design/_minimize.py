@@ -56,6 +56,12 @@ class _History:
         """Return the lowest feasible evaluation, or else the one nearest to feasible."""
         return int(np.lexsort([np.array(self.values), self.violation()])[0])
 
+    def check_n_constraints(self, count: int) -> None:
+        """Require as many constraint values as the earlier evaluations had."""
+        earlier = len(self.constraint_values[0]) if self.constraint_values else count
+        if count != earlier:
+            raise ValueError(f"constraints gave {count} numbers, and {earlier} before.")
+
     def plus(self, point: Floats, value: float, constraint_values: Floats) -> "_History":
         """Return a longer copy, so that Ctrl-C cannot leave the lists out of step."""
         return _History(
@@ -245,12 +251,7 @@ def minimize(
             constraint_values = np.concatenate(
                 [[], *(np.ravel(check(point.copy())) for check in constraint_funcs)]
             )
-            if history.constraint_values and len(constraint_values) != len(
-                history.constraint_values[0]
-            ):
-                raise ValueError(
-                    f"constraints gave {len(constraint_values)} numbers, and {len(history.constraint_values[0])} before."
-                )
+            history.check_n_constraints(len(constraint_values))
             value = float(np.asarray(func(point.copy())).item())
             history = history.plus(point, value, constraint_values)
     except (Exception, KeyboardInterrupt) as error:
