@@ -26,7 +26,8 @@ cdef class Block(Workspace):
 
     cdef int factorize(self, idx n_observed, bint for_gradient) except -1 nogil:
         """Return 1, or 0 if the kernel is not positive definite."""
-        cdef idx i, j, size = self.patch.size
+        cdef idx i, j
+        cdef idx size = self.patch.size
         cdef double floor
         cdef double* row
         self.n_observed = n_observed
@@ -48,7 +49,8 @@ cdef class Block(Workspace):
 
     cdef void back_substitute(self, double* columns, idx stride, idx width) noexcept nogil:
         """Multiply `width` columns by R^-1, in place."""
-        cdef idx i, n = self.n_observed
+        cdef idx i
+        cdef idx n = self.n_observed
         cdef double* diagonal
         cdef double* last = columns + (n - 1) * stride
         for i in range(n - 1, -1, -1):
@@ -82,8 +84,12 @@ cdef class Block(Workspace):
         d = U z for their whitened errors z, the derivative is
         (t U U' - sum of precision * (d (a + d)' + a d')) / 2.
         """
-        cdef idx i, j, n = self.n_observed, n_scored = n - first
-        cdef idx width = n_scored + 2 * t, stride = padded(width), start
+        cdef idx i, j
+        cdef idx n = self.n_observed
+        cdef idx n_scored = n - first
+        cdef idx start
+        cdef idx width = n_scored + 2 * t
+        cdef idx stride = padded(width)
         cdef double* row
         cdef double* column
         if self.weights == NULL:
@@ -114,7 +120,8 @@ cdef class Block(Workspace):
             for i in range(n, padded(n)):
                 self.transposed[j * self.stride + i] = 0
         for i in range(n):
-            start, j = i & -self.loops.lanes, max(i - first, 0)  # U is upper triangular.
+            start = i & -self.loops.lanes
+            j = max(i - first, 0)  # U is upper triangular.
             row = self.weights + i * self.stride
             self.loops.subtract_rows(
                 row + start, n - start, self.transposed + j * self.stride + start, self.stride,

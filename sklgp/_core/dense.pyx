@@ -12,7 +12,8 @@ from .lapack cimport dgemm, dlauum, dpotrf, dsyrk, dtrmm, dtrsm, dtrtri
 from .patch cimport Patch
 from .simd cimport Workspace, idx, row_stride
 
-cdef double ONE = 1, MINUS_ONE = -1
+cdef double ONE = 1
+cdef double MINUS_ONE = -1
 
 
 cdef int panel_width(double n) noexcept:
@@ -22,13 +23,19 @@ cdef int panel_width(double n) noexcept:
 
 def cholesky(double[::1, :] matrix, checkpoint):
     """Replace K by L, where L L' = K. Returns False if K is not positive definite."""
-    cdef int n = matrix.shape[0], step = panel_width(n), j = 0, width, rest, failed = 0
+    cdef int width, rest
+    cdef int n = matrix.shape[0]
+    cdef int step = panel_width(n)
+    cdef int j = 0
+    cdef int failed = 0
     cdef double* corner
     cdef double* left
     while j < n and not failed:
         checkpoint()
         width = min(step, n - j)
-        rest, corner, left = n - j - width, &matrix[j, j], &matrix[j, 0]
+        rest = n - j - width
+        corner = &matrix[j, j]
+        left = &matrix[j, 0]
         with nogil:
             dsyrk("L", "N", &width, &j, &MINUS_ONE, left, &n, &ONE, corner, &n)
             dpotrf("L", &width, corner, &n, &failed)
@@ -43,12 +50,15 @@ def cholesky(double[::1, :] matrix, checkpoint):
 
 def invert_triangle(double[::1, :] matrix, checkpoint):
     """Replace a lower triangle by its inverse."""
-    cdef int n = matrix.shape[0], step = panel_width(n), j, width, rest, failed
+    cdef int j, width, rest, failed
+    cdef int n = matrix.shape[0]
+    cdef int step = panel_width(n)
     cdef double* corner
     for j in reversed(range(0, n, step)):
         checkpoint()
         width = min(step, n - j)
-        rest, corner = n - j - width, &matrix[j, j]
+        rest = n - j - width
+        corner = &matrix[j, j]
         with nogil:
             dtrtri("L", "N", &width, corner, &n, &failed)
             if rest:
@@ -61,14 +71,18 @@ def invert_triangle(double[::1, :] matrix, checkpoint):
 
 def invert_from_cholesky(double[::1, :] matrix, checkpoint):
     """Replace L by the inverse of L L'."""
-    cdef int n = matrix.shape[0], step = panel_width(n), j, width, rest, failed
+    cdef int j, width, rest, failed
+    cdef int n = matrix.shape[0]
+    cdef int step = panel_width(n)
     cdef double* corner
     cdef double* left
     invert_triangle(matrix, checkpoint)
     for j in range(0, n, step):
         checkpoint()
         width = min(step, n - j)
-        rest, corner, left = n - j - width, &matrix[j, j], &matrix[j, 0]
+        rest = n - j - width
+        corner = &matrix[j, j]
+        left = &matrix[j, 0]
         with nogil:
             dtrmm("L", "L", "T", "N", &width, &j, &ONE, corner, &n, left, &n)
             dlauum("L", &width, corner, &n, &failed)
@@ -127,7 +141,8 @@ cdef class Tiles(Workspace):
         self.part = self.doubles(patch.n_parameters)
 
     cdef int load(self, idx first, idx second, bint for_gradient) except -1 nogil:
-        cdef idx row, size = 0
+        cdef idx row
+        cdef idx size = 0
         for row in range(first * self.run, (first + 1) * self.run):
             self.rows[size] = row
             size += 1
@@ -139,7 +154,9 @@ cdef class Tiles(Workspace):
 
     cdef void copy(self, double[::1, :] matrix, idx first, idx second, bint outward) noexcept nogil:
         """Copy the entries that belong to this pair of runs, to the matrix or from it."""
-        cdef idx i, size = self.patch.size, run = self.run
+        cdef idx i
+        cdef idx size = self.patch.size
+        cdef idx run = self.run
         for i in range(size):
             if i < run and size > run:
                 self.copy_row(matrix, i, run, size, outward)

@@ -86,10 +86,13 @@ cdef class GibbsPatch(Patch):
 
     cdef void place(self, idx i, const double* point, const double* origin) noexcept nogil:
         """Put a point in place i, unstretched."""
-        cdef idx k, n_weights = self.splines.n_weights
+        cdef idx k
+        cdef idx n_weights = self.splines.n_weights
         cdef idx* nodes = self.nodes + i * n_weights
         cdef double* weights = self.node_weights + i * n_weights
-        cdef double offset, amplitude = 0, length = 0
+        cdef double offset
+        cdef double amplitude = 0
+        cdef double length = 0
         for k in range(self.n_dims):
             offset = min(max(point[k] - origin[k], -1e150), 1e150)
             self.offsets[k * self.stride + i] = offset
@@ -137,7 +140,9 @@ cdef class GibbsPatch(Patch):
     ) noexcept nogil:
         """Multiply squared distances from point i by m, and write the correlation's factors."""
         cdef idx j, _
-        cdef double own = self.lengths[i], size = self.variance * self.amplitudes[i], m
+        cdef double m
+        cdef double own = self.lengths[i]
+        cdef double size = self.variance * self.amplitudes[i]
         cdef const double* lengths = self.lengths + start
         cdef const double* amplitudes = self.amplitudes + start
         cdef double* ratios = self.ratios
@@ -166,7 +171,9 @@ cdef class GibbsPatch(Patch):
             out[j] *= run[j]
 
     cdef int matrix(self, double* out, idx stride, bint for_gradient) except -1 nogil:
-        cdef idx i, start, length, at = 0, lanes = self.loops.lanes
+        cdef idx i, start, length
+        cdef idx at = 0
+        cdef idx lanes = self.loops.lanes
         cdef idx end = (self.size + lanes - 1) & -lanes
         cdef idx triangle = padded(padded(self.capacity) * (self.capacity // 2 + MAX_LANES))
         if self.values == NULL:
@@ -199,9 +206,14 @@ cdef class GibbsPatch(Patch):
 
         It leaves each pair's weight times its scale and m in `packed_weights`.
         """
-        cdef idx i, j, at = 0, lanes = self.loops.lanes, end = (self.size + lanes - 1) & -lanes
-        cdef double own, m, share, weighted, pulled, half = 0.5 * self.n_varying
-        cdef double in_amplitude, in_length, total = 0
+        cdef idx i, j
+        cdef idx at = 0
+        cdef idx lanes = self.loops.lanes
+        cdef idx end = (self.size + lanes - 1) & -lanes
+        cdef double own, m, share, weighted, pulled
+        cdef double half = 0.5 * self.n_varying
+        cdef double in_amplitude, in_length
+        cdef double total = 0
         cdef double* weights = self.packed_weights
         memset(self.amplitude_slopes, 0, self.stride * sizeof(double))
         memset(self.length_slopes, 0, self.stride * sizeof(double))
@@ -230,7 +242,9 @@ cdef class GibbsPatch(Patch):
     cdef int parameter_gradient(
         self, const double* weights, idx stride, double* out
     ) except -1 nogil:
-        cdef idx i, k, n_nodes = self.fields.shape[1], n_weights = self.splines.n_weights
+        cdef idx i, k
+        cdef idx n_nodes = self.fields.shape[1]
+        cdef idx n_weights = self.splines.n_weights
         cdef double in_amplitude, in_length
         self.loops.pack_weights(weights, stride, self.size, self.packed_weights)
         memset(out, 0, self.n_parameters * sizeof(double))
@@ -255,7 +269,8 @@ cdef class GibbsPatch(Patch):
 
     def cross(self, double[:, ::1] out):
         """Fill out[q, i] with the covariance of query q and training point i."""
-        cdef idx i, q, n = self.n_points
+        cdef idx i, q
+        cdef idx n = self.n_points
         if n == 0:
             return
         with nogil:

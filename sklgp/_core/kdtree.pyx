@@ -21,7 +21,8 @@ def split_level(
 
     The low 32 bits of `order` are row numbers. The high bits are scratch.
     """
-    cdef idx n = points.shape[0], n_nodes = (<idx> 1) << level
+    cdef idx n = points.shape[0]
+    cdef idx n_nodes = (<idx> 1) << level
     cdef idx node, i, k, start, stop, widest
     cdef uint64_t row
     cdef double scale
@@ -31,7 +32,8 @@ def split_level(
         for node in range(n_nodes):
             start = node * n >> level
             stop = (node + 1) * n >> level
-            low, high = &boxes[n_nodes - 1 + node, 0, 0], &boxes[n_nodes - 1 + node, 1, 0]
+            low = &boxes[n_nodes - 1 + node, 0, 0]
+            high = &boxes[n_nodes - 1 + node, 1, 0]
             for k in range(points.shape[1]):
                 low[k] = INFINITY
                 high[k] = -INFINITY
@@ -98,10 +100,14 @@ cdef class Search(Workspace):
         cdef bint has_holes = hole_centers is not None
         with nogil:
             for q in range(queries.shape[0]):
-                self.query, self.before = &queries[q, 0], before[q]
+                self.query = &queries[q, 0]
+                self.before = before[q]
                 if has_holes:
-                    self.hole, self.hole_radius2 = &hole_centers[q, 0], hole_radii[q] ** 2
-                self.n_found, self.trim_at, self.worst = 0, self.k, <uint64_t> -1
+                    self.hole = &hole_centers[q, 0]
+                    self.hole_radius2 = hole_radii[q] ** 2
+                self.n_found = 0
+                self.trim_at = self.k
+                self.worst = <uint64_t> -1
                 self.visit(0)
                 if self.n_found > self.k:
                     self.trim()
@@ -123,7 +129,8 @@ cdef class Search(Workspace):
     cdef inline uint64_t best_possible(self, idx node) noexcept nogil:
         cdef const double* low = &self.boxes[node, 0, 0]
         cdef const double* high = low + self.n_dims
-        cdef double gap, total = 0
+        cdef double gap
+        cdef double total = 0
         cdef idx k
         for k in range(self.n_dims):
             gap = self.query[k] - min(max(self.query[k], low[k]), high[k])
@@ -131,7 +138,8 @@ cdef class Search(Workspace):
         return self.rounded(total) | <uint64_t> self.first_rows[node]
 
     cdef inline bint inside_hole(self, idx node) noexcept nogil:
-        cdef double gap, total = 0
+        cdef double gap
+        cdef double total = 0
         cdef idx k
         for k in range(self.n_dims):
             gap = max(self.hole[k] - self.boxes[node, 0, k], self.boxes[node, 1, k] - self.hole[k])
@@ -139,7 +147,9 @@ cdef class Search(Workspace):
         return total < self.hole_radius2
 
     cdef void visit(self, idx node) noexcept nogil:
-        cdef idx near = 2 * node + 1, far = near + 1, first_leaf = self.leaf_rows.shape[0] - 1
+        cdef idx near = 2 * node + 1
+        cdef idx far = near + 1
+        cdef idx first_leaf = self.leaf_rows.shape[0] - 1
         cdef uint64_t near_key, far_key
         if self.first_rows[node] >= self.before or (self.hole != NULL and self.inside_hole(node)):
             return
@@ -149,17 +159,22 @@ cdef class Search(Workspace):
         near_key = self.best_possible(near)
         far_key = self.best_possible(far)
         if far_key < near_key:
-            near, far, near_key, far_key = far, near, far_key, near_key
+            near, far = far, near
+            near_key, far_key = far_key, near_key
         if near_key <= self.worst:
             self.visit(near)
         if far_key <= self.worst:
             self.visit(far)
 
     cdef inline void scan(self, idx leaf) noexcept nogil:
-        cdef idx i, width = self.leaf_rows.shape[1], n_found = self.n_found, before = self.before
+        cdef idx i
+        cdef idx width = self.leaf_rows.shape[1]
+        cdef idx n_found = self.n_found
+        cdef idx before = self.before
         cdef const double* points = &self.leaf_points[leaf, 0, 0]
         cdef const idx* rows = &self.leaf_rows[leaf, 0]
-        cdef uint64_t key, worst = self.worst
+        cdef uint64_t key
+        cdef uint64_t worst = self.worst
         cdef bint allowed
         self.loops.point_distances(points, width, self.n_dims, width, self.query, 1, self.distances)
         if self.hole != NULL:

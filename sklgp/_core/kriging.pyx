@@ -21,7 +21,8 @@ cdef class Site(Block):
 
     cdef idx load(self, const idx* design, idx width, idx query) except -1 nogil:
         """Load a design and its query, and return the design's size."""
-        cdef idx i, j, size = count_rows(design, width)
+        cdef idx i, j
+        cdef idx size = count_rows(design, width)
         for i in range(size):
             self.rows[i] = design[i]
             if design[i] < self.patch.n_points:
@@ -34,8 +35,10 @@ cdef class Site(Block):
 
     cdef double predict(self, double* mean) noexcept nogil:
         """After `factorize`, write the query's means and return its noise-free variance."""
-        cdef idx i, j, n = self.n_observed
-        cdef double entry, variance = self.factor[n * self.stride + n]
+        cdef idx i, j
+        cdef idx n = self.n_observed
+        cdef double entry
+        cdef double variance = self.factor[n * self.stride + n]
         cdef const double* errors
         for j in range(self.n_values):
             mean[j] = 0
@@ -62,7 +65,8 @@ def krige(
     Unless it is None, `errors[q, i]` gets the standardised errors of the design's row i given
     the rows before it, for as many rows and columns as it has room for.
     """
-    cdef idx q, i, j, size, n_errors = 0 if errors is None else errors.shape[1]
+    cdef idx q, i, j, size
+    cdef idx n_errors = 0 if errors is None else errors.shape[1]
     cdef bint valid = True
     cdef Site site = Site(patch, values, noise)
     with nogil:
@@ -123,7 +127,8 @@ def propagate(
 
     The width of `draws` is a multiple of 8.
     """
-    cdef idx q, i, width = draws.shape[1]
+    cdef idx q, i
+    cdef idx width = draws.shape[1]
     cdef Workspace work = Workspace()
     with nogil:
         for q in range(parents.shape[0]):

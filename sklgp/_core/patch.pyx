@@ -240,7 +240,8 @@ cdef class NativePatch(Patch):
             out += 2 + self.maps.shape[1]
 
     cdef int stretch_gradient(self, const double* weights, idx stride, double* out) except -1 nogil:
-        cdef idx term, entry, width = self.maps.shape[1]
+        cdef idx term, entry
+        cdef idx width = self.maps.shape[1]
         self.parameter_gradient(weights, stride, self.gradient)
         for entry in range(self.n_dims):
             out[entry] = 0
@@ -252,7 +253,8 @@ cdef class NativePatch(Patch):
 
     def cross(self, double[:, ::1] out):
         """Fill out[q, i] with the covariance of query q and training point i."""
-        cdef idx q, k, term, n = self.n_points
+        cdef idx q, k, term
+        cdef idx n = self.n_points
         cdef idx[::1] rows = np.arange(n, dtype=np.intp)
         cdef double* row = self.doubles(self.stride)
         cdef idx* pair = self.indices(2)
@@ -298,8 +300,9 @@ cdef class ObjectPatch(Patch):
         with gil:
             chosen = np.asarray(<const idx[:size]> rows)
             is_query = chosen >= self.n_points
-            self.loaded = self.current = self.points[np.where(is_query, 0, chosen)]
+            self.loaded = self.points[np.where(is_query, 0, chosen)]
             self.loaded[is_query] = self.queries[chosen[is_query] - self.n_points]
+            self.current = self.loaded
 
     cdef object stretched(self, points, factors):
         return points[self.size - 1] + (points - points[self.size - 1]) * factors

@@ -5,7 +5,11 @@ from .simd cimport idx
 
 
 cdef inline idx partition(uint64_t* keys, idx n) noexcept nogil:
-    cdef idx i, below = 0, first = n // 4, second = n // 2, third = n - 1 - n // 4
+    cdef idx i
+    cdef idx below = 0
+    cdef idx first = n // 4
+    cdef idx second = n // 2
+    cdef idx third = n - 1 - n // 4
     cdef uint64_t key, pivot
     if keys[first] > keys[second]:
         first, second = second, first

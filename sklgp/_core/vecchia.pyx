@@ -18,7 +18,9 @@ cdef idx load_block(
     const double[:, ::1] values,
     const double[::1] noise,
 ) except -1 nogil:
-    cdef idx i, size = count_rows(&rows[0], rows.shape[0]), width = values.shape[1]
+    cdef idx i
+    cdef idx size = count_rows(&rows[0], rows.shape[0])
+    cdef idx width = values.shape[1]
     block.patch.load(&rows[0], size)
     for i in range(size):
         block.noise[i] = noise[rows[i]]
@@ -41,9 +43,11 @@ def negative_log_likelihood(
     Unless it is None, `gradient` is added to: the patch's parameters, then one parameter in
     which each row's noise has the derivative `noise_slopes`.
     """
-    cdef idx b, i, size, first, n_values = values.shape[1]
+    cdef idx b, i, size, first
+    cdef idx n_values = values.shape[1]
     cdef bint differentiate = gradient is not None
-    cdef double loss, total = 0
+    cdef double loss
+    cdef double total = 0
     cdef Block block = Block(patch, n_values)
     cdef double* ones = block.doubles(n_values)
     cdef double* slopes = block.doubles(patch.capacity)
@@ -84,7 +88,8 @@ def whiten(
 
     Returns False if the kernel is not positive definite.
     """
-    cdef idx b, i, size, written = 0
+    cdef idx b, i, size
+    cdef idx written = 0
     cdef bint valid = True
     cdef Block block = Block(patch, values.shape[1])
     with nogil:

@@ -48,7 +48,8 @@ cdef class Ascent(Workspace):
 
         By Jensen's inequality that bound is the log of the largest partial derivative.
         """
-        cdef idx step, j, best = 0
+        cdef idx step, j
+        cdef idx best = 0
         cdef double unsettled
         with nogil:
             for step in range(max_steps + 1):
@@ -65,7 +66,8 @@ cdef class Ascent(Workspace):
 
     cdef idx differentiate(self, const double* weights) noexcept nogil:
         """Find the support, the mixture and the gradient. Returns the steepest model."""
-        cdef idx i, j, best = 0
+        cdef idx i, j
+        cdef idx best = 0
         self.n_support = 0
         for j in range(self.n_models):
             if weights[j] > 0:
@@ -90,8 +92,12 @@ cdef class Ascent(Workspace):
 
     cdef bint newton_direction(self) noexcept nogil:
         """Solve for the step within the support that keeps the sum of the weights."""
-        cdef idx a, b, i, size = self.n_support, stride = padded(size + 2)
-        cdef double total, along = 0, across = 0
+        cdef idx a, b, i
+        cdef idx size = self.n_support
+        cdef idx stride = padded(size + 2)
+        cdef double total
+        cdef double along = 0
+        cdef double across = 0
         cdef double* row
         memset(self.system, 0, size * stride * sizeof(double))
         for a in range(size):
@@ -121,8 +127,12 @@ cdef class Ascent(Workspace):
 
     cdef void advance(self, double* weights) noexcept nogil:
         """Go to the best point along the direction, or to where a weight reaches zero."""
-        cdef idx j, blocking = -1
-        cdef double length, limit = INFINITY, total = 0, drift = 0
+        cdef idx j
+        cdef idx blocking = -1
+        cdef double length
+        cdef double limit = INFINITY
+        cdef double total = 0
+        cdef double drift = 0
         memset(self.change, 0, self.stride * sizeof(double))
         for j in range(self.n_models):
             if self.direction[j] != 0:
@@ -148,7 +158,10 @@ cdef class Ascent(Workspace):
         `drift` is the rounding error in the direction's sum.
         """
         cdef idx i, attempt
-        cdef double low = 0, high = limit, length = limit, slope, curvature, ratio, step
+        cdef double slope, curvature, ratio, step
+        cdef double low = 0
+        cdef double high = limit
+        cdef double length = limit
         for attempt in range(60):
             slope = -drift * self.n_rows
             curvature = 0

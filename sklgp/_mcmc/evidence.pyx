@@ -79,7 +79,8 @@ cdef class RegionPatch(Patch):
 
     cdef bint configure(self, const double* theta) noexcept nogil:
         """Take a leaf's parameters, and return whether any column is in its correlation."""
-        cdef idx k, j, form = <idx> theta[LENGTHS + 2 * self.n_lengths]
+        cdef idx k, j
+        cdef idx form = <idx> theta[LENGTHS + 2 * self.n_lengths]
         cdef double value
         if form == LINEAR:
             return False
@@ -207,8 +208,12 @@ cdef class Evidence(Workspace):
         The first `max_exact` are scored jointly. The rest are Vecchia blocks: the leaf's share of
         a group, given the nearest of that group's candidates that lie in the leaf.
         """
-        cdef idx i, size, start = 0, stop, head = min(n, self.max_exact), candidate
-        cdef double own, per_known, noise, last = -1, log_noise = 0
+        cdef idx i, size, stop, candidate
+        cdef idx start = 0
+        cdef idx head = min(n, self.max_exact)
+        cdef double own, per_known, noise
+        cdef double last = -1
+        cdef double log_noise = 0
         cdef bint curved = self.patch.configure(theta)
         memset(fit, 0, self.fit_size * sizeof(double))
         self.noise_terms(theta, curved, &own, &per_known)
@@ -307,7 +312,9 @@ cdef class Evidence(Workspace):
     ) except -1 nogil:
         """Write the log evidence of the first i + 1 rows to out[i], from one factorisation."""
         cdef idx i
-        cdef double own, per_known, noise, log_det = 0, misses = 0
+        cdef double own, per_known, noise
+        cdef double log_det = 0
+        cdef double misses = 0
         cdef bint curved = self.patch.configure(theta)
         self.is_linear = not curved
         if curved and not self.factorize(rows, n, theta):

@@ -97,8 +97,10 @@ cdef class RegionPrior(Workspace):
         self, const double* source, double* theta, uint64_t* stream
     ) noexcept nogil:
         """Draw a new leaf's parameters, part way from those of `source` to the prior."""
-        cdef idx k, form = 0
-        cdef double kept, remainder, likeness = LIKENESSES[below(stream, N_LIKENESSES)]
+        cdef idx k
+        cdef idx form = 0
+        cdef double kept, remainder
+        cdef double likeness = LIKENESSES[below(stream, N_LIKENESSES)]
         memcpy(theta, source, (self.form_at + 1) * sizeof(double))
         if uniform(stream) >= SAME_FORM:
             remainder = uniform(stream) - self.form_weights[0]
@@ -120,7 +122,8 @@ cdef class RegionPrior(Workspace):
     cdef double relative_log_ratio(self, const double* source, const double* theta) noexcept nogil:
         """Return the log of the density of `draw_relative` over that of the prior."""
         cdef idx i, k
-        cdef double likeness, part, same, center, spread, total = 0
+        cdef double likeness, part, same, center, spread
+        cdef double total = 0
         for i in range(N_LIKENESSES):
             likeness = LIKENESSES[i]
             part = 0
@@ -157,7 +160,8 @@ cdef class RegionPrior(Workspace):
                     total += thetas[i][k] / self.spreads[k] ** 2
             self.centers[k] = total / precision + normal(stream) / sqrt(precision)
         for k in range(self.n_lengths if self.selects else 0):
-            n_on = n_off = 1
+            n_on = 1
+            n_off = 1
             for i in range(n_leaves):
                 if self.has_switches(thetas[i]):
                     n_on += thetas[i][self.n_real + k] != 0

@@ -26,7 +26,10 @@ def krige_from_all(
     """
     cdef Workspace work = Workspace()
     cdef Correlation form
-    cdef idx i, k, q, start = 0, size, n = points.shape[0], n_dims = points.shape[1]
+    cdef idx i, k, q, size
+    cdef idx start = 0
+    cdef idx n = points.shape[0]
+    cdef idx n_dims = points.shape[1]
     cdef idx dual_stride = dual.strides[0] // <idx> sizeof(double)
     cdef bint with_variances = variances is not None
     cdef double* coordinates = work.doubles(n_dims * WIDTH)

@@ -51,7 +51,9 @@ cdef class Conditioner(Workspace):
         self.patch.diagonal(self.variance)
         self.patch.column(self.size, self.covariance)
         self.site_variance = self.variance[self.size]
-        self.site_mean = self.squared_error = self.log_determinant = 0
+        self.site_mean = 0
+        self.squared_error = 0
+        self.log_determinant = 0
         for c in range(self.size):
             own_noise = max(noise[rows[c]], noise_floor(self.variance[c]))
             self.variance[c] += own_noise
@@ -72,7 +74,8 @@ cdef class Conditioner(Workspace):
         """Condition on one candidate, and on its value unless that is NULL."""
         cdef idx i
         cdef double scale = 1 / sqrt(max(self.variance[pick], self.least[pick]))
-        cdef double site_entry = self.covariance[pick] * scale, error
+        cdef double error
+        cdef double site_entry = self.covariance[pick] * scale
         cdef const double* column = self.factor + pick // PANEL * self.depth * PANEL + pick % PANEL
         for i in range(self.step):
             self.coefficients[i] = column[i * PANEL]
@@ -188,9 +191,13 @@ cdef class MspeSearch(AlcSearch):
         self.longer.add(pick, value)
 
     cdef idx choose(self) noexcept nogil:
-        cdef idx c, j = self.state.step
-        cdef double span = 2 * LOG_STEP, psi = self.state.squared_error, best = 0
-        cdef double low = self.shorter.log_likelihood(), high = self.longer.log_likelihood()
+        cdef idx c
+        cdef idx j = self.state.step
+        cdef double span = 2 * LOG_STEP
+        cdef double psi = self.state.squared_error
+        cdef double best = 0
+        cdef double low = self.shorter.log_likelihood()
+        cdef double high = self.longer.log_likelihood()
         cdef double curvature = (high - 2 * self.state.log_likelihood() + low) / LOG_STEP ** 2
         # Observed information for the squared length scale, times that one's square.
         cdef double information = (high - low) / span - curvature

@@ -103,7 +103,8 @@ cdef class Refit(Site):
         return self.factorize(self.size, for_gradient)
 
     cdef double loss(self, const double* point, double* gradient) except? -1 nogil:
-        cdef idx i, t = self.n_targets
+        cdef idx i
+        cdef idx t = self.n_targets
         cdef double error, total
         if not self.factorize_at(point, True):
             return INFINITY
@@ -132,7 +133,8 @@ cdef class Refit(Site):
 
     cdef double choose_direction(self) noexcept nogil:
         """Set the quasi-Newton step, and return its largest entry."""
-        cdef idx i, j, p = self.n_parameters
+        cdef idx i, j
+        cdef idx p = self.n_parameters
         cdef double longest = 0
         for i in range(p):
             self.direction[i] = 0
@@ -143,14 +145,17 @@ cdef class Refit(Site):
         return longest
 
     cdef void reset_curvature(self, double inverse) noexcept nogil:
-        cdef idx i, p = self.n_parameters
+        cdef idx i
+        cdef idx p = self.n_parameters
         for i in range(p * p):
             self.inverse_hessian[i] = inverse if i % (p + 1) == 0 else 0
 
     cdef void update_curvature(self) noexcept nogil:
         """Apply the BFGS update for the move from `point` to `trial`."""
-        cdef idx i, j, p = self.n_parameters
-        cdef double along = 0, bend = 0
+        cdef idx i, j
+        cdef idx p = self.n_parameters
+        cdef double along = 0
+        cdef double bend = 0
         cdef double* move = self.point
         cdef double* change = self.gradient
         cdef double* image = self.direction
@@ -174,8 +179,10 @@ cdef class Refit(Site):
 
     cdef int minimize(self) except -1 nogil:
         """Run projected BFGS from the global fit, and leave the result in `point`."""
-        cdef idx i, p = self.n_parameters
-        cdef double current, proposed = INFINITY, longest, length
+        cdef idx i
+        cdef idx p = self.n_parameters
+        cdef double current, longest, length
+        cdef double proposed = INFINITY
         for i in range(p):
             self.point[i] = 0
         self.reset_curvature(0.25)

@@ -19,7 +19,11 @@ def nearest_outside(
 
     Distances are rounded, so that sites which tie, as on a grid, are ordered by number.
     """
-    cdef idx i, k, site, count = 0, kept = 0, size = core.shape[0], stride = padded(size)
+    cdef idx i, k, site
+    cdef idx count = 0
+    cdef idx kept = 0
+    cdef idx size = core.shape[0]
+    cdef idx stride = padded(size)
     cdef Workspace work = Workspace()
     cdef uint64_t* keys = <uint64_t*> work.doubles(found.shape[0])
     cdef double* coordinates = work.doubles((places.shape[1] + 1) * stride)

@@ -42,7 +42,8 @@ cdef class PartSolver(Block):
 
         `diagonals` gets the end of the inverse's diagonal. Returns False for an invalid kernel.
         """
-        cdef idx i, j, c, n = values.shape[0]
+        cdef idx i, j, c
+        cdef idx n = values.shape[0]
         cdef bint valid = True
         self.patch = patch
         self.size = n
@@ -76,7 +77,8 @@ cdef class PartSolver(Block):
 
     cdef void inverse_diagonal(self, idx first, double* out) noexcept nogil:
         """Sum the squares in the rows of R^-1 from `first` on, which need only R's last block."""
-        cdef idx i, start, stop = self.size
+        cdef idx i, start
+        cdef idx stop = self.size
         cdef double* row
         cdef const double* diagonal
         memset(out, 0, (self.size - first) * sizeof(double))
@@ -113,8 +115,10 @@ def krige_runs(
     the first rows in `duals` and in the outputs, which start at zero. `products` gets the first
     row of X' K^-1 X beside each query. If `variance` is empty, only the means are found.
     """
-    cdef idx r, i, j, c, n, n_queries, out, width = terms.shape[1]
-    cdef bint valid = True, with_spread = variance.shape[0] > 0
+    cdef idx r, i, j, c, n, n_queries, out
+    cdef idx width = terms.shape[1]
+    cdef bint valid = True
+    cdef bint with_spread = variance.shape[0] > 0
     cdef Block block = Block(patch, width)
     cdef idx* rows = block.indices(patch.capacity)
     cdef double* cross = block.doubles(patch.capacity)

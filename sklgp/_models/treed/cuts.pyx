@@ -23,7 +23,8 @@ cdef class CutProposal(Workspace):
 
     def __init__(self, Evidence evidence, idx n_rows, idx max_categories):
         self.evidence = evidence
-        self.keys, self.ordered = <uint64_t*> self.indices(n_rows), self.indices(n_rows)
+        self.keys = <uint64_t*> self.indices(n_rows)
+        self.ordered = self.indices(n_rows)
         self.scores = self.doubles(n_rows + 1)
         self.right_scores = self.doubles(n_rows)
         self.weights = self.doubles(n_rows)
@@ -36,7 +37,8 @@ cdef class CutProposal(Workspace):
         cdef idx i, j
         cdef double gap
         for i in range(self.n_levels):
-            self.totals[i] = self.counts[i] = 0
+            self.totals[i] = 0
+            self.counts[i] = 0
         for i in range(self.size):
             self.totals[levels[rows[i]]] += self.evidence.values[rows[i], self.evidence.width - 1]
             self.counts[levels[rows[i]]] += 1
@@ -58,8 +60,10 @@ cdef class CutProposal(Workspace):
         cdef const int* levels = &tree.levels[twig.column, 0]
         cdef const double* left = tree.theta(twig.left)
         cdef const double* right = tree.theta(twig.right)
-        cdef idx i, level, least, size = n
-        cdef double best = -INFINITY, total = 0
+        cdef idx i, level, least
+        cdef idx size = n
+        cdef double best = -INFINITY
+        cdef double total = 0
         if self.evidence.patch.configure(left) or self.evidence.patch.configure(right):
             size = min(n, self.evidence.max_exact)
         self.size = size
@@ -103,7 +107,10 @@ cdef class CutProposal(Workspace):
 
     cdef void draw(self, Tree tree, idx node, uint64_t* stream) noexcept nogil:
         """Give the node a rule. `drawn_evidence` is its children's, or infinity if unknown."""
-        cdef idx i, place = 0, low = 0, high = self.n_levels - 1
+        cdef idx i
+        cdef idx place = 0
+        cdef idx low = 0
+        cdef idx high = self.n_levels - 1
         cdef double remainder = uniform(stream)
         cdef char* mask = tree.mask(node)
         if uniform(stream) < self.scanned_share:
@@ -125,8 +132,12 @@ cdef class CutProposal(Workspace):
 
     cdef double log_probability(self, Tree tree, idx node) noexcept nogil:
         """Return the log probability that `draw` gives the node's rule."""
-        cdef idx i, n_present = 0, cut = tree.nodes[node].cut, first_right = self.n_levels
-        cdef double scanned = 0, blind = 1 - self.scanned_share
+        cdef idx i
+        cdef idx n_present = 0
+        cdef idx cut = tree.nodes[node].cut
+        cdef idx first_right = self.n_levels
+        cdef double scanned = 0
+        cdef double blind = 1 - self.scanned_share
         cdef const char* mask = tree.mask(node)
         if self.categorical:
             cut = -1

@@ -41,7 +41,8 @@ cdef class TreeMoves(Workspace):
         cdef idx k
         for k in range(N_FACTORS):
             self.factors[k] = 0
-        self.move, self.threshold = move, log(uniform(&self.stream))
+        self.move = move
+        self.threshold = log(uniform(&self.stream))
         self.tallies[0, move] += 1
 
     cdef bint passes(self) noexcept nogil:
@@ -97,7 +98,8 @@ cdef class TreeMoves(Workspace):
     cdef int grow(self) except -1 nogil:
         """Split a leaf. One child keeps its parameters, and the other gets a relative of them."""
         cdef idx node = self.tree.leaves[below(&self.stream, self.tree.n_leaves)]
-        cdef idx heir, other, n_columns = self.tree.n_levels.shape[0]
+        cdef idx heir, other
+        cdef idx n_columns = self.tree.n_levels.shape[0]
         cdef Node* leaf = self.tree.nodes + node
         cdef Node* twig = self.trial.nodes + node
         cdef const double* theta = self.tree.theta(node)
@@ -114,7 +116,8 @@ cdef class TreeMoves(Workspace):
         memcpy(self.trial.theta(heir), theta, self.tree.theta_size * sizeof(double))
         self.prior.draw_relative(theta, self.trial.theta(other), &self.stream)
         twig.left = heir if below(&self.stream, 2) else other
-        twig.right, twig.column = heir + other - twig.left, below(&self.stream, n_columns)
+        twig.right = heir + other - twig.left
+        twig.column = below(&self.stream, n_columns)
         self.cuts.scan(
             self.trial, node, self.tree.rows + leaf.start, leaf.count, self.powers[LIKELIHOOD]
         )
@@ -134,7 +137,9 @@ cdef class TreeMoves(Workspace):
 
     cdef int try_columns(self, idx node) except -1 nogil:
         """Offer a new twig other columns, before its leaves adapt to the first that helped."""
-        cdef idx k, n_columns = self.tree.n_levels.shape[0], first = self.tree.nodes[node].column
+        cdef idx k
+        cdef idx n_columns = self.tree.n_levels.shape[0]
+        cdef idx first = self.tree.nodes[node].column
         for k in range(1, min(n_columns, 20)):
             self.trial.copy(self.tree)
             self.change(node, (first + k) % n_columns)
@@ -146,7 +151,8 @@ cdef class TreeMoves(Workspace):
         cdef bint is_left = below(&self.stream, twig.count) < self.tree.nodes[twig.left].count
         cdef idx heir = twig.left if is_left else twig.right
         cdef Node* kept = self.tree.nodes + heir
-        cdef double bound, share = kept.count / <double> twig.count
+        cdef double bound
+        cdef double share = kept.count / <double> twig.count
         cdef const double* theta = self.tree.theta(heir)
         self.begin(PRUNE)
         memcpy(self.trial.theta(node), theta, self.tree.theta_size * sizeof(double))
@@ -196,7 +202,8 @@ cdef class TreeMoves(Workspace):
         """Nudge any branch's cut, or send one of its categories the other way."""
         cdef idx node = self.tree.branches[below(&self.stream, self.tree.n_branches)]
         cdef Node* branch = self.trial.nodes + node
-        cdef idx step, n_levels = self.tree.n_levels[branch.column]
+        cdef idx step
+        cdef idx n_levels = self.tree.n_levels[branch.column]
         self.begin(SHIFT)
         if self.tree.categorical[branch.column]:
             step = below(&self.stream, n_levels)
@@ -239,7 +246,8 @@ cdef class TreeMoves(Workspace):
         elif rotates:
             parent.left = node
             parent.right = child.right
-            child.left, child.right = sibling, child.left
+            child.right = child.left
+            child.left = sibling
         if self.assess():
             self.conclude()
 
@@ -248,7 +256,9 @@ cdef class TreeMoves(Workspace):
         cdef Node* branch = self.tree.nodes + node
         cdef const int* levels = &self.tree.levels[branch.column, 0]
         cdef const idx* rows = self.tree.rows + branch.start
-        cdef idx i, low = 0, high = self.tree.n_levels[branch.column]
+        cdef idx i
+        cdef idx low = 0
+        cdef idx high = self.tree.n_levels[branch.column]
         cdef idx n_left = self.tree.nodes[branch.left].count
         if self.tree.categorical[branch.column]:
             for i in range(high):

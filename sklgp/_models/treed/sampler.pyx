@@ -95,7 +95,9 @@ cdef class Sampler(TreeMoves):
 
     cdef int step(self, idx node) except -1 nogil:
         """Move one parameter, or several along the ridge that the likelihood has."""
-        cdef idx k, n_choices = 0, n_rows = self.tree.nodes[node].count
+        cdef idx k
+        cdef idx n_choices = 0
+        cdef idx n_rows = self.tree.nodes[node].count
         cdef double step, gain
         for k in range(self.prior.n_real):
             if k != TREND and k != INTERCEPT and self.prior.matters(self.tree.theta(node), k):
@@ -130,7 +132,9 @@ cdef class Sampler(TreeMoves):
 
         Whatever starts to matter is a draw from its prior, so its density cancels.
         """
-        cdef idx j, n_forms = self.prior.n_forms, at = self.prior.form_at
+        cdef idx j
+        cdef idx n_forms = self.prior.n_forms
+        cdef idx at = self.prior.form_at
         cdef const double* current = self.tree.theta(node)
         if self.prior.selects and uniform(&self.stream) < 0.6:
             if not self.prior.has_switches(current):
@@ -245,8 +249,10 @@ cdef class Sampler(TreeMoves):
 
         Each leaf column's share of rows where it is in the correlation is added to `curved`.
         """
-        cdef idx i, k, node, depth = 0
-        cdef double share, own, per_known, noise = 0
+        cdef idx i, k, node
+        cdef idx depth = 0
+        cdef double share, own, per_known
+        cdef double noise = 0
         cdef const double* theta
         for i in range(self.tree.n_leaves):
             node = self.tree.leaves[i]
@@ -269,7 +275,8 @@ cdef class Sampler(TreeMoves):
 
     def state(self):
         """Return where the chain is, with the nodes in preorder."""
-        cdef idx i, k, n = self.tree.n_nodes
+        cdef idx i, k
+        cdef idx n = self.tree.n_nodes
         cdef idx[::1] places = np.empty(self.tree.n_slots, dtype=np.intp)
         cdef idx[:, ::1] nodes = np.full((n, 4), -1, dtype=np.intp)
         cdef unsigned char[:, ::1] masks = np.zeros((n, self.tree.mask_size), dtype=np.uint8)
@@ -302,7 +309,9 @@ cdef class Sampler(TreeMoves):
 
     def fits(self):
         """Return what the rows say about each leaf, in preorder."""
-        cdef idx i, k, node, width = self.evidence.width, n = self.tree.n_leaves
+        cdef idx i, k, node
+        cdef idx width = self.evidence.width
+        cdef idx n = self.tree.n_leaves
         cdef double[:, :, ::1] triangles = np.empty((n, width, width))
         cdef double[:, ::1] factors = np.zeros((n, self.evidence.patch.n_dims))
         cdef double[:, ::1] numbers = np.empty((4, n))

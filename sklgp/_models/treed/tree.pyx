@@ -105,7 +105,9 @@ cdef class Tree(Workspace):
         cdef const int* levels = &self.levels[branch.column, 0]
         cdef const char* mask = self.mask(node) if self.categorical[branch.column] else NULL
         cdef idx* rows = self.rows + branch.start
-        cdef idx i, row, n_left = 0, cut = branch.cut
+        cdef idx i, row
+        cdef idx n_left = 0
+        cdef idx cut = branch.cut
         for i in range(branch.count):
             row = rows[i]
             rows[n_left] = row
@@ -117,7 +119,8 @@ cdef class Tree(Workspace):
     cdef bint descend(self, idx node, bint repair) noexcept nogil:
         cdef Node* here = self.nodes + node
         cdef Node* child
-        cdef idx i, n_left = 0
+        cdef idx i
+        cdef idx n_left = 0
         cdef uint64_t key = 0
         cdef bint is_shallow
         here.used = True
@@ -166,14 +169,18 @@ cdef class Tree(Workspace):
             self.rows[i] = i
         for i in range(self.n_slots):
             self.nodes[i].used = False
-        self.n_nodes = self.n_leaves = self.n_branches = self.n_twigs = 0
+        self.n_nodes = 0
+        self.n_leaves = 0
+        self.n_branches = 0
+        self.n_twigs = 0
         self.log_prior = 0
         self.nodes[0].count = self.n_rows
         return self.descend(0, repair)
 
     cdef void merge_children(self, idx node, idx* out) noexcept nogil:
         """Write a twig's rows in ascending order."""
-        cdef idx i, count = self.nodes[node].count
+        cdef idx i
+        cdef idx count = self.nodes[node].count
         cdef const idx* left = self.rows + self.nodes[node].start
         cdef const idx* middle = left + self.nodes[self.nodes[node].left].count
         cdef const idx* right = middle

@@ -52,7 +52,9 @@ cdef class Features(Workspace):
         cdef double t = (x - self.origin[axis]) * (2 << level)
         cdef idx cell = <idx> t - (<idx> t > t)
         cdef double position = (t - cell) * (self.table.shape[0] - 1)
-        cdef idx k, row = min(<idx> position, self.table.shape[0] - 2), width = self.width
+        cdef idx k
+        cdef idx row = min(<idx> position, self.table.shape[0] - 2)
+        cdef idx width = self.width
         cdef const double* below = &self.table[row, 0]
         # Haar's functions are steps.
         cdef double share = position - row if width > 2 else 0
@@ -62,7 +64,8 @@ cdef class Features(Workspace):
 
     cdef idx locate(self, const double* point, idx level, idx term, bint squared) noexcept nogil:
         """Set the windows of a point, and return where the term's features start."""
-        cdef idx axis, k, size = 1
+        cdef idx axis, k
+        cdef idx size = 1
         cdef Window* window
         for axis in range(self.n_axes):
             window = &self.windows[AXES - self.n_axes + axis]
@@ -124,7 +127,8 @@ cdef class Features(Workspace):
 
     cdef double contract(self, const double* values, idx room) noexcept nogil:
         cdef Window* w = self.windows
-        cdef idx i, j, k, n_rows = w[1].high - w[1].low
+        cdef idx i, j, k
+        cdef idx n_rows = w[1].high - w[1].low
         cdef double total = 0
         cdef const double* row
         if n_rows > 0 and self.is_roomy(room):
@@ -167,7 +171,8 @@ cdef class Features(Workspace):
         cdef Window* w = self.windows
         cdef idx i, j, k, row
         cdef bint is_inside
-        cdef double scale, total = 0
+        cdef double scale
+        cdef double total = 0
         for i in range(w[0].width):
             for j in range(w[1].width):
                 is_inside = w[0].low <= i < w[0].high and w[1].low <= j < w[1].high
@@ -199,13 +204,18 @@ cdef class Features(Workspace):
         A row of `places` is a level, a term and a place on each axis; they are sorted. `active`
         gets the rows that were used. Each point's values are multiplied by its scale.
         """
-        cdef idx n = points.shape[0], n_axes = self.n_axes, width = self.width
+        cdef idx n = points.shape[0]
+        cdef idx n_axes = self.n_axes
+        cdef idx width = self.width
         # Each window ends in a zero, which stands for every place outside it.
         cdef double[:, :, ::1] windows = np.zeros((n_axes, n, width + 1))
         cdef idx[:, ::1] starts = np.empty((n_axes, n), dtype=np.intp)
         cdef double[:, ::1] partial = np.empty((n_axes, n))
         cdef idx[AXES] lowest, highest, held
-        cdef idx f, p, axis, place, first, level = -1, term = -1, count = 0
+        cdef idx f, p, axis, place, first
+        cdef idx level = -1
+        cdef idx term = -1
+        cdef idx count = 0
         cdef size_t k
         cdef bint reaches
         cdef const double* source
@@ -236,12 +246,14 @@ cdef class Features(Workspace):
                 while first < n_axes - 1 and held[first] == places[f, 2 + first]:
                     first += 1
                 for axis in range(first, n_axes):
-                    place = held[axis] = places[f, 2 + axis]
+                    place = places[f, 2 + axis]
+                    held[axis] = place
                     source = &scales[0]
                     if axis:
                         source = &partial[axis - 1, 0]
                     target = &partial[axis, 0] if axis < n_axes - 1 else &block[count, 0]
-                    window, start = &windows[axis, 0, 0], &starts[axis, 0]
+                    window = &windows[axis, 0, 0]
+                    start = &starts[axis, 0]
                     for p in range(n):
                         k = min(<size_t> (place - start[p]), <size_t> width)
                         target[p] = source[p] * window[p * (width + 1) + k]
