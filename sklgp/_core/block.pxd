@@ -18,5 +18,7 @@ cdef class Block(Workspace):
     cdef void back_substitute(self, double* columns, idx stride, idx width) noexcept nogil
     cdef double log_determinant(self, idx first) noexcept nogil
     cdef double squared_error(self, idx first, idx column) noexcept nogil
-    cdef int differentiate(self, idx first, idx t, const double* precisions) except -1 nogil
+    cdef int differentiate(
+        self, idx first, idx n_targets, const double* precisions
+    ) except -1 nogil
     cdef double noise_gradient(self, const double* noise_slopes) noexcept nogil

@@ -4,7 +4,7 @@ from libc.math cimport log
 from libc.string cimport memcpy, memset
 
 from .patch cimport Patch, noise_floor
-from .simd cimport Workspace, idx, padded, row_stride
+from .simd cimport Workspace, idx, padded, round_down, row_stride
 
 
 cdef class Block(Workspace):
@@ -76,51 +76,55 @@ cdef class Block(Workspace):
             total += self.whitened(i)[column] ** 2
         return total
 
-    cdef int differentiate(self, idx first, idx t, const double* precisions) except -1 nogil:
+    cdef int differentiate(
+        self, idx first, idx n_targets, const double* precisions
+    ) except -1 nogil:
         """Fill `weights` with the derivative in K of the loss of the rows from `first` on.
 
-        The loss sums (log_determinant + precision * squared_error) / 2 over the first t columns.
-        With U the columns of R^-1 for those rows, a = K^-1 y for the rows before them, and
-        d = U z for their whitened errors z, the derivative is
-        (t U U' - sum of precision * (d (a + d)' + a d')) / 2.
+        The loss sums (log_determinant + precision * squared_error) / 2 over the first `n_targets`
+        columns. With U the columns of R^-1 for those rows, a = K^-1 y for the rows before them,
+        and d = U z for their whitened errors z, the derivative is
+        (n_targets U U' - sum of precision * (d (a + d)' + a d')) / 2.
         """
         cdef idx i, j
         cdef idx n = self.n_observed
         cdef idx n_scored = n - first
         cdef idx start
-        cdef idx width = n_scored + 2 * t
+        cdef idx width = n_scored + 2 * n_targets
         cdef idx stride = padded(width)
         cdef double* row
         cdef double* column
         if self.weights == NULL:
             with gil:
-                self.solved = self.doubles(self.patch.capacity * padded(self.stride + t))
-                self.transposed = self.doubles((self.patch.capacity + 2 * t) * self.stride)
+                self.solved = self.doubles(self.patch.capacity * padded(self.stride + n_targets))
+                self.transposed = self.doubles((self.patch.capacity + 2 * n_targets) * self.stride)
                 self.weights = self.doubles(self.patch.capacity * self.stride)
+        # The columns of `solved` become U, then d, then a.
         memset(self.solved, 0, n * stride * sizeof(double))
         for i in range(n):
             row = self.solved + i * stride
             if i >= first:
                 row[i - first] = 1
-            memcpy(row + n_scored + (t if i < first else 0), self.whitened(i), t * sizeof(double))
+            start = n_scored + (n_targets if i < first else 0)
+            memcpy(row + start, self.whitened(i), n_targets * sizeof(double))
         self.back_substitute(self.solved, stride, width)
 
         for i in range(n):
             row = self.solved + i * stride
             column = self.transposed + i
             for j in range(n_scored):
-                column[j * self.stride] = -t * row[j]
+                column[j * self.stride] = -n_targets * row[j]
             row = row + n_scored
             column = column + n_scored * self.stride
-            for j in range(t):
-                column[j * self.stride] = precisions[j] * (row[j] + row[t + j])
-                column[(t + j) * self.stride] = precisions[j] * row[j]
+            for j in range(n_targets):
+                column[j * self.stride] = precisions[j] * (row[j] + row[n_targets + j])
+                column[(n_targets + j) * self.stride] = precisions[j] * row[j]
         memset(self.weights, 0, self.patch.size * self.stride * sizeof(double))
         for j in range(width):
             for i in range(n, padded(n)):
                 self.transposed[j * self.stride + i] = 0
         for i in range(n):
-            start = i & -self.loops.lanes
+            start = round_down(i, self.loops.lanes)
             j = max(i - first, 0)  # U is upper triangular.
             row = self.weights + i * self.stride
             self.loops.subtract_rows(

@@ -15,15 +15,21 @@ from .simd cimport Workspace, idx, row_stride
 cdef double ONE = 1
 cdef double MINUS_ONE = -1
 
+# A panel takes up to about width * n^2 operations. This many is half a second at 50 GFLOP/s.
+cdef double PANEL_OPERATIONS = 2.5e10
+# BLAS is inefficient on narrow panels, and wide ones delay the next checkpoint.
+cdef double NARROWEST_PANEL = 32
+cdef double WIDEST_PANEL = 192
+
 
 cdef int panel_width(double n) noexcept:
     """Narrow the panels of the largest matrices, so that none takes much over half a second."""
-    return <int> max(32, min(192, 2.5e10 / (n * n + 1)))
+    return <int> max(NARROWEST_PANEL, min(WIDEST_PANEL, PANEL_OPERATIONS / (n * n + 1)))
 
 
 def cholesky(double[::1, :] matrix, checkpoint):
     """Replace K by L, where L L' = K. Returns False if K is not positive definite."""
-    cdef int width, rest
+    cdef int width, n_below
     cdef int n = matrix.shape[0]
     cdef int step = panel_width(n)
     cdef int j = 0
@@ -33,45 +39,48 @@ def cholesky(double[::1, :] matrix, checkpoint):
     while j < n and not failed:
         checkpoint()
         width = min(step, n - j)
-        rest = n - j - width
+        n_below = n - j - width
         corner = &matrix[j, j]
         left = &matrix[j, 0]
         with nogil:
             dsyrk("L", "N", &width, &j, &MINUS_ONE, left, &n, &ONE, corner, &n)
             dpotrf("L", &width, corner, &n, &failed)
             dgemm(
-                "N", "T", &rest, &width, &j, &MINUS_ONE, left + width, &n, left, &n,
+                "N", "T", &n_below, &width, &j, &MINUS_ONE, left + width, &n, left, &n,
                 &ONE, corner + width, &n,
             )
-            dtrsm("R", "L", "T", "N", &rest, &width, &ONE, corner, &n, corner + width, &n)
+            dtrsm("R", "L", "T", "N", &n_below, &width, &ONE, corner, &n, corner + width, &n)
         j += width
     return not failed and np.isfinite(np.diagonal(matrix)).all()
 
 
 def invert_triangle(double[::1, :] matrix, checkpoint):
     """Replace a lower triangle by its inverse."""
-    cdef int j, width, rest, failed
+    cdef int j, width, n_below, failed
     cdef int n = matrix.shape[0]
     cdef int step = panel_width(n)
     cdef double* corner
     for j in reversed(range(0, n, step)):
         checkpoint()
         width = min(step, n - j)
-        rest = n - j - width
+        n_below = n - j - width
         corner = &matrix[j, j]
         with nogil:
             dtrtri("L", "N", &width, corner, &n, &failed)
-            if rest:
+            if n_below:
                 dtrmm(
-                    "L", "L", "N", "N", &rest, &width, &ONE, &matrix[j + width, j + width], &n,
+                    "L", "L", "N", "N", &n_below, &width, &ONE, &matrix[j + width, j + width], &n,
                     corner + width, &n,
                 )
-                dtrmm("R", "L", "N", "N", &rest, &width, &MINUS_ONE, corner, &n, corner + width, &n)
+                dtrmm(
+                    "R", "L", "N", "N", &n_below, &width, &MINUS_ONE, corner, &n,
+                    corner + width, &n,
+                )
 
 
 def invert_from_cholesky(double[::1, :] matrix, checkpoint):
     """Replace L by the inverse of L L'."""
-    cdef int j, width, rest, failed
+    cdef int j, width, n_below, failed
     cdef int n = matrix.shape[0]
     cdef int step = panel_width(n)
     cdef double* corner
@@ -80,17 +89,17 @@ def invert_from_cholesky(double[::1, :] matrix, checkpoint):
     for j in range(0, n, step):
         checkpoint()
         width = min(step, n - j)
-        rest = n - j - width
+        n_below = n - j - width
         corner = &matrix[j, j]
         left = &matrix[j, 0]
         with nogil:
             dtrmm("L", "L", "T", "N", &width, &j, &ONE, corner, &n, left, &n)
             dlauum("L", &width, corner, &n, &failed)
             dgemm(
-                "T", "N", &width, &j, &rest, &ONE, corner + width, &n, left + width, &n,
+                "T", "N", &width, &j, &n_below, &ONE, corner + width, &n, left + width, &n,
                 &ONE, left, &n,
             )
-            dsyrk("L", "T", &width, &rest, &ONE, corner + width, &n, &ONE, corner, &n)
+            dsyrk("L", "T", &width, &n_below, &ONE, corner + width, &n, &ONE, corner, &n)
 
 
 def add_lower(
@@ -123,56 +132,58 @@ cdef class Tiles(Workspace):
     """
 
     cdef Patch patch
-    cdef idx n, run, n_runs, stride
+    cdef idx n, run_length, n_runs, stride
     cdef bint holds_derivatives
     cdef idx* rows
     cdef double* tile
-    cdef double* part
+    cdef double* tile_gradient
 
     def __init__(self, Patch patch):
         self.patch = patch
         self.n = patch.n_points
         patch.shares_origin = True
-        self.run = self.n if patch.capacity >= self.n else patch.capacity // 2
-        self.n_runs = (self.n + self.run - 1) // self.run
+        self.run_length = self.n if patch.capacity >= self.n else patch.capacity // 2
+        self.n_runs = (self.n + self.run_length - 1) // self.run_length
         self.stride = row_stride(patch.capacity)
         self.rows = self.indices(patch.capacity)
         self.tile = self.doubles(patch.capacity * self.stride)
-        self.part = self.doubles(patch.n_parameters)
+        self.tile_gradient = self.doubles(patch.n_parameters)
 
     cdef int load(self, idx first, idx second, bint for_gradient) except -1 nogil:
         cdef idx row
         cdef idx size = 0
-        for row in range(first * self.run, (first + 1) * self.run):
+        for row in range(first * self.run_length, (first + 1) * self.run_length):
             self.rows[size] = row
             size += 1
-        for row in range(second * self.run, min((second + 1) * self.run, self.n)):
+        for row in range(second * self.run_length, min((second + 1) * self.run_length, self.n)):
             self.rows[size] = row
             size += 1
         self.patch.load(self.rows, size)
         self.patch.matrix(self.tile, self.stride, for_gradient)
 
-    cdef void copy(self, double[::1, :] matrix, idx first, idx second, bint outward) noexcept nogil:
+    cdef void copy(
+        self, double[::1, :] matrix, idx first, idx second, bint to_matrix
+    ) noexcept nogil:
         """Copy the entries that belong to this pair of runs, to the matrix or from it."""
         cdef idx i
         cdef idx size = self.patch.size
-        cdef idx run = self.run
+        cdef idx run_length = self.run_length
         for i in range(size):
-            if i < run and size > run:
-                self.copy_row(matrix, i, run, size, outward)
+            if i < run_length and size > run_length:
+                self.copy_row(matrix, i, run_length, size, to_matrix)
             # A run's own triangle belongs to the first pair that holds the run.
-            if first == 0 and (i >= run or second == 1):
-                self.copy_row(matrix, i, i, run if i < run else size, outward)
+            if first == 0 and (i >= run_length or second == 1):
+                self.copy_row(matrix, i, i, run_length if i < run_length else size, to_matrix)
 
     cdef inline void copy_row(
-        self, double[::1, :] matrix, idx i, idx start, idx stop, bint outward
+        self, double[::1, :] matrix, idx i, idx start, idx stop, bint to_matrix
     ) noexcept nogil:
-        cdef double* inside = self.tile + i * self.stride + start
-        cdef double* outside = &matrix[self.rows[start], self.rows[i]]
-        if outward:
-            memcpy(outside, inside, (stop - start) * sizeof(double))
+        cdef double* in_tile = self.tile + i * self.stride + start
+        cdef double* in_matrix = &matrix[self.rows[start], self.rows[i]]
+        if to_matrix:
+            memcpy(in_matrix, in_tile, (stop - start) * sizeof(double))
         else:
-            memcpy(inside, outside, (stop - start) * sizeof(double))
+            memcpy(in_tile, in_matrix, (stop - start) * sizeof(double))
 
     def fill(self, double[::1, :] matrix, bint for_gradient, checkpoint):
         """Write the lower triangle."""
@@ -196,6 +207,6 @@ cdef class Tiles(Workspace):
                         self.load(first, second, True)
                     memset(self.tile, 0, self.patch.size * self.stride * sizeof(double))
                     self.copy(weights, first, second, False)
-                    self.patch.parameter_gradient(self.tile, self.stride, self.part)
+                    self.patch.parameter_gradient(self.tile, self.stride, self.tile_gradient)
                     for i in range(self.patch.n_parameters):
-                        out[i] += self.part[i]
+                        out[i] += self.tile_gradient[i]

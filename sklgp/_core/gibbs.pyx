@@ -7,13 +7,13 @@ the map, it is variance * a a' * (l l' m)^(d / 2) * correlation(r^2 m).
 from libc.math cimport exp, fabs, sqrt
 from libc.string cimport memcpy, memset
 
-from .patch cimport Patch, describe
-from .simd cimport MAX_LANES, Correlation, idx, padded, row_stride
+from .patch cimport Patch, clip_offset, describe
+from .simd cimport MAX_LANES, Correlation, idx, padded, round_down, row_stride
 from .splines cimport Splines
 
 # The fields are clipped here, so that no step of a search overflows.
-cdef double LIMIT = 30
-MAX_LOG_FACTOR = LIMIT
+cdef double LOG_LIMIT = 30
+MAX_LOG_FACTOR = LOG_LIMIT
 
 
 cdef class GibbsPatch(Patch):
@@ -33,12 +33,12 @@ cdef class GibbsPatch(Patch):
     cdef double* mapped
     cdef double* amplitudes
     cdef double* lengths
-    cdef double* logs
+    cdef double* log_factors
     cdef idx* nodes
     cdef double* node_weights
     cdef double* amplitude_slopes
     cdef double* length_slopes
-    cdef double* run
+    cdef double* correlations
     cdef double* ratios
     # Per pair, packed.
     cdef double* values
@@ -68,12 +68,12 @@ cdef class GibbsPatch(Patch):
         self.mapped = self.doubles(self.n_dims * self.stride)
         self.amplitudes = self.doubles(self.stride)
         self.lengths = self.doubles(self.stride)
-        self.logs = self.doubles(2 * self.stride)
+        self.log_factors = self.doubles(2 * self.stride)
         self.nodes = self.indices(capacity * splines.n_weights)
         self.node_weights = self.doubles(capacity * splines.n_weights)
         self.amplitude_slopes = self.doubles(self.stride)
         self.length_slopes = self.doubles(self.stride)
-        self.run = self.doubles(self.stride)
+        self.correlations = self.doubles(self.stride)
         self.ratios = self.doubles(self.stride)
         self.factors = self.doubles(self.n_dims)
         self.gradient = self.doubles(self.n_parameters)
@@ -91,20 +91,20 @@ cdef class GibbsPatch(Patch):
         cdef idx* nodes = self.nodes + i * n_weights
         cdef double* weights = self.node_weights + i * n_weights
         cdef double offset
-        cdef double amplitude = 0
-        cdef double length = 0
+        cdef double log_amplitude = 0
+        cdef double log_length = 0
         for k in range(self.n_dims):
-            offset = min(max(point[k] - origin[k], -1e150), 1e150)
+            offset = clip_offset(point[k] - origin[k])
             self.offsets[k * self.stride + i] = offset
             self.mapped[k * self.stride + i] = offset * self.inverse_lengths[k]
         self.splines.weigh(point, nodes, weights)
         for k in range(n_weights):
-            amplitude += weights[k] * self.fields[0, nodes[k]]
-            length += weights[k] * self.fields[1, nodes[k]]
-        self.logs[2 * i] = amplitude
-        self.logs[2 * i + 1] = length
-        self.amplitudes[i] = exp(min(max(amplitude, -LIMIT), LIMIT))
-        self.lengths[i] = exp(min(max(length, -LIMIT), LIMIT))
+            log_amplitude += weights[k] * self.fields[0, nodes[k]]
+            log_length += weights[k] * self.fields[1, nodes[k]]
+        self.log_factors[2 * i] = log_amplitude
+        self.log_factors[2 * i + 1] = log_length
+        self.amplitudes[i] = exp(min(max(log_amplitude, -LOG_LIMIT), LOG_LIMIT))
+        self.lengths[i] = exp(min(max(log_length, -LOG_LIMIT), LOG_LIMIT))
 
     cdef void resize(self, idx size) noexcept nogil:
         cdef idx i
@@ -141,17 +141,17 @@ cdef class GibbsPatch(Patch):
         """Multiply squared distances from point i by m, and write the correlation's factors."""
         cdef idx j, _
         cdef double m
-        cdef double own = self.lengths[i]
-        cdef double size = self.variance * self.amplitudes[i]
+        cdef double own_length = self.lengths[i]
+        cdef double own_scale = self.variance * self.amplitudes[i]
         cdef const double* lengths = self.lengths + start
         cdef const double* amplitudes = self.amplitudes + start
         cdef double* ratios = self.ratios
         for j in range(n):
-            m = 2 / (own * own + lengths[j] * lengths[j])
+            m = 2 / (own_length * own_length + lengths[j] * lengths[j])
             distances[j] *= m
-            ratios[j] = own * lengths[j] * m
+            ratios[j] = own_length * lengths[j] * m
         for j in range(n):
-            scales[j] = size * amplitudes[j]
+            scales[j] = own_scale * amplitudes[j]
         for _ in range(self.n_varying // 2):
             for j in range(n):
                 scales[j] *= ratios[j]
@@ -161,37 +161,38 @@ cdef class GibbsPatch(Patch):
 
     cdef int column(self, idx point, double* out) except -1 nogil:
         cdef idx j
-        cdef double* run = self.run
+        cdef double* correlations = self.correlations
         self.loops.point_distances(
-            self.mapped, self.stride, self.n_dims, self.size, self.mapped + point, self.stride, run
+            self.mapped, self.stride, self.n_dims, self.size, self.mapped + point, self.stride,
+            correlations,
         )
-        self.warp(point, 0, self.size, run, out)
-        self.loops.correlate(&self.form, self.size, run, NULL, NULL)
+        self.warp(point, 0, self.size, correlations, out)
+        self.loops.correlate(&self.form, self.size, correlations, NULL, NULL)
         for j in range(self.size):
-            out[j] *= run[j]
+            out[j] *= correlations[j]
 
     cdef int matrix(self, double* out, idx stride, bint for_gradient) except -1 nogil:
         cdef idx i, start, length
-        cdef idx at = 0
+        cdef idx row_offset = 0
         cdef idx lanes = self.loops.lanes
-        cdef idx end = (self.size + lanes - 1) & -lanes
-        cdef idx triangle = padded(padded(self.capacity) * (self.capacity // 2 + MAX_LANES))
+        cdef idx end = round_down(self.size + lanes - 1, lanes)
+        cdef idx packed_size = padded(padded(self.capacity) * (self.capacity // 2 + MAX_LANES))
         if self.values == NULL:
             with gil:
-                self.values = self.doubles(triangle)
-                self.scales = self.doubles(triangle)
+                self.values = self.doubles(packed_size)
+                self.scales = self.doubles(packed_size)
         if for_gradient and self.slopes == NULL:
             with gil:
-                self.slopes = self.doubles(triangle)
-                self.distances = self.doubles(triangle)
-                self.packed_weights = self.doubles(triangle)
+                self.slopes = self.doubles(packed_size)
+                self.distances = self.doubles(packed_size)
+                self.packed_weights = self.doubles(packed_size)
         cdef double* values = self.values
         cdef double* scales = self.scales
         length = self.loops.pair_distances(self.mapped, self.stride, self.n_dims, self.size, values)
         for i in range(self.size):
-            start = i & -lanes
-            self.warp(i, start, end - start, values + at, scales + at)
-            at += end - start
+            start = round_down(i, lanes)
+            self.warp(i, start, end - start, values + row_offset, scales + row_offset)
+            row_offset += end - start
         if for_gradient:
             memcpy(self.distances, values, length * sizeof(double))
         self.loops.correlate(
@@ -206,37 +207,40 @@ cdef class GibbsPatch(Patch):
 
         It leaves each pair's weight times its scale and m in `packed_weights`.
         """
-        cdef idx i, j
-        cdef idx at = 0
+        cdef idx i, j, pair
+        cdef idx row_offset = 0
         cdef idx lanes = self.loops.lanes
-        cdef idx end = (self.size + lanes - 1) & -lanes
-        cdef double own, m, share, weighted, pulled
-        cdef double half = 0.5 * self.n_varying
-        cdef double in_amplitude, in_length
+        cdef idx end = round_down(self.size + lanes - 1, lanes)
+        cdef double own_squared, m, share, weighted, through_distance
+        cdef double half_dims = 0.5 * self.n_varying
+        cdef double amplitude_slope, length_slope
         cdef double total = 0
         cdef double* weights = self.packed_weights
         memset(self.amplitude_slopes, 0, self.stride * sizeof(double))
         memset(self.length_slopes, 0, self.stride * sizeof(double))
         for i in range(self.size):
-            at -= i & -lanes
-            own = self.lengths[i] * self.lengths[i]
-            in_amplitude = 0
-            in_length = 0
+            row_offset -= round_down(i, lanes)
+            own_squared = self.lengths[i] * self.lengths[i]
+            amplitude_slope = 0
+            length_slope = 0
             for j in range(i, self.size):
-                m = 2 / (own + self.lengths[j] * self.lengths[j])
-                share = own * m
-                weighted = weights[at + j] * self.values[at + j]
-                weights[at + j] *= self.scales[at + j]
-                pulled = weights[at + j] * self.slopes[at + j] * self.distances[at + j]
-                weights[at + j] *= m
-                in_amplitude += weighted
-                in_length += half * weighted * (1 - share) - pulled * share
+                m = 2 / (own_squared + self.lengths[j] * self.lengths[j])
+                share = own_squared * m
+                pair = row_offset + j
+                weighted = weights[pair] * self.values[pair]
+                weights[pair] *= self.scales[pair]
+                through_distance = weights[pair] * self.slopes[pair] * self.distances[pair]
+                weights[pair] *= m
+                amplitude_slope += weighted
+                length_slope += half_dims * weighted * (1 - share) - through_distance * share
                 self.amplitude_slopes[j] += weighted
-                self.length_slopes[j] += half * weighted * (share - 1) - pulled * (2 - share)
-            self.amplitude_slopes[i] += in_amplitude
-            self.length_slopes[i] += in_length
-            total += in_amplitude
-            at += end
+                self.length_slopes[j] += (
+                    half_dims * weighted * (share - 1) - through_distance * (2 - share)
+                )
+            self.amplitude_slopes[i] += amplitude_slope
+            self.length_slopes[i] += length_slope
+            total += amplitude_slope
+            row_offset += end
         return total
 
     cdef int parameter_gradient(
@@ -245,16 +249,17 @@ cdef class GibbsPatch(Patch):
         cdef idx i, k
         cdef idx n_nodes = self.fields.shape[1]
         cdef idx n_weights = self.splines.n_weights
-        cdef double in_amplitude, in_length
+        cdef double amplitude_slope, length_slope
         self.loops.pack_weights(weights, stride, self.size, self.packed_weights)
         memset(out, 0, self.n_parameters * sizeof(double))
         out[2 * n_nodes] = self.differentiate_points()
         for i in range(self.size):
-            in_amplitude = self.amplitude_slopes[i] * (fabs(self.logs[2 * i]) < LIMIT)
-            in_length = self.length_slopes[i] * (fabs(self.logs[2 * i + 1]) < LIMIT)
+            # A clipped field has no slope.
+            amplitude_slope = self.amplitude_slopes[i] * (fabs(self.log_factors[2 * i]) < LOG_LIMIT)
+            length_slope = self.length_slopes[i] * (fabs(self.log_factors[2 * i + 1]) < LOG_LIMIT)
             for k in range(i * n_weights, (i + 1) * n_weights):
-                out[self.nodes[k]] += in_amplitude * self.node_weights[k]
-                out[n_nodes + self.nodes[k]] += in_length * self.node_weights[k]
+                out[self.nodes[k]] += amplitude_slope * self.node_weights[k]
+                out[n_nodes + self.nodes[k]] += length_slope * self.node_weights[k]
         for k in range(self.n_dims):
             out[2 * n_nodes + 2 + k] = 2 * self.factors[k] * self.loops.pair_moment(
                 self.packed_weights, self.slopes, self.mapped + k * self.stride,

@@ -7,8 +7,17 @@ from libc.math cimport INFINITY
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy
 
-from .selection cimport select_key, sort_keys
+from .selection cimport key_row, pack_key, select_key, sort_keys
 from .simd cimport Workspace, idx
+
+# A position along a box's side is scaled to an integer up to this, which fits in 32 bits.
+cdef double N_POSITIONS = 4e9
+# Keeps that scale finite for a box of no width.
+cdef double NARROWEST_SIDE = 1e-290
+
+cdef enum:
+    # A match's row takes this many of a double's 52 fraction bits, which leaves nine digits.
+    LEAST_ROW_BITS = 22
 
 
 def split_level(
@@ -23,36 +32,39 @@ def split_level(
     """
     cdef idx n = points.shape[0]
     cdef idx n_nodes = (<idx> 1) << level
-    cdef idx node, i, k, start, stop, widest
-    cdef uint64_t row
+    cdef bint is_last_level = 2 * n_nodes > boxes.shape[0]
+    cdef idx node, i, k, start, middle, stop, widest
+    cdef uint64_t row, position
     cdef double scale
     cdef double* low
     cdef double* high
     with nogil:
         for node in range(n_nodes):
-            start = node * n >> level
-            stop = (node + 1) * n >> level
+            start = (node * n) >> level
+            stop = ((node + 1) * n) >> level
             low = &boxes[n_nodes - 1 + node, 0, 0]
             high = &boxes[n_nodes - 1 + node, 1, 0]
             for k in range(points.shape[1]):
                 low[k] = INFINITY
                 high[k] = -INFINITY
             for i in range(start, stop):
-                order[i] &= 0xFFFFFFFFU
+                order[i] = key_row(order[i])
                 for k in range(points.shape[1]):
                     low[k] = min(low[k], points[order[i], k])
                     high[k] = max(high[k], points[order[i], k])
-            if 2 * n_nodes > boxes.shape[0]:
+            if is_last_level:
                 continue
             widest = 0
             for k in range(points.shape[1]):
                 if high[k] - low[k] > high[widest] - low[widest]:
                     widest = k
-            scale = 4e9 / max(high[widest] - low[widest], 1e-290)
+            scale = N_POSITIONS / max(high[widest] - low[widest], NARROWEST_SIDE)
             for i in range(start, stop):
                 row = order[i]
-                order[i] |= <uint64_t> ((points[row, widest] - low[widest]) * scale) << 32
-            select_key(&order[start], stop - start, ((2 * node + 1) * n >> level + 1) - start)
+                position = <uint64_t> ((points[row, widest] - low[widest]) * scale)
+                order[i] = pack_key(position, row)
+            middle = ((2 * node + 1) * n) >> (level + 1)
+            select_key(&order[start], stop - start, middle - start)
 
 
 cdef class Search(Workspace):
@@ -73,7 +85,7 @@ cdef class Search(Workspace):
     cdef double* hole_distances
     cdef const double* query
     cdef const double* hole
-    cdef double hole_radius2
+    cdef double squared_hole_radius
 
     def __init__(self, boxes, leaf_points, leaf_rows, first_rows, n_points, k):
         self.boxes = boxes
@@ -82,7 +94,7 @@ cdef class Search(Workspace):
         self.leaf_rows = leaf_rows
         self.k = k
         self.n_dims = boxes.shape[2]
-        self.row_mask = 2 ** max(22, int(n_points).bit_length()) - 1
+        self.row_mask = 2 ** max(LEAST_ROW_BITS, int(n_points).bit_length()) - 1
         self.found = <uint64_t*> self.doubles(2 * k + leaf_rows.shape[1] + 1)
         self.distances = self.doubles(leaf_rows.shape[1])
         self.hole_distances = self.doubles(leaf_rows.shape[1])
@@ -104,7 +116,7 @@ cdef class Search(Workspace):
                 self.before = before[q]
                 if has_holes:
                     self.hole = &hole_centers[q, 0]
-                    self.hole_radius2 = hole_radii[q] ** 2
+                    self.squared_hole_radius = hole_radii[q] ** 2
                 self.n_found = 0
                 self.trim_at = self.k
                 self.worst = <uint64_t> -1
@@ -124,6 +136,7 @@ cdef class Search(Workspace):
         select_key(self.found, self.n_found, self.k - 1)
         self.worst = self.found[self.k - 1]
         self.n_found = self.k
+        # A trim passes over all the matches, so let more gather before the next.
         self.trim_at = self.k + self.k // 2 + 1
 
     cdef inline uint64_t best_possible(self, idx node) noexcept nogil:
@@ -144,7 +157,7 @@ cdef class Search(Workspace):
         for k in range(self.n_dims):
             gap = max(self.hole[k] - self.boxes[node, 0, k], self.boxes[node, 1, k] - self.hole[k])
             total += gap * gap
-        return total < self.hole_radius2
+        return total < self.squared_hole_radius
 
     cdef void visit(self, idx node) noexcept nogil:
         cdef idx near = 2 * node + 1
@@ -183,7 +196,7 @@ cdef class Search(Workspace):
             )
         for i in range(width):
             key = self.rounded(self.distances[i]) | <uint64_t> rows[i]
-            allowed = (rows[i] < before) & (self.hole_distances[i] >= self.hole_radius2)
+            allowed = (rows[i] < before) & (self.hole_distances[i] >= self.squared_hole_radius)
             self.found[n_found] = key
             n_found += allowed & (key < worst)
         self.n_found = n_found

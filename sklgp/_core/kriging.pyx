@@ -37,17 +37,17 @@ cdef class Site(Block):
         """After `factorize`, write the query's means and return its noise-free variance."""
         cdef idx i, j
         cdef idx n = self.n_observed
-        cdef double entry
+        cdef double whitened_covariance
         cdef double variance = self.factor[n * self.stride + n]
         cdef const double* errors
         for j in range(self.n_values):
             mean[j] = 0
         for i in range(n):
-            entry = self.factor[i * self.stride + n]
+            whitened_covariance = self.factor[i * self.stride + n]
             errors = self.whitened(i)
-            variance -= entry * entry
+            variance -= whitened_covariance * whitened_covariance
             for j in range(self.n_values):
-                mean[j] += entry * errors[j]
+                mean[j] += whitened_covariance * errors[j]
         return max(variance, 0)
 
 
@@ -125,7 +125,7 @@ def propagate(
 ):
     """Add to each row of `draws` from `first` on, in order, the weighted rows of its parents.
 
-    The width of `draws` is a multiple of 8.
+    The width of `draws` is a multiple of MAX_LANES, which is 8.
     """
     cdef idx q, i
     cdef idx width = draws.shape[1]

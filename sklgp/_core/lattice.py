@@ -10,7 +10,10 @@ from .typing import Floats, Indices
 
 # Beyond this many columns a field is a sum of one function per column.
 MAX_JOINT_COLUMNS = 3
+# One cell of a quadratic spline has three nodes.
 LEAST_NODES = 3
+# Cells whose log widths agree to this many decimals tie, so that rounding picks no axis.
+_TIE_DECIMALS = 6
 # Ties a field's mean to zero, and is too weak to flatten it.
 _RIDGE = 0.01
 
@@ -21,7 +24,8 @@ def lattice_shape(extents: Floats, n_nodes: float) -> tuple[int, ...]:
         return (max(LEAST_NODES, int(n_nodes / len(extents))),)
     shape = np.full(len(extents), LEAST_NODES)
     while len(shape):
-        widest = np.argmax(np.round(np.log(extents / (shape - 2)), 6))
+        cell_widths = extents / (shape - 2)
+        widest = np.argmax(np.round(np.log(cell_widths), _TIE_DECIMALS))
         if shape.prod() / shape[widest] * (shape[widest] + 1) > n_nodes:
             break
         shape[widest] += 1
@@ -75,6 +79,7 @@ class Lattice:
         nodes = np.arange(self.size).reshape(-1, *self.shape)
         for axis in range(1, nodes.ndim):
             along = np.moveaxis(nodes, axis, 0)
-            out[along[1:], along[:-1]] = out[along[:-1], along[1:]] = -1
+            out[along[1:], along[:-1]] = -1
+            out[along[:-1], along[1:]] = -1
         np.fill_diagonal(out, _RIDGE - out.sum(axis=1))
         return out

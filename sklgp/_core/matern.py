@@ -15,6 +15,11 @@ from .typing import Floats
 
 # Beyond this the Bessel function overflows at distances that matter.
 MAX_NU = 50.0
+# For nu >= 2 and scaled distances up to this, two terms of the series are exact to rounding.
+_SERIES_LIMIT = 1e-5
+# A central difference in log nu. Near the cube root of the tables' error, it balances that error
+# against truncation.
+_LOG_NU_STEP = 3e-5
 
 
 def _matern(nu: float, squared: Floats) -> Floats:
@@ -22,7 +27,8 @@ def _matern(nu: float, squared: Floats) -> Floats:
     with np.errstate(all="ignore"):
         values = 2 * (scaled / 2) ** nu * special.kv(nu, scaled) / special.gamma(nu)
     near_zero = 1 - scaled**2 / (4 * max(nu - 1, 1))
-    return np.where(np.isfinite(values) & ((nu < 2) | (scaled > 1e-5)), values, near_zero)
+    use_bessel = np.isfinite(values) & ((nu < 2) | (scaled > _SERIES_LIMIT))
+    return np.where(use_bessel, values, near_zero)
 
 
 @functools.cache
@@ -53,5 +59,6 @@ def matern_table(nu: float) -> Floats:
 @functools.lru_cache(maxsize=16)
 def matern_slope_table(nu: float) -> Floats:
     """Return the table of the correlation's derivative in log nu."""
-    step = 3e-5
-    return (matern_table(nu * np.exp(step)) - matern_table(nu * np.exp(-step))) / (2 * step)
+    smoother = matern_table(nu * np.exp(_LOG_NU_STEP))
+    rougher = matern_table(nu * np.exp(-_LOG_NU_STEP))
+    return (smoother - rougher) / (2 * _LOG_NU_STEP)

@@ -7,7 +7,10 @@ import numpy as np
 from .kdtree import Search, split_level
 from .typing import Floats, Indices
 
+# A leaf is scanned whole by a vector loop, so it pays to hold a few vectors of points.
 _LEAF_SIZE = 32
+# Leaves are padded to whole vectors: MAX_LANES in src/loops.h.
+_MAX_LANES = 8
 # Padding gets a row number that no search allows.
 _NO_ROW = np.iinfo(np.intp).max
 
@@ -33,7 +36,8 @@ class KDTree:
             split_level(points, level, order, self._boxes)
 
         edges = np.arange(n_leaves + 1) * self.n_points // n_leaves
-        width = -(-np.diff(edges).max() // 8) * 8
+        largest_leaf = np.diff(edges).max()
+        width = (largest_leaf + _MAX_LANES - 1) // _MAX_LANES * _MAX_LANES
         places = edges[:-1, None] + np.arange(width)
         rows = order.view(np.intp).take(places, mode="clip")
         self._leaf_points = np.empty((n_leaves, n_dims, width))
@@ -42,6 +46,7 @@ class KDTree:
         rows[places >= edges[1:, None]] = _NO_ROW
         self._leaf_rows = rows
 
+        # Each node's lowest row, by which a search with `before` skips whole nodes.
         first_rows = [rows.min(axis=1)]
         while len(first_rows[0]) > 1:
             first_rows.insert(0, first_rows[0].reshape(-1, 2).min(axis=1))

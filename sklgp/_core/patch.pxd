@@ -26,7 +26,16 @@ cdef class Patch(Workspace):
 
 cdef inline double noise_floor(double variance) noexcept nogil:
     # Rounding in a Cholesky factorisation stays below this, so a valid kernel always factorises.
-    return max(1e-12 * variance, 1e-300)
+    cdef double relative = 1e-12
+    # A point of zero variance still needs a positive pivot.
+    cdef double absolute = 1e-300
+    return max(relative * variance, absolute)
+
+
+cdef inline double clip_offset(double offset) noexcept nogil:
+    # The square of this is finite, so a very distant query does not overflow.
+    cdef double limit = 1e150
+    return min(max(offset, -limit), limit)
 
 
 cdef inline idx count_rows(const idx* rows, idx width) noexcept nogil:

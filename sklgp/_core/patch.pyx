@@ -25,6 +25,13 @@ RATIONAL_QUADRATIC_FAMILY = RATIONAL_QUADRATIC
 TABULATED_MATERN_FAMILY = TABULATED
 RELATIVE_NOISE_FLOOR = noise_floor(1)
 
+# The step of central differences in a log stretch. Their error goes as its square.
+cdef double LOG_STEP = 1e-4
+
+cdef enum:
+    # A kernel object gives its noise-free diagonal only within a matrix, so that is kept small.
+    DIAGONAL_BATCH = 64
+
 
 def matern_family(nu):
     """Return the fastest family for a Matern kernel whose shape is this fixed `nu`."""
@@ -32,7 +39,7 @@ def matern_family(nu):
     return closed.get(nu, TABULATED)
 
 
-cdef const double* kept(Workspace owner, const double[:, ::1] table) except NULL:
+cdef const double* keep_alive(Workspace owner, const double[:, ::1] table) except NULL:
     owner.buffers.append(table)
     return &table[0, 0]
 
@@ -43,9 +50,9 @@ cdef int describe(
     form.family = family
     form.shape = shape
     if family == TABULATED:
-        form.table = kept(owner, matern_table(shape))
+        form.table = keep_alive(owner, matern_table(shape))
         if with_shape_slope:
-            form.shape_slope_table = kept(owner, matern_slope_table(shape))
+            form.shape_slope_table = keep_alive(owner, matern_slope_table(shape))
 
 
 cdef class Patch(Workspace):
@@ -89,8 +96,8 @@ cdef class NativePatch(Patch):
     cdef const double[::1] variances, shapes
     cdef const idx[::1] families
     cdef Correlation* forms
-    cdef idx n_terms, stride, triangle
-    cdef bint full
+    cdef idx n_terms, stride, packed_size
+    cdef bint has_full_maps
     cdef double* offsets
     cdef double* factors
     cdef double* mapped
@@ -99,7 +106,7 @@ cdef class NativePatch(Patch):
     cdef double* shape_slopes
     cdef double* packed_weights
     cdef double* gradient
-    cdef double* run
+    cdef double* correlations
 
     def __init__(self, families, variances, shapes, maps, points, queries, idx capacity):
         self.families = families
@@ -111,15 +118,15 @@ cdef class NativePatch(Patch):
         self.capacity = capacity
         self.n_points, self.n_dims = points.shape
         self.n_terms = len(families)
-        self.full = maps.shape[1] > self.n_dims
+        self.has_full_maps = maps.shape[1] > self.n_dims
         self.n_parameters = self.n_terms * (2 + maps.shape[1])
         self.stride = row_stride(capacity)
-        self.triangle = padded(padded(capacity) * (capacity // 2 + MAX_LANES))
+        self.packed_size = padded(padded(capacity) * (capacity // 2 + MAX_LANES))
         self.offsets = self.doubles(self.n_dims * self.stride)
         self.factors = self.doubles(self.n_dims)
         self.mapped = self.doubles(self.n_terms * self.n_dims * self.stride)
         self.gradient = self.doubles(self.n_parameters)
-        self.run = self.doubles(self.stride)
+        self.correlations = self.doubles(self.stride)
         self.forms = <Correlation*> self.doubles(self.n_terms * sizeof(Correlation))
         self.describe_terms(False)
 
@@ -136,8 +143,7 @@ cdef class NativePatch(Patch):
         for i in range(size):
             point = self.point(rows[i])
             for k in range(self.n_dims):
-                # The clip keeps absurdly distant queries from overflowing in the map.
-                self.offsets[k * self.stride + i] = min(max(point[k] - origin[k], -1e150), 1e150)
+                self.offsets[k * self.stride + i] = clip_offset(point[k] - origin[k])
         for k in range(self.n_dims):
             self.factors[k] = 1
         self.apply_maps()
@@ -159,8 +165,8 @@ cdef class NativePatch(Patch):
                     self.offsets + k * self.stride,
                     self.size,
                     self.maps[term, entry] * self.factors[k],
-                    self.full and k > 0,
-                    self.coordinates(term, entry // self.n_dims if self.full else k),
+                    self.has_full_maps and k > 0,
+                    self.coordinates(term, entry // self.n_dims if self.has_full_maps else k),
                 )
 
     cdef int stretch(self, const double* factors) except -1 nogil:
@@ -181,59 +187,60 @@ cdef class NativePatch(Patch):
         for term in range(self.n_terms):
             coords = self.coordinates(term, 0)
             self.loops.point_distances(
-                coords, self.stride, self.n_dims, self.size, coords + point, self.stride, self.run
+                coords, self.stride, self.n_dims, self.size, coords + point, self.stride,
+                self.correlations,
             )
-            self.loops.correlate(self.forms + term, self.size, self.run, NULL, NULL)
-            self.loops.scale_into(self.run, self.size, self.variances[term], term > 0, out)
+            self.loops.correlate(self.forms + term, self.size, self.correlations, NULL, NULL)
+            self.loops.scale_into(self.correlations, self.size, self.variances[term], term > 0, out)
 
     cdef int matrix(self, double* out, idx stride, bint for_gradient) except -1 nogil:
-        cdef idx term, length, at
+        cdef idx term, length, offset
         # Searches over many candidates never get here, so they never pay for the triangles.
         if self.values == NULL:
             with gil:
-                self.values = self.doubles(self.n_terms * self.triangle)
+                self.values = self.doubles(self.n_terms * self.packed_size)
         if for_gradient and self.slopes == NULL:
             with gil:
-                self.slopes = self.doubles(self.n_terms * self.triangle)
-                self.shape_slopes = self.doubles(self.n_terms * self.triangle)
-                self.packed_weights = self.doubles(self.triangle)
+                self.slopes = self.doubles(self.n_terms * self.packed_size)
+                self.shape_slopes = self.doubles(self.n_terms * self.packed_size)
+                self.packed_weights = self.doubles(self.packed_size)
                 self.describe_terms(True)
         for term in range(self.n_terms):
-            at = term * self.triangle
+            offset = term * self.packed_size
             length = self.loops.pair_distances(
-                self.coordinates(term, 0), self.stride, self.n_dims, self.size, self.values + at
+                self.coordinates(term, 0), self.stride, self.n_dims, self.size, self.values + offset
             )
             self.loops.correlate(
                 self.forms + term,
                 length,
-                self.values + at,
-                self.slopes + at if for_gradient else NULL,
-                self.shape_slopes + at if for_gradient else NULL,
+                self.values + offset,
+                self.slopes + offset if for_gradient else NULL,
+                self.shape_slopes + offset if for_gradient else NULL,
             )
             self.loops.unpack_into(
-                self.values + at, self.size, self.variances[term], term > 0, out, stride
+                self.values + offset, self.size, self.variances[term], term > 0, out, stride
             )
 
     cdef int parameter_gradient(
         self, const double* weights, idx stride, double* out
     ) except -1 nogil:
-        cdef idx term, entry, k, at
+        cdef idx term, entry, k, offset
         cdef double* packed = self.packed_weights
         cdef idx length = self.loops.pack_weights(weights, stride, self.size, packed)
         cdef double variance
         for term in range(self.n_terms):
-            at = term * self.triangle
+            offset = term * self.packed_size
             variance = self.variances[term]
-            out[0] = variance * self.loops.dot(packed, self.values + at, length)
+            out[0] = variance * self.loops.dot(packed, self.values + offset, length)
             out[1] = 0
             if self.families[term] in (RATIONAL_QUADRATIC, TABULATED):
-                out[1] = variance * self.loops.dot(packed, self.shape_slopes + at, length)
+                out[1] = variance * self.loops.dot(packed, self.shape_slopes + offset, length)
             for entry in range(self.maps.shape[1]):
                 k = entry % self.n_dims
                 out[2 + entry] = 2 * variance * self.factors[k] * self.loops.pair_moment(
                     packed,
-                    self.slopes + at,
-                    self.coordinates(term, entry // self.n_dims if self.full else k),
+                    self.slopes + offset,
+                    self.coordinates(term, entry // self.n_dims if self.has_full_maps else k),
                     self.offsets + k * self.stride,
                     self.size,
                 )
@@ -351,20 +358,19 @@ cdef class ObjectPatch(Patch):
         with gil:
             # Kernel objects offer no derivative in their inputs, hence central differences.
             symmetric = self.symmetric(weights, stride)
-            step = 1e-4
             for k, direction in enumerate(np.eye(self.n_dims)):
-                longer = self.stretched(self.current, np.exp(step * direction))
-                shorter = self.stretched(self.current, np.exp(-step * direction))
+                longer = self.stretched(self.current, np.exp(LOG_STEP * direction))
+                shorter = self.stretched(self.current, np.exp(-LOG_STEP * direction))
                 change = self.kernel(longer, longer) - self.kernel(shorter, shorter)
-                out[k] = np.vdot(symmetric, change) / (2 * step)
+                out[k] = np.vdot(symmetric, change) / (2 * LOG_STEP)
 
 
 def signal_variance(kernel, points):
     """Return a kernel's variance at each point, without its white noise."""
     out = np.empty(len(points))
-    for start in range(0, len(points), 64):
-        part = points[start:start + 64]
-        out[start:start + 64] = np.diagonal(kernel(part, part))
+    for start in range(0, len(points), DIAGONAL_BATCH):
+        part = points[start:start + DIAGONAL_BATCH]
+        out[start:start + DIAGONAL_BATCH] = np.diagonal(kernel(part, part))
     return out
 
 

@@ -3,10 +3,15 @@ from libc.stdint cimport uint64_t
 
 from .simd cimport idx
 
+cdef enum:
+    # Runs this short are sorted by insertion, which has no pivot to choose.
+    SHORT_RUN = 12
+
 
 cdef inline idx partition(uint64_t* keys, idx n) noexcept nogil:
+    """Split the keys about the median of three of them, and return where that one lands."""
     cdef idx i
-    cdef idx below = 0
+    cdef idx n_below = 0
     cdef idx first = n // 4
     cdef idx second = n // 2
     cdef idx third = n - 1 - n // 4
@@ -19,12 +24,12 @@ cdef inline idx partition(uint64_t* keys, idx n) noexcept nogil:
     keys[second] = keys[n - 1]
     for i in range(n - 1):
         key = keys[i]
-        keys[i] = keys[below]
-        keys[below] = key
-        below += key < pivot
-    keys[n - 1] = keys[below]
-    keys[below] = pivot
-    return below
+        keys[i] = keys[n_below]
+        keys[n_below] = key
+        n_below += key < pivot
+    keys[n - 1] = keys[n_below]
+    keys[n_below] = pivot
+    return n_below
 
 
 cdef inline void select_key(uint64_t* keys, idx n, idx rank) noexcept nogil:
@@ -45,7 +50,7 @@ cdef inline void select_key(uint64_t* keys, idx n, idx rank) noexcept nogil:
 cdef inline void sort_keys(uint64_t* keys, idx n) noexcept nogil:
     cdef idx i, j, place
     cdef uint64_t key, other
-    while n > 12:
+    while n > SHORT_RUN:
         place = partition(keys, n)
         sort_keys(keys, place)
         keys += place + 1
@@ -57,3 +62,16 @@ cdef inline void sort_keys(uint64_t* keys, idx n) noexcept nogil:
             keys[j] = max(key, other)
             key = min(key, other)
         keys[0] = key
+
+
+cdef inline uint64_t pack_key(uint64_t rank, uint64_t row) noexcept nogil:
+    """Return a key that sorts by rank and then by row. Both fit in 32 bits."""
+    return (rank << 32) | row
+
+
+cdef inline idx key_rank(uint64_t key) noexcept nogil:
+    return key >> 32
+
+
+cdef inline idx key_row(uint64_t key) noexcept nogil:
+    return key & 0xFFFFFFFFU

@@ -54,6 +54,11 @@ cdef class Workspace:
     cdef idx* indices(self, idx count) except NULL
 
 
+cdef inline idx round_down(idx n, idx lanes) noexcept nogil:
+    """Round down to a multiple of `lanes`, which is a power of two."""
+    return n & -lanes
+
+
 cdef inline idx padded(idx n) noexcept nogil:
     return (n + MAX_LANES - 1) // MAX_LANES * MAX_LANES
 

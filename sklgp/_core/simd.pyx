@@ -10,6 +10,10 @@ cdef extern from "loops.h":
 INSTRUCTION_SETS = ("baseline", "avx2", "avx512")
 TABLE_LAYOUT = (TABLE_LOWEST, TABLE_OCTAVES, 1 << TABLE_ROW_BITS, TABLE_TERMS)
 
+cdef enum:
+    # In bytes: a cache line, and also the widest vector.
+    ALIGNMENT = 64
+
 cdef const Loops* active = NULL
 
 
@@ -33,7 +37,7 @@ def limit_instruction_set(name):
             active = sklgp_loops_for(level)
 
 
-limit_instruction_set(os.environ.get("SKLGP_SIMD", "").lower() or INSTRUCTION_SETS[2])
+limit_instruction_set(os.environ.get("SKLGP_SIMD", "").lower() or "avx512")
 
 
 cdef class Workspace:
@@ -46,7 +50,7 @@ cdef class Workspace:
     cdef double* doubles(self, idx count) except NULL:
         cdef double[::1] buffer = np.zeros(count + 2 * PANEL)
         self.buffers.append(buffer)
-        return <double*> ((<size_t> &buffer[0] + 63) & ~(<size_t> 63))
+        return <double*> ((<size_t> &buffer[0] + ALIGNMENT - 1) & ~(<size_t> ALIGNMENT - 1))
 
     cdef idx* indices(self, idx count) except NULL:
         return <idx*> self.doubles(count)

@@ -15,13 +15,13 @@ cdef class Splines(Workspace):
 
     cdef void weigh(self, const double* point, idx* nodes, double* weights) noexcept nogil:
         """Write the `n_weights` nodes that reach a point, and their weights."""
-        cdef idx group, axis, column, count, n_cells, cell, i, k, node
+        cdef idx group, axis, column, n_filled, n_cells, cell, i, k, node
         cdef double t, weight
-        cdef double[3] along
+        cdef double[3] basis
         for group in range(self.columns.shape[0]):
             nodes[0] = group
             weights[0] = 1
-            count = 1
+            n_filled = 1
             for axis in range(self.shape.shape[0]):
                 column = self.columns[group, axis]
                 n_cells = self.shape[axis] - 2
@@ -29,18 +29,19 @@ cdef class Splines(Workspace):
                 t = min(max(t, 0), 1) * n_cells
                 cell = min(<idx> t, n_cells - 1)
                 t -= cell
-                along[0] = 0.5 * (1 - t) * (1 - t)
-                along[1] = 0.5 + t - t * t
-                along[2] = 0.5 * t * t
-                for i in range(count - 1, -1, -1):
+                basis[0] = 0.5 * (1 - t) * (1 - t)
+                basis[1] = 0.5 + t - t * t
+                basis[2] = 0.5 * t * t
+                # Each node so far becomes three. Going backwards overwrites none that is unread.
+                for i in range(n_filled - 1, -1, -1):
                     node = nodes[i] * self.shape[axis] + cell
                     weight = weights[i]
                     for k in range(3):
                         nodes[3 * i + k] = node + k
-                        weights[3 * i + k] = weight * along[k]
-                count *= 3
-            nodes += count
-            weights += count
+                        weights[3 * i + k] = weight * basis[k]
+                n_filled *= 3
+            nodes += n_filled
+            weights += n_filled
 
     def tabulate(self, const double[:, ::1] points, idx[:, ::1] nodes, double[:, ::1] weights):
         """Write each point's nodes and weights."""

@@ -45,19 +45,19 @@ def negative_log_likelihood(
     """
     cdef idx b, i, size, first
     cdef idx n_values = values.shape[1]
-    cdef bint differentiate = gradient is not None
+    cdef bint with_gradient = gradient is not None
     cdef double loss
     cdef double total = 0
     cdef Block block = Block(patch, n_values)
-    cdef double* ones = block.doubles(n_values)
-    cdef double* slopes = block.doubles(patch.capacity)
-    cdef double* part = block.doubles(patch.n_parameters + 1)
+    cdef double* precisions = block.doubles(n_values)
+    cdef double* block_noise_slopes = block.doubles(patch.capacity)
+    cdef double* block_gradient = block.doubles(patch.n_parameters + 1)
     with nogil:
         for i in range(n_values):
-            ones[i] = 1
+            precisions[i] = 1
         for b in range(blocks.shape[0]):
             size = load_block(block, blocks[b], values, noise)
-            if not block.factorize(size, differentiate):
+            if not block.factorize(size, with_gradient):
                 total = INFINITY
                 break
             first = size - n_scored[b]
@@ -65,14 +65,14 @@ def negative_log_likelihood(
             for i in range(n_values):
                 loss += block.squared_error(first, i)
             total += 0.5 * block_weights[b] * loss
-            if differentiate:
-                block.differentiate(first, n_values, ones)
-                patch.parameter_gradient(block.weights, block.stride, part)
+            if with_gradient:
+                block.differentiate(first, n_values, precisions)
+                patch.parameter_gradient(block.weights, block.stride, block_gradient)
                 for i in range(size):
-                    slopes[i] = noise_slopes[blocks[b, i]]
-                part[patch.n_parameters] = block.noise_gradient(slopes)
+                    block_noise_slopes[i] = noise_slopes[blocks[b, i]]
+                block_gradient[patch.n_parameters] = block.noise_gradient(block_noise_slopes)
                 for i in range(patch.n_parameters + 1):
-                    gradient[i] += block_weights[b] * part[i]
+                    gradient[i] += block_weights[b] * block_gradient[i]
     return total
 
 

@@ -7,6 +7,21 @@ from sklgp._core.simd cimport Workspace, idx, padded
 
 # Keeps the Newton system definite when two models predict alike.
 cdef double RIDGE = 1e-11
+# Newton steps cannot add a model. One is added when its slope is this many times any in the
+# support, so that the support is nearly solved first.
+cdef double ENTRY_RATIO = 2
+# A step may cancel a row's density. Below this share of it, what is left is rounding error.
+cdef double LEAST_DENSITY_SHARE = 1e-15
+# The line search can be loose, as the next step corrects it. This is relative to the length.
+cdef double LENGTH_TOLERANCE = 1e-3
+# Bounds on the Newton decrement, |slope| / sqrt(curvature). A sum of logs is self-concordant, so
+# a decrement well below 1 means that the root is near.
+cdef double STOP_DECREMENT = 0.25
+cdef double NEWTON_DECREMENT = 0.5
+
+cdef enum:
+    # More halvings than a double has bits.
+    MAX_LINE_STEPS = 60
 
 
 cdef class Ascent(Workspace):
@@ -50,16 +65,18 @@ cdef class Ascent(Workspace):
         """
         cdef idx step, j
         cdef idx best = 0
-        cdef double unsettled
+        cdef double support_slope
+        cdef bint adds_model
         with nogil:
             for step in range(max_steps + 1):
                 best = self.differentiate(&weights[0])
                 if log(self.gradient[best]) <= tolerance or step == max_steps:
                     break
-                unsettled = 0
+                support_slope = 0
                 for j in range(self.n_support):
-                    unsettled = max(unsettled, fabs(self.gradient[self.support[j]] - 1))
-                if self.gradient[best] - 1 > 2 * unsettled or not self.newton_direction():
+                    support_slope = max(support_slope, fabs(self.gradient[self.support[j]] - 1))
+                adds_model = self.gradient[best] - 1 > ENTRY_RATIO * support_slope
+                if adds_model or not self.newton_direction():
                     self.vertex_direction(&weights[0], best)
                 self.advance(&weights[0])
         return max(log(self.gradient[best]), 0)
@@ -96,8 +113,8 @@ cdef class Ascent(Workspace):
         cdef idx size = self.n_support
         cdef idx stride = padded(size + 2)
         cdef double total
-        cdef double along = 0
-        cdef double across = 0
+        cdef double ones_dot_gradient = 0
+        cdef double ones_dot_ones = 0
         cdef double* row
         memset(self.system, 0, size * stride * sizeof(double))
         for a in range(size):
@@ -114,12 +131,13 @@ cdef class Ascent(Workspace):
             return False
         for a in range(size):
             row = self.system + a * stride + size
-            along += row[0] * row[1]
-            across += row[1] * row[1]
+            ones_dot_gradient += row[0] * row[1]
+            ones_dot_ones += row[1] * row[1]
+        # The ratio of these two is the Lagrange multiplier of the sum.
         memset(self.direction, 0, self.n_models * sizeof(double))
         for a in range(size - 1, -1, -1):
             row = self.system + a * stride
-            total = row[size] - along / across * row[size + 1]
+            total = row[size] - ones_dot_gradient / ones_dot_ones * row[size + 1]
             for b in range(a + 1, size):
                 total -= row[b] * self.direction[self.support[b]]
             self.direction[self.support[a]] = total / row[a]
@@ -162,12 +180,12 @@ cdef class Ascent(Workspace):
         cdef double low = 0
         cdef double high = limit
         cdef double length = limit
-        for attempt in range(60):
+        for attempt in range(MAX_LINE_STEPS):
             slope = -drift * self.n_rows
             curvature = 0
             for i in range(self.n_rows):
                 ratio = self.change[i] / max(
-                    self.mixture[i] + length * self.change[i], 1e-15 * self.mixture[i]
+                    self.mixture[i] + length * self.change[i], LEAST_DENSITY_SHARE * self.mixture[i]
                 )
                 slope += ratio
                 curvature += ratio * ratio
@@ -177,11 +195,14 @@ cdef class Ascent(Workspace):
                 high = length
             step = slope / curvature
             # The second test fails near a pole, where steps are short but the root is far.
-            if low == limit or (fabs(step) < 1e-3 * length and fabs(slope) < sqrt(curvature) / 4):
+            if low == limit or (
+                fabs(step) < LENGTH_TOLERANCE * length
+                and fabs(slope) < STOP_DECREMENT * sqrt(curvature)
+            ):
                 return length
             if attempt == 0 and limit > 1:
                 length = 1
-            elif low < length + step < high and fabs(slope) < sqrt(curvature) / 2:
+            elif low < length + step < high and fabs(slope) < NEWTON_DECREMENT * sqrt(curvature):
                 length += step
             else:
                 length = (low + high) / 2

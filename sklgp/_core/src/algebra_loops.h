@@ -1,5 +1,7 @@
 /* Dense algebra on matrices so small that a LAPACK call would cost more. See loops.h. */
 
+/* Sums that are held at once: 8 in a run, 4 by 3 in a tile. x86-64 has at least 16 vector
+ * registers, which leaves some for the operands. */
 enum { RUN = 8, TILE_ROWS = 4, TILE_VECTORS = 3 };
 
 /* `width` is a constant at every call, so the sums stay in registers. */
@@ -8,8 +10,8 @@ INLINE void subtract_run(int width, double *out, const double *rows, idx stride,
     vec sums[RUN];
     for (int w = 0; w < width; w++) sums[w] = load(out + w * LANES);
     for (idx i = 0; i < n_rows; i++, rows += stride) {
-        vec c = splat(coef[i * coef_stride]);
-        for (int w = 0; w < width; w++) sums[w] -= c * load(rows + w * LANES);
+        vec coefficient = splat(coef[i * coef_stride]);
+        for (int w = 0; w < width; w++) sums[w] -= coefficient * load(rows + w * LANES);
     }
     for (int w = 0; w < width; w++) store(out + w * LANES, scale * sums[w]);
 }
@@ -41,8 +43,9 @@ INLINE void eliminate_tile(int width, double *matrix, idx stride, idx top, idx c
         for (int w = 0; w < width; w++) sums[r][w] = load(tile + r * stride + w * LANES);
     for (const double *row = matrix; row < matrix + top * stride; row += stride)
         for (int r = 0; r < TILE_ROWS; r++) {
-            vec c = splat(row[top + r]);
-            for (int w = 0; w < width; w++) sums[r][w] -= c * load(row + column + w * LANES);
+            vec coefficient = splat(row[top + r]);
+            for (int w = 0; w < width; w++)
+                sums[r][w] -= coefficient * load(row + column + w * LANES);
         }
     for (int r = 0; r < TILE_ROWS; r++)
         for (int w = 0; w < width; w++) store(tile + r * stride + w * LANES, sums[r][w]);
@@ -51,7 +54,8 @@ INLINE void eliminate_tile(int width, double *matrix, idx stride, idx top, idx c
 TARGET static int cholesky(double *matrix, idx stride, idx n, idx n_columns) {
     idx end = round_up(n_columns);
     for (idx top = 0; top < n; top += TILE_ROWS) {
-        idx start = round_down(top), eliminated = 0;
+        idx start = round_down(top);
+        idx eliminated = 0;
         if (top + TILE_ROWS <= n) {
             idx j = start;
             for (; j + TILE_VECTORS * LANES <= end; j += TILE_VECTORS * LANES)
@@ -61,7 +65,8 @@ TARGET static int cholesky(double *matrix, idx stride, idx n, idx n_columns) {
             eliminated = top;
         }
         for (idx i = top; i < top + TILE_ROWS && i < n; i++) {
-            double *row = matrix + i * stride, *above = matrix + eliminated * stride;
+            double *row = matrix + i * stride;
+            double *above = matrix + eliminated * stride;
             double remainder = row[i];
             for (idx k = 0; k < i - eliminated; k++)
                 remainder -= above[k * stride + i] * above[k * stride + i];
@@ -80,7 +85,8 @@ TARGET static void pivot(double *factor, idx depth, idx step, const double *coef
     for (idx i = 0; i < n_panels; i++) {
         /* Sweeping back and forth starts each step on the panels that are still in cache. */
         idx p = step % 2 ? n_panels - 1 - i : i;
-        double *panel = factor + p * depth * PANEL, *part = row + p * PANEL;
+        double *panel = factor + p * depth * PANEL;
+        double *part = row + p * PANEL;
         subtract(part, PANEL, panel, PANEL, step, coef, 1, scale);
         for (int j = 0; j < PANEL; j += LANES) store(panel + step * PANEL + j, load(part + j));
     }
@@ -91,12 +97,14 @@ TARGET static double update_gains(const double *row, double site_entry, const do
     vec best = splat(-1);
     for (idx j = 0; j < n; j += LANES) {
         vec entry = load(row + j);
-        vec v = load(variance + j) - entry * entry, c = load(covariance + j) - site_entry * entry;
-        vec g = WHERE(v > load(least + j), c * c / v, splat(-1));
-        store(variance + j, v);
-        store(covariance + j, c);
-        store(gain + j, g);
-        best = WHERE(g > best, g, best);
+        vec new_variance = load(variance + j) - entry * entry;
+        vec new_covariance = load(covariance + j) - site_entry * entry;
+        vec new_gain = WHERE(new_variance > load(least + j),
+                             new_covariance * new_covariance / new_variance, splat(-1));
+        store(variance + j, new_variance);
+        store(covariance + j, new_covariance);
+        store(gain + j, new_gain);
+        best = WHERE(new_gain > best, new_gain, best);
     }
     return lane_max(best);
 }

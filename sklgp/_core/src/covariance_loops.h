@@ -35,6 +35,7 @@ TARGET static idx pair_distances(const double *coords, idx stride, idx n_dims, i
     return length;
 }
 
+/* With s = sqrt(2 nu) * distance, the correlation is a polynomial in s times exp(-s). */
 INLINE void matern(int family, idx n, double *values, double *slope) {
     double twice_nu = 2 * (family - MATERN_12) + 1;
     /* Two passes keep each chain of dependent instructions short enough to overlap. */
@@ -43,7 +44,8 @@ INLINE void matern(int family, idx n, double *values, double *slope) {
         store(values + i, WHERE(s < splat(DECAY_LIMIT), s, splat(DECAY_LIMIT)));
     }
     for (idx i = 0; i < n; i += LANES) {
-        vec s = load(values + i), e = decay(s);
+        vec s = load(values + i);
+        vec e = decay(s);
         if (family == MATERN_12) {
             store(values + i, e);
             if (slope) store(slope + i, WHERE(s > splat(0), -0.5 * e / s, splat(0)));
@@ -70,55 +72,78 @@ INLINE void gaussian(idx n, double *values, double *slope) {
 
 INLINE void rational_quadratic(double alpha, idx n, double *values, double *slope,
                                double *shape_slope) {
+    const double largest = 1e300; /* log_one_plus needs a finite argument */
     for (idx i = 0; i < n; i += LANES) {
         vec x = load(values + i) * (0.5 / alpha);
-        x = WHERE(x < splat(1e300), x, splat(1e300));
-        vec exponent = alpha * log_one_plus(x), e = decay(exponent);
+        x = WHERE(x < splat(largest), x, splat(largest));
+        vec exponent = alpha * log_one_plus(x);
+        vec e = decay(exponent);
         store(values + i, e);
         if (slope) store(slope + i, -0.5 * e / (1.0 + x));
         if (shape_slope) store(shape_slope + i, e * (alpha * (x / (1.0 + x)) - exponent));
     }
 }
 
+/* Horner's rule, for a row's polynomial and its derivative. See matern.py for the layout. */
 INLINE void tabulated(const Correlation *form, idx n, double *values, double *slope,
                       double *shape_slope) {
-    const int spare_bits = 52 - TABLE_ROW_BITS;
-    const double smallest = ldexp(1, TABLE_LOWEST), limit = ldexp(smallest, TABLE_OCTAVES);
+    const int spare_bits = FRACTION_BITS - TABLE_ROW_BITS;
+    const double smallest = ldexp(1, TABLE_LOWEST);
+    const double limit = ldexp(smallest, TABLE_OCTAVES);
     for (idx i = 0; i < round_up(n); i++) {
-        double squared = values[i], value = squared < smallest, change = 0, shape_change = 0;
+        double squared = values[i];
+        double value = squared < smallest;
+        double derivative = 0;
+        double shape_derivative = 0;
         if (squared >= smallest && squared < limit) {
             uint64_t pattern;
             double start, end;
             memcpy(&pattern, &squared, sizeof pattern);
             pattern >>= spare_bits;
-            idx at = TABLE_TERMS * ((idx)pattern - ((1023 + TABLE_LOWEST) << TABLE_ROW_BITS));
+            idx row = (idx)pattern - ((EXPONENT_BIAS + TABLE_LOWEST) << TABLE_ROW_BITS);
+            idx at = TABLE_TERMS * row;
             uint64_t edges[2] = {pattern << spare_bits, (pattern + 1) << spare_bits};
             memcpy(&start, edges, sizeof start);
             memcpy(&end, edges + 1, sizeof end);
-            double stretch = 2 / (end - start), x = (squared - start) * stretch - 1;
+            double stretch = 2 / (end - start);
+            double x = (squared - start) * stretch - 1;
             for (int k = TABLE_TERMS - 1; k >= 0; k--) {
-                if (slope) change = change * x + value;
-                if (shape_slope) shape_change = shape_change * x + form->shape_slope_table[at + k];
+                if (slope) derivative = derivative * x + value;
+                if (shape_slope)
+                    shape_derivative = shape_derivative * x + form->shape_slope_table[at + k];
                 value = value * x + form->table[at + k];
             }
-            change *= stretch;
+            derivative *= stretch;
         }
         values[i] = value;
-        if (slope) slope[i] = change;
-        if (shape_slope) shape_slope[i] = shape_change;
+        if (slope) slope[i] = derivative;
+        if (shape_slope) shape_slope[i] = shape_derivative;
     }
 }
 
 TARGET static void correlate(const Correlation *form, idx n, double *values, double *slope,
                              double *shape_slope) {
     switch (form->family) {
-    case MATERN_12: matern(MATERN_12, n, values, slope); break;
-    case MATERN_32: matern(MATERN_32, n, values, slope); break;
-    case MATERN_52: matern(MATERN_52, n, values, slope); break;
-    case MATERN_72: matern(MATERN_72, n, values, slope); break;
-    case GAUSSIAN: gaussian(n, values, slope); break;
-    case TABULATED: tabulated(form, n, values, slope, shape_slope); break;
-    default: rational_quadratic(form->shape, n, values, slope, shape_slope);
+    case MATERN_12:
+        matern(MATERN_12, n, values, slope);
+        break;
+    case MATERN_32:
+        matern(MATERN_32, n, values, slope);
+        break;
+    case MATERN_52:
+        matern(MATERN_52, n, values, slope);
+        break;
+    case MATERN_72:
+        matern(MATERN_72, n, values, slope);
+        break;
+    case GAUSSIAN:
+        gaussian(n, values, slope);
+        break;
+    case TABULATED:
+        tabulated(form, n, values, slope, shape_slope);
+        break;
+    default:
+        rational_quadratic(form->shape, n, values, slope, shape_slope);
     }
 }
 
@@ -148,7 +173,8 @@ TARGET static idx pack_weights(const double *weights, idx stride, idx n, double 
     for (idx i = 0; i < n; i++) {
         vec row = splat((double)i);
         for (idx j = round_down(i); j < n; j += LANES, length += LANES) {
-            vec column = load(lane_numbers) + (double)j, weight = load(weights + i * stride + j);
+            vec column = load(lane_numbers) + (double)j;
+            vec weight = load(weights + i * stride + j);
             weight = WHERE(column >= row, weight, splat(0)) + WHERE(column > row, weight, splat(0));
             store(packed + length, WHERE(column < splat((double)n), weight, splat(0)));
         }

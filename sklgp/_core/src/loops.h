@@ -15,10 +15,18 @@
 #define SKLGP_X86 1
 #endif
 
-enum { MAX_LANES = 8, PANEL = 32 };
+enum {
+    MAX_LANES = 8, /* doubles in the widest vector, that of AVX-512 */
+    PANEL = 32     /* columns of a pivoted factor that are stored together: whole vectors */
+};
 enum { MATERN_12, MATERN_32, MATERN_52, MATERN_72, GAUSSIAN, RATIONAL_QUADRATIC, TABULATED };
 /* The tables that matern.py builds. */
-enum { TABLE_LOWEST = -100, TABLE_OCTAVES = 120, TABLE_ROW_BITS = 3, TABLE_TERMS = 10 };
+enum {
+    TABLE_LOWEST = -100, /* below a squared distance of 2^-100 the correlation counts as 1 */
+    TABLE_OCTAVES = 120, /* and from 2^20 on as 0 */
+    TABLE_ROW_BITS = 3,  /* an octave has 2^3 rows */
+    TABLE_TERMS = 10     /* coefficients of a row's polynomial */
+};
 
 typedef ptrdiff_t idx;
 

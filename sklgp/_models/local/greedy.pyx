@@ -13,6 +13,13 @@ cdef double TIE = 1e-7
 # The step in the log of the squared length scale, for the differences that MSPE needs.
 cdef double LOG_STEP = 0.01
 
+# No variance can fall below the noise. One below this share of it is rounding error.
+cdef double LEAST_NOISE_SHARE = 0.25
+
+cdef enum:
+    # The predictive Student t has a variance only from this many points on.
+    LEAST_MSPE_POINTS = 3
+
 
 cdef class Conditioner(Workspace):
     """What is known of each candidate, and of the site, given the candidates picked so far."""
@@ -24,7 +31,7 @@ cdef class Conditioner(Workspace):
     cdef double* coefficients
     cdef double* row
     cdef double* variance
-    cdef double* least
+    cdef double* least_variance
     cdef double* covariance
     cdef double* gain
     cdef double* mean
@@ -38,7 +45,7 @@ cdef class Conditioner(Workspace):
         self.row = self.doubles(width)
         self.mean = self.doubles(width)
         self.variance = self.doubles(width)
-        self.least = self.doubles(width)
+        self.least_variance = self.doubles(width)
         self.covariance = self.doubles(width)
         self.gain = self.doubles(width)
 
@@ -57,23 +64,23 @@ cdef class Conditioner(Workspace):
         for c in range(self.size):
             own_noise = max(noise[rows[c]], noise_floor(self.variance[c]))
             self.variance[c] += own_noise
-            # No variance can fall below the noise. One that does is rounding error.
-            self.least[c] = own_noise / 4
+            self.least_variance[c] = LEAST_NOISE_SHARE * own_noise
         for c in range(self.size, self.size + PANEL):
-            self.least[c] = INFINITY
+            self.least_variance[c] = INFINITY
         memset(self.mean, 0, (self.size + PANEL) * sizeof(double))
         memset(self.row, 0, (self.size + PANEL) * sizeof(double))
         self.update_gains(0)
 
     cdef inline void update_gains(self, double site_entry) noexcept nogil:
         self.best_gain = self.loops.update_gains(
-            self.row, site_entry, self.least, self.size, self.variance, self.covariance, self.gain
+            self.row, site_entry, self.least_variance, self.size, self.variance, self.covariance,
+            self.gain,
         )
 
     cdef int add(self, idx pick, const double* value) except -1 nogil:
         """Condition on one candidate, and on its value unless that is NULL."""
         cdef idx i
-        cdef double scale = 1 / sqrt(max(self.variance[pick], self.least[pick]))
+        cdef double scale = 1 / sqrt(max(self.variance[pick], self.least_variance[pick]))
         cdef double error
         cdef double site_entry = self.covariance[pick] * scale
         cdef const double* column = self.factor + pick // PANEL * self.depth * PANEL + pick % PANEL
@@ -84,7 +91,7 @@ cdef class Conditioner(Workspace):
             self.factor, self.depth, self.step, self.coefficients, scale, self.size, self.row
         )
         self.step += 1
-        self.least[pick] = INFINITY
+        self.least_variance[pick] = INFINITY
         self.update_gains(site_entry)
         self.site_variance -= site_entry * site_entry
         if value != NULL:
@@ -105,7 +112,7 @@ cdef class Conditioner(Workspace):
                 if score[c] >= best * (1 - TIE):
                     return c
         for c in range(self.size):
-            if self.least[c] != INFINITY:
+            if self.least_variance[c] != INFINITY:
                 return c
         return 0
 
@@ -192,21 +199,24 @@ cdef class MspeSearch(AlcSearch):
 
     cdef idx choose(self) noexcept nogil:
         cdef idx c
-        cdef idx j = self.state.step
+        cdef idx n_picked = self.state.step
         cdef double span = 2 * LOG_STEP
-        cdef double psi = self.state.squared_error
+        cdef double scatter = self.state.squared_error
         cdef double best = 0
-        cdef double low = self.shorter.log_likelihood()
-        cdef double high = self.longer.log_likelihood()
-        cdef double curvature = (high - 2 * self.state.log_likelihood() + low) / LOG_STEP ** 2
+        cdef double if_shorter = self.shorter.log_likelihood()
+        cdef double if_longer = self.longer.log_likelihood()
+        cdef double curvature = (
+            if_longer - 2 * self.state.log_likelihood() + if_shorter
+        ) / LOG_STEP ** 2
         # Observed information for the squared length scale, times that one's square.
-        cdef double information = (high - low) / span - curvature
-        if j < 3 or not information > 0:
+        cdef double information = (if_longer - if_shorter) / span - curvature
+        if n_picked < LEAST_MSPE_POINTS or not information > 0:
             return AlcSearch.choose(self)
 
         cdef double site_slope = (self.longer.site_mean - self.shorter.site_mean) / span
-        cdef double psi_slope = (self.longer.squared_error - self.shorter.squared_error) / span
-        cdef double variance, variance_slope, mean_slope, added
+        cdef double scatter_slope = (self.longer.squared_error - self.shorter.squared_error) / span
+        cdef double gain_weight = (n_picked + 1.0) / (n_picked * (n_picked - 1.0)) * scatter
+        cdef double variance, variance_slope, mean_slope, gained
         for c in range(self.state.size):
             self.score[c] = -1
             if self.state.gain[c] < 0:
@@ -214,10 +224,11 @@ cdef class MspeSearch(AlcSearch):
             variance = self.state.variance[c]
             variance_slope = (self.longer.variance[c] - self.shorter.variance[c]) / span
             mean_slope = (self.longer.mean[c] - self.shorter.mean[c]) / span
-            added = 0.5 * (variance_slope / variance + psi_slope / psi) ** 2
-            added += mean_slope ** 2 * (j - 2) / (psi * variance)
+            # The information about the length scale that this candidate is expected to add.
+            gained = 0.5 * (variance_slope / variance + scatter_slope / scatter) ** 2
+            gained += mean_slope ** 2 * (n_picked - 2) / (scatter * variance)
             # The drop in mean squared prediction error.
-            self.score[c] = (j + 1.0) / (j * (j - 1.0)) * psi * self.state.gain[c]
-            self.score[c] += site_slope ** 2 * added / (information * (information + added))
+            self.score[c] = gain_weight * self.state.gain[c]
+            self.score[c] += site_slope ** 2 * gained / (information * (information + gained))
             best = max(best, self.score[c])
         return self.state.first_best(self.score, best)

@@ -8,11 +8,22 @@ from sklgp._core.patch cimport Patch
 from sklgp._core.simd cimport idx
 
 cdef enum:
+    # Limits on the time that one query can take.
     MAX_ITERATIONS = 100
     MAX_HALVINGS = 12
 
+# Steps are in the logs of the multipliers, so this is a relative precision.
 cdef double STEP_TOLERANCE = 1e-5
+# A poor Hessian can change a multiplier by no more than a factor of e^2 at a time.
 cdef double LONGEST_STEP = 2
+# The first step is this share of the gradient: a guess that the logs have a spread of 0.5.
+cdef double FIRST_INVERSE_CURVATURE = 0.25
+# BFGS needs positive curvature along a move. Without it the steps grow, up to a limit.
+cdef double LEAST_CURVATURE = 1e-14
+cdef double STEP_GROWTH = 4
+cdef double MAX_INVERSE_CURVATURE = 1e3
+# Keeps the log finite for a target that is all zeros.
+cdef double LEAST_SQUARED_ERROR = 1e-300
 
 
 cdef class Refit(Site):
@@ -104,20 +115,20 @@ cdef class Refit(Site):
 
     cdef double loss(self, const double* point, double* gradient) except? -1 nogil:
         cdef idx i
-        cdef idx t = self.n_targets
+        cdef idx n_targets = self.n_targets
         cdef double error, total
         if not self.factorize_at(point, True):
             return INFINITY
-        total = 0.5 * t * self.log_determinant(0)
-        for i in range(t):
-            error = self.squared_error(0, i) + 1e-300
+        total = 0.5 * n_targets * self.log_determinant(0)
+        for i in range(n_targets):
+            error = self.squared_error(0, i) + LEAST_SQUARED_ERROR
             total += 0.5 * (self.size * log(error) if self.free_scale else error)
             self.precisions[i] = self.size / error if self.free_scale else 1
         for i in range(self.n_parameters):
             total += self.rates[i] * exp(point[i]) - 0.5 * point[i]
             gradient[i] = self.rates[i] * exp(point[i]) - 0.5
 
-        self.differentiate(0, t, self.precisions)
+        self.differentiate(0, n_targets, self.precisions)
         if self.noise_parameter >= 0:
             gradient[self.noise_parameter] += self.noise_gradient(self.noise_slopes)
         if self.column_parameter[0] >= 0:
@@ -126,7 +137,8 @@ cdef class Refit(Site):
                 gradient[self.column_parameter[i]] -= 0.5 * self.column_gradient[i]
         return total
 
-    cdef inline bint held(self, idx i) noexcept nogil:
+    cdef inline bint is_held(self, idx i) noexcept nogil:
+        """Return whether going downhill would take parameter i beyond its bound."""
         if self.gradient[i] > 0:
             return self.point[i] <= self.bounds[i, 0]
         return self.point[i] >= self.bounds[i, 1]
@@ -139,7 +151,7 @@ cdef class Refit(Site):
         for i in range(p):
             self.direction[i] = 0
             for j in range(p):
-                if not (self.held(i) or self.held(j)):
+                if not (self.is_held(i) or self.is_held(j)):
                     self.direction[i] -= self.inverse_hessian[i * p + j] * self.gradient[j]
             longest = max(longest, fabs(self.direction[i]))
         return longest
@@ -154,28 +166,31 @@ cdef class Refit(Site):
         """Apply the BFGS update for the move from `point` to `trial`."""
         cdef idx i, j
         cdef idx p = self.n_parameters
-        cdef double along = 0
-        cdef double bend = 0
+        cdef double curvature = 0
+        cdef double change_norm = 0
+        # These three buffers are about to be overwritten, so they serve as scratch.
         cdef double* move = self.point
         cdef double* change = self.gradient
-        cdef double* image = self.direction
+        cdef double* predicted_move = self.direction
         for i in range(p):
             move[i] = self.trial[i] - self.point[i]
             change[i] = self.trial_gradient[i] - self.gradient[i] if move[i] != 0 else 0
-            along += move[i] * change[i]
-        if not along > 1e-14:
-            self.reset_curvature(min(4 * self.inverse_hessian[0], 1e3))
+            curvature += move[i] * change[i]
+        if not curvature > LEAST_CURVATURE:
+            self.reset_curvature(min(STEP_GROWTH * self.inverse_hessian[0], MAX_INVERSE_CURVATURE))
             return
         for i in range(p):
-            image[i] = 0
+            predicted_move[i] = 0
             for j in range(p):
-                image[i] += self.inverse_hessian[i * p + j] * change[j]
-            bend += change[i] * image[i]
+                predicted_move[i] += self.inverse_hessian[i * p + j] * change[j]
+            change_norm += change[i] * predicted_move[i]
         for i in range(p):
             for j in range(p):
                 self.inverse_hessian[i * p + j] += (
-                    (1 + bend / along) * move[i] * move[j] - image[i] * move[j] - move[i] * image[j]
-                ) / along
+                    (1 + change_norm / curvature) * move[i] * move[j]
+                    - predicted_move[i] * move[j]
+                    - move[i] * predicted_move[j]
+                ) / curvature
 
     cdef int minimize(self) except -1 nogil:
         """Run projected BFGS from the global fit, and leave the result in `point`."""
@@ -185,7 +200,7 @@ cdef class Refit(Site):
         cdef double proposed = INFINITY
         for i in range(p):
             self.point[i] = 0
-        self.reset_curvature(0.25)
+        self.reset_curvature(FIRST_INVERSE_CURVATURE)
         current = self.loss(self.point, self.gradient)
         for _ in range(MAX_ITERATIONS):
             longest = self.choose_direction()

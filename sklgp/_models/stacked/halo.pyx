@@ -4,7 +4,7 @@ from libc.math cimport INFINITY
 from libc.stdint cimport uint32_t, uint64_t
 from libc.string cimport memcpy
 
-from sklgp._core.selection cimport sort_keys
+from sklgp._core.selection cimport key_rank, key_row, pack_key, sort_keys
 from sklgp._core.simd cimport Workspace, idx, padded
 
 
@@ -20,43 +20,45 @@ def nearest_outside(
     Distances are rounded, so that sites which tie, as on a grid, are ordered by number.
     """
     cdef idx i, k, site
-    cdef idx count = 0
-    cdef idx kept = 0
-    cdef idx size = core.shape[0]
-    cdef idx stride = padded(size)
+    cdef idx n_outside = 0
+    cdef idx n_kept = 0
+    cdef idx core_size = core.shape[0]
+    cdef idx stride = padded(core_size)
     cdef Workspace work = Workspace()
     cdef uint64_t* keys = <uint64_t*> work.doubles(found.shape[0])
     cdef double* coordinates = work.doubles((places.shape[1] + 1) * stride)
     cdef double* distances = coordinates + places.shape[1] * stride
-    cdef double least
+    cdef double least_distance
     cdef float rounded
     cdef uint32_t pattern
     with nogil:
-        for i in range(size):
+        for i in range(core_size):
             for k in range(places.shape[1]):
                 coordinates[k * stride + i] = places[core[i], k]
         for i in range(found.shape[0]):
             if cells[found[i]] != cells[core[0]]:
-                keys[count] = <uint64_t> found[i] << 32 | <uint64_t> i
-                count += 1
-        sort_keys(keys, count)
+                keys[n_outside] = pack_key(found[i], i)
+                n_outside += 1
+        # Sorting by site brings its repeats together.
+        sort_keys(keys, n_outside)
         site = -1
-        for i in range(count):
-            if <idx> (keys[i] >> 32) == site:
+        for i in range(n_outside):
+            if key_rank(keys[i]) == site:
                 continue
-            site = keys[i] >> 32
-            least = INFINITY
+            site = key_rank(keys[i])
+            least_distance = INFINITY
             work.loops.point_distances(
-                coordinates, stride, places.shape[1], size, &places[site, 0], 1, distances
+                coordinates, stride, places.shape[1], core_size, &places[site, 0], 1, distances
             )
-            for k in range(size):
-                least = min(least, distances[k])
-            rounded = <float> least
+            for k in range(core_size):
+                least_distance = min(least_distance, distances[k])
+            rounded = <float> least_distance
+            # The bits of floats that are not negative sort as the floats do.
             memcpy(&pattern, &rounded, sizeof(float))
-            keys[kept] = <uint64_t> pattern << 32 | <uint64_t> site
-            kept += 1
-        sort_keys(keys, kept)
-        kept = min(kept, out.shape[0])
-        for i in range(kept):
-            out[i] = keys[i] & 0xFFFFFFFFU
-    return kept
+            keys[n_kept] = pack_key(pattern, site)
+            n_kept += 1
+        sort_keys(keys, n_kept)
+        n_kept = min(n_kept, out.shape[0])
+        for i in range(n_kept):
+            out[i] = key_row(keys[i])
+    return n_kept

@@ -7,7 +7,8 @@ from sklgp._core.patch cimport Patch, noise_floor
 from sklgp._core.simd cimport MAX_LANES, idx
 
 cdef enum:
-    # The columns of the inverse factor that are found at once.
+    # The columns of the inverse factor that are found at once: eight vectors, as
+    # `subtract_rows` keeps that many sums in registers.
     WIDTH = 8 * MAX_LANES
 
 # A patch needs this much spare capacity, because `dot` reads past the end of a row.
@@ -115,43 +116,46 @@ def krige_runs(
     the first rows in `duals` and in the outputs, which start at zero. `products` gets the first
     row of X' K^-1 X beside each query. If `variance` is empty, only the means are found.
     """
-    cdef idx r, i, j, c, n, n_queries, out
+    cdef idx run, i, j, c, n_points, n_queries, first_point, first_query, first_dual, first_out
     cdef idx width = terms.shape[1]
     cdef bint valid = True
-    cdef bint with_spread = variance.shape[0] > 0
+    cdef bint with_variance = variance.shape[0] > 0
     cdef Block block = Block(patch, width)
     cdef idx* rows = block.indices(patch.capacity)
     cdef double* cross = block.doubles(patch.capacity)
     cdef const double* row
     with nogil:
-        for r in range(runs.shape[0]):
-            n = runs[r, 1]
-            n_queries = runs[r, 3]
-            out = runs[r, 5]
-            for i in range(n):
-                rows[i] = runs[r, 0] + i
+        for run in range(runs.shape[0]):
+            first_point = runs[run, 0]
+            n_points = runs[run, 1]
+            first_query = runs[run, 2]
+            n_queries = runs[run, 3]
+            first_dual = runs[run, 4]
+            first_out = runs[run, 5]
+            for i in range(n_points):
+                rows[i] = first_point + i
             for j in range(n_queries):
-                rows[n + j] = patch.n_points + runs[r, 2] + j
-            patch.load(rows, n + n_queries)
+                rows[n_points + j] = patch.n_points + first_query + j
+            patch.load(rows, n_points + n_queries)
             for j in range(n_queries):
-                patch.column(n + j, cross)
+                patch.column(n_points + j, cross)
                 for c in range(duals.shape[1]):
-                    for i in range(n):
-                        mean[out + j, c] += cross[i] * duals[runs[r, 4] + i, c]
-            if not with_spread:
+                    for i in range(n_points):
+                        mean[first_out + j, c] += cross[i] * duals[first_dual + i, c]
+            if not with_variance:
                 continue
-            memcpy(block.noise, &noise[runs[r, 0]], n * sizeof(double))
-            memcpy(block.values, &terms[runs[r, 0], 0], n * width * sizeof(double))
-            valid = block.factorize(n, False)
+            memcpy(block.noise, &noise[first_point], n_points * sizeof(double))
+            memcpy(block.values, &terms[first_point, 0], n_points * width * sizeof(double))
+            valid = block.factorize(n_points, False)
             if not valid:
                 break
-            for i in range(n):
-                row = block.factor + i * block.stride + n
+            for i in range(n_points):
+                row = block.factor + i * block.stride + n_points
                 for j in range(n_queries):
-                    variance[out + j] += row[j] * row[j]
+                    variance[first_out + j] += row[j] * row[j]
                     for c in range(width):
-                        kriged[out + j, c] += row[j] * row[n_queries + c]
-                        products[out + j, c] += row[n_queries] * row[n_queries + c]
+                        kriged[first_out + j, c] += row[j] * row[n_queries + c]
+                        products[first_out + j, c] += row[n_queries] * row[n_queries + c]
             for j in range(n_queries):
-                variance[out + j] = max(1 - variance[out + j], 0) + noise_floor(1)
+                variance[first_out + j] = max(1 - variance[first_out + j], 0) + noise_floor(1)
     return valid

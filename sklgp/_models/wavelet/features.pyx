@@ -17,6 +17,7 @@ cdef enum:
 
 
 cdef struct Window:
+    # Entry k is at place start + k. Those from `low` up to `high` are among the level's places.
     double* values
     idx start, width, n_places, low, high
 
@@ -49,9 +50,10 @@ cdef class Features(Workspace):
 
     cdef inline idx look_up(self, double x, idx level, idx axis, double* out) noexcept nogil:
         """Write a coordinate's window, and return its first place."""
-        cdef double t = (x - self.origin[axis]) * (2 << level)
-        cdef idx cell = <idx> t - (<idx> t > t)
-        cdef double position = (t - cell) * (self.table.shape[0] - 1)
+        cdef double in_cells = (x - self.origin[axis]) * (2 << level)
+        # The floor, without a call to the C library.
+        cdef idx cell = <idx> in_cells - (<idx> in_cells > in_cells)
+        cdef double position = (in_cells - cell) * (self.table.shape[0] - 1)
         cdef idx k
         cdef idx row = min(<idx> position, self.table.shape[0] - 2)
         cdef idx width = self.width
@@ -86,7 +88,7 @@ cdef class Features(Workspace):
         cdef Window* w = self.windows
         return ((w[0].start + i) * w[1].n_places + w[1].start + j) * w[2].n_places + w[2].start
 
-    cdef inline bint is_roomy(self, idx room) noexcept nogil:
+    cdef inline bint fits_vectors(self, idx room) noexcept nogil:
         """Say whether whole vectors may cover the last window, with this many values in all."""
         cdef Window* w = self.windows
         return (
@@ -98,14 +100,14 @@ cdef class Features(Workspace):
     cdef void scatter(self, double weight, double* out, idx room) noexcept nogil:
         cdef Window* w = self.windows
         cdef idx i, j, k
-        cdef bint is_roomy = self.is_roomy(room)
+        cdef bint fits_vectors = self.fits_vectors(room)
         cdef double scale
         cdef double* row
         for i in range(w[0].low, w[0].high):
             for j in range(w[1].low, w[1].high):
                 scale = weight * w[0].values[i] * w[1].values[j]
                 row = out + self.row_start(i, j)
-                if is_roomy:
+                if fits_vectors:
                     # The window is padded with zeros, so the places after it stay as they are.
                     self.loops.scale_into(w[2].values, self.width, scale, True, row)
                 else:
@@ -131,7 +133,7 @@ cdef class Features(Workspace):
         cdef idx n_rows = w[1].high - w[1].low
         cdef double total = 0
         cdef const double* row
-        if n_rows > 0 and self.is_roomy(room):
+        if n_rows > 0 and self.fits_vectors(room):
             for i in range(w[0].low, w[0].high):
                 memset(self.sums, 0, (self.width + MAX_LANES) * sizeof(double))
                 self.loops.subtract_rows(
@@ -211,8 +213,8 @@ cdef class Features(Workspace):
         cdef double[:, :, ::1] windows = np.zeros((n_axes, n, width + 1))
         cdef idx[:, ::1] starts = np.empty((n_axes, n), dtype=np.intp)
         cdef double[:, ::1] partial = np.empty((n_axes, n))
-        cdef idx[AXES] lowest, highest, held
-        cdef idx f, p, axis, place, first
+        cdef idx[AXES] lowest, highest, cached_place
+        cdef idx feature, p, axis, place, first_changed
         cdef idx level = -1
         cdef idx term = -1
         cdef idx count = 0
@@ -223,10 +225,10 @@ cdef class Features(Workspace):
         cdef const idx* start
         cdef double* target
         with nogil:
-            for f in range(places.shape[0]):
-                if places[f, 0] != level or places[f, 1] != term:
-                    level = places[f, 0]
-                    term = places[f, 1]
+            for feature in range(places.shape[0]):
+                if places[feature, 0] != level or places[feature, 1] != term:
+                    level = places[feature, 0]
+                    term = places[feature, 1]
                     for axis in range(n_axes):
                         for p in range(n):
                             place = self.look_up(
@@ -235,19 +237,22 @@ cdef class Features(Workspace):
                             starts[axis, p] = place
                             lowest[axis] = min(lowest[axis], place) if p else place
                             highest[axis] = max(highest[axis], place) if p else place
-                        held[axis] = -1
+                        cached_place[axis] = -1
                 reaches = True
                 for axis in range(n_axes):
-                    reaches &= lowest[axis] <= places[f, 2 + axis] < highest[axis] + width
+                    reaches &= lowest[axis] <= places[feature, 2 + axis] < highest[axis] + width
                 if not reaches:
                     continue
                 # Consecutive features share their leading factors.
-                first = 0
-                while first < n_axes - 1 and held[first] == places[f, 2 + first]:
-                    first += 1
-                for axis in range(first, n_axes):
-                    place = places[f, 2 + axis]
-                    held[axis] = place
+                first_changed = 0
+                while (
+                    first_changed < n_axes - 1
+                    and cached_place[first_changed] == places[feature, 2 + first_changed]
+                ):
+                    first_changed += 1
+                for axis in range(first_changed, n_axes):
+                    place = places[feature, 2 + axis]
+                    cached_place[axis] = place
                     source = &scales[0]
                     if axis:
                         source = &partial[axis - 1, 0]
@@ -255,11 +260,12 @@ cdef class Features(Workspace):
                     window = &windows[axis, 0, 0]
                     start = &starts[axis, 0]
                     for p in range(n):
+                        # Unsigned, a place before the window is also beyond its end.
                         k = min(<size_t> (place - start[p]), <size_t> width)
                         target[p] = source[p] * window[p * (width + 1) + k]
                 for p in range(n):
                     if block[count, p] != 0:
-                        active[count] = f
+                        active[count] = feature
                         count += 1
                         break
         return count
