@@ -1,10 +1,8 @@
-from libc.stdint cimport uint64_t
-
 from sklgp._core.block cimport Block
 from sklgp._core.patch cimport Patch
 from sklgp._core.simd cimport Correlation, Workspace, idx
 
-# A leaf's parameters are one vector: the logs of its noise ratio, trend ratio, variance and
+# A region's parameters are one vector: the logs of its noise ratio, trend ratio, variance and
 # intercept ratio, its log length scales (or index weights), a 0 or 1 for each, and its form.
 cdef enum:
     NOISE = 0
@@ -12,6 +10,7 @@ cdef enum:
     VARIANCE = 2
     INTERCEPT = 3
     LENGTHS = 4
+    # The form of a region that has no correlation. The others count from 0.
     LINEAR = -1
 
 
@@ -47,9 +46,11 @@ cdef class Evidence(Workspace):
 
     cdef int charge(self, double nanoseconds) except -1 nogil
     cdef void noise_terms(
-        self, const double* theta, bint curved, double* own, double* per_known
+        self, const double* theta, bint curved, double* own_noise, double* per_known
     ) noexcept nogil
-    cdef double mean_miss(self, const idx* rows, idx n, double own, double per_known) noexcept nogil
+    cdef double mean_miss(
+        self, const idx* rows, idx n, double own_noise, double per_known
+    ) noexcept nogil
     cdef int factorize(self, const idx* rows, idx n, const double* theta) except -1 nogil
     cdef int absorb_block(
         self, const idx* rows, idx n, idx first, const double* theta, double* fit
@@ -68,7 +69,3 @@ cdef class Evidence(Workspace):
         self, const idx* rows, idx n, const double* theta, double* out
     ) except -1 nogil
     cdef double variance(self, idx n, const double* theta) noexcept nogil
-
-
-cdef inline uint64_t level_key(idx level, idx row) noexcept nogil:
-    return (<uint64_t> level << 32) | <uint64_t> row

@@ -1,6 +1,6 @@
-"""The evidence of one leaf, with its trend and, if conjugate, its variance integrated out.
+"""The evidence of one region, with its trend and, if conjugate, its variance integrated out.
 
-In units of the leaf's variance, y has covariance K + F T F'. K is the correlation plus the noise,
+In units of the region's variance, y has covariance K + F T F'. K is the correlation plus the noise,
 F the trend's terms, and T a diagonal of the intercept ratio and then the trend ratio.
 
 A *fit* holds all that the rows say: log|K|, then the triangle of [F y]' K^-1 [F y].
@@ -22,29 +22,53 @@ from sklgp._core.block cimport Block
 from sklgp._core.patch cimport Patch, describe
 from sklgp._core.simd cimport MAX_LANES, Correlation, Workspace, idx, padded, row_stride
 
+# Below this a pivot counts as zero, as its reciprocal could overflow in a product.
+cdef double LEAST_PIVOT = 1e-280
+# Log parameters are clipped here, so that products of a few of their exponentials stay finite.
+cdef double LOG_LIMIT = 100
+# Pivots are multiplied, to save on logs, until their product leaves this range.
+cdef double LEAST_PRODUCT = 1e-100
+cdef double MOST_PRODUCT = 1e100
+
+# A rough model of time, in nanoseconds. Unlike a clock, it gives the same chain on every run.
+# Each use adds the operations on the triangle, a power of its width.
+cdef enum:
+    # To gather one row for a factorisation.
+    GATHER_COST = 40
+    # To weigh one row of a linear region.
+    LINEAR_ROW_COST = 10
+    # To score one more prefix, or one fit. Both take several logs.
+    PREFIX_COST = 70
+    SCORE_COST = 200
+# For n rows, the correlations cost this times n^2, and their Cholesky factor this times n^3.
+cdef double CORRELATION_COST = 1
+cdef double CHOLESKY_COST = 0.008
+# The work between checks for Ctrl-C: 30 ms seems instant, and seldom takes the GIL.
+cdef double PAUSE_INTERVAL = 3e7
+
 
 cdef inline void absorb(double* triangle, idx width, double* row, double weight) noexcept nogil:
     """Add weight * row row' by Givens rotations without roots. The row is overwritten."""
     cdef idx j, k
-    cdef double lead, total, keep, take, entry
+    cdef double lead, pivot, inverse_pivot, old_share, new_share, entry
     for j in range(width):
         lead = row[j]
-        total = triangle[j] + weight * lead * lead
-        if total > 1e-280:
-            keep = 1 / total
-            take = weight * lead * keep
-            keep *= triangle[j]
-            weight *= keep
-            triangle[j] = total
+        pivot = triangle[j] + weight * lead * lead
+        if pivot > LEAST_PIVOT:
+            inverse_pivot = 1 / pivot
+            new_share = weight * lead * inverse_pivot
+            old_share = triangle[j] * inverse_pivot
+            weight *= old_share
+            triangle[j] = pivot
             for k in range(j + 1, width):
                 entry = row[k]
                 row[k] = entry - lead * triangle[k]
-                triangle[k] = keep * triangle[k] + take * entry
+                triangle[k] = old_share * triangle[k] + new_share * entry
         triangle += width
 
 
 cdef inline double bounded(double x) noexcept nogil:
-    return min(max(x, -100.0), 100.0)
+    return min(max(x, -LOG_LIMIT), LOG_LIMIT)
 
 
 cdef inline double bounded_exp(double x) noexcept nogil:
@@ -56,7 +80,7 @@ cdef inline double term_precision(const double* theta, idx term) noexcept nogil:
 
 
 cdef class RegionPatch(Patch):
-    """Training rows under a leaf's correlation, which skips the columns that act linearly."""
+    """Training rows under a region's correlation, which skips the columns that act linearly."""
 
     def __init__(self, problem, idx capacity):
         cdef idx form
@@ -78,7 +102,7 @@ cdef class RegionPatch(Patch):
             describe(self.forms + form, self, matern_family(nu), nu, False)
 
     cdef bint configure(self, const double* theta) noexcept nogil:
-        """Take a leaf's parameters, and return whether any column is in its correlation."""
+        """Take a region's parameters, and return whether any column is in its correlation."""
         cdef idx k, j
         cdef idx form = <idx> theta[LENGTHS + 2 * self.n_lengths]
         cdef double value
@@ -138,8 +162,8 @@ cdef class Evidence(Workspace):
         self.degrees = problem.priors.degrees
         self.noise_floor = problem.noise_floor
         self.prior_variance = 1
-        halves = gammaln(np.add.outer(problem.priors.degrees, np.arange(n_rows + 1)) / 2)
-        self.log_gammas = halves - halves[:, :1]
+        log_gammas = gammaln(np.add.outer(problem.priors.degrees, np.arange(n_rows + 1)) / 2)
+        self.log_gammas = log_gammas - log_gammas[:, :1]
         capacity = max(self.max_exact, self.n_given + np.bincount(self.groups).max())
         self.patch = RegionPatch(problem, capacity)
         self.block = Block(self.patch, self.width)
@@ -152,40 +176,44 @@ cdef class Evidence(Workspace):
         """Count work, and let Ctrl-C through now and then."""
         self.work += nanoseconds
         if self.work > self.next_pause:
-            self.next_pause = self.work + 3e7
+            self.next_pause = self.work + PAUSE_INTERVAL
             with gil:
                 PyErr_CheckSignals()
                 stop_if_cancelled()
 
     cdef void noise_terms(
-        self, const double* theta, bint curved, double* own, double* per_known
+        self, const double* theta, bint curved, double* own_noise, double* per_known
     ) noexcept nogil:
-        """Write the terms of a row's relative noise, which is own + per_known * known noise."""
-        own[0] = bounded_exp(theta[NOISE]) if self.learns_noise else 0
+        """Write the terms of a row's relative noise: own_noise + per_known * known noise."""
+        own_noise[0] = bounded_exp(theta[NOISE]) if self.learns_noise else 0
         if curved or self.conjugate:
-            own[0] += self.noise_floor
+            own_noise[0] += self.noise_floor
         per_known[0] = 0 if self.conjugate else bounded_exp(-theta[VARIANCE])
 
     cdef double mean_miss(
-        self, const idx* rows, idx n, double own, double per_known
+        self, const idx* rows, idx n, double own_noise, double per_known
     ) noexcept nogil:
         """Return the mean of the rows' squared misses, each relative to its noise."""
         cdef idx i
+        cdef double noise
         cdef double total = 0
         for i in range(n if self.has_ties else 0):
-            total += self.squared_misses[rows[i]] / (own + per_known * self.known_noise[rows[i]])
+            noise = own_noise + per_known * self.known_noise[rows[i]]
+            total += self.squared_misses[rows[i]] / noise
         return total / n
 
     cdef int factorize(self, const idx* rows, idx n, const double* theta) except -1 nogil:
         cdef idx i, j
-        cdef double own, per_known
-        self.noise_terms(theta, True, &own, &per_known)
+        cdef double own_noise, per_known
+        self.noise_terms(theta, True, &own_noise, &per_known)
         self.patch.load(rows, n)
         for i in range(n):
-            self.block.noise[i] = own + per_known * self.known_noise[rows[i]]
+            self.block.noise[i] = own_noise + per_known * self.known_noise[rows[i]]
             for j in range(self.width):
                 self.block.values[i * self.width + j] = self.values[rows[i], j]
-        self.charge(n * (40 + self.width ** 2 + n * (1 + 0.008 * n)))
+        self.charge(
+            n * (GATHER_COST + self.width ** 2 + n * (CORRELATION_COST + CHOLESKY_COST * n))
+        )
         return self.block.factorize(n, False)
 
     cdef int absorb_block(
@@ -205,33 +233,34 @@ cdef class Evidence(Workspace):
     ) except -1 nogil:
         """Write the fit of rows that come in ascending order.
 
-        The first `max_exact` are scored jointly. The rest are Vecchia blocks: the leaf's share of
-        a group, given the nearest of that group's candidates that lie in the leaf.
+        The first `max_exact` are scored jointly. The rest are Vecchia blocks: the region's share
+        of a group, given the nearest of that group's candidates that lie in the region.
         """
-        cdef idx i, size, stop, candidate
+        cdef idx i, n_parents, stop, candidate, first_scored
         cdef idx start = 0
-        cdef idx head = min(n, self.max_exact)
-        cdef double own, per_known, noise
-        cdef double last = -1
+        cdef idx n_exact = min(n, self.max_exact)
+        cdef double own_noise, per_known, noise
+        cdef double last_noise = -1
         cdef double log_noise = 0
         cdef bint curved = self.patch.configure(theta)
         memset(fit, 0, self.fit_size * sizeof(double))
-        self.noise_terms(theta, curved, &own, &per_known)
-        fit[self.fit_size - 1] = self.mean_miss(rows, n, own, per_known)
+        self.noise_terms(theta, curved, &own_noise, &per_known)
+        fit[self.fit_size - 1] = self.mean_miss(rows, n, own_noise, per_known)
         if not curved:
             for i in range(n):
-                noise = own + per_known * self.known_noise[rows[i]]
-                if noise != last:
-                    last = noise
+                noise = own_noise + per_known * self.known_noise[rows[i]]
+                if noise != last_noise:
+                    last_noise = noise
                     log_noise = log(noise)
                 fit[0] += log_noise
                 memcpy(self.row, &self.values[rows[i], 0], self.width * sizeof(double))
                 absorb(fit + 1, self.width, self.row, 1 / noise)
-                self.charge(10 + self.width ** 2)
+                self.charge(LINEAR_ROW_COST + self.width ** 2)
             return 0
-        self.absorb_block(rows, head, 0, theta, fit)
-        if n == head:
+        self.absorb_block(rows, n_exact, 0, theta, fit)
+        if n == n_exact:
             return 0
+        # A fresh stamp marks the region's rows, so that no marks need clearing.
         self.stamp += 1
         for i in range(n):
             self.stamps[rows[i]] = self.stamp
@@ -239,18 +268,18 @@ cdef class Evidence(Workspace):
             stop = start + 1
             while stop < n and self.groups[rows[stop]] == self.groups[rows[start]]:
                 stop += 1
-            if stop > head:
-                size = 0
+            if stop > n_exact:
+                n_parents = 0
                 for i in range(self.candidates.shape[1]):
                     candidate = self.candidates[self.groups[rows[start]], i]
-                    if candidate < 0 or size == self.n_given:
+                    if candidate < 0 or n_parents == self.n_given:
                         break
-                    self.members[size] = candidate
-                    size += self.stamps[candidate] == self.stamp
-                memcpy(self.members + size, rows + start, (stop - start) * sizeof(idx))
-                self.absorb_block(
-                    self.members, size + stop - start, size + max(head - start, 0), theta, fit
-                )
+                    self.members[n_parents] = candidate
+                    n_parents += self.stamps[candidate] == self.stamp
+                memcpy(self.members + n_parents, rows + start, (stop - start) * sizeof(idx))
+                # Rows of the group that were scored jointly are only conditioned on.
+                first_scored = n_parents + max(n_exact - start, 0)
+                self.absorb_block(self.members, n_parents + stop - start, first_scored, theta, fit)
             start = stop
 
     cdef double from_posterior(
@@ -266,7 +295,7 @@ cdef class Evidence(Workspace):
         cdef double degrees = self.degrees[self.is_linear]
         for j in range(self.width - 1):
             product *= self.posterior[j * (self.width + 1)]
-            if not 1e-100 < product < 1e100:
+            if not LEAST_PRODUCT < product < MOST_PRODUCT:
                 log_det = log_det + log(product)
                 product = 1
         log_det += log(product) + bounded(theta[INTERCEPT])
@@ -289,7 +318,7 @@ cdef class Evidence(Workspace):
             memset(self.row, 0, self.width * sizeof(double))
             self.row[j] = 1
             absorb(self.posterior, self.width, self.row, term_precision(theta, j))
-        self.work += 200 + self.width ** 3
+        self.work += SCORE_COST + self.width ** 3
         return self.from_posterior(fit[0], 0, n, theta)
 
     cdef double bound(
@@ -297,22 +326,22 @@ cdef class Evidence(Workspace):
     ) noexcept nogil:
         """Return the most that the log evidence can be, once any rows join those of a fit.
 
-        At best they are predicted without error, and with no more spread than the leaf's noise.
+        At best they are predicted without error, and with no more spread than the region's noise.
         """
-        cdef double own, per_known, miss
+        cdef double own_noise, per_known, miss
         self.score(fit, n, theta)
-        self.noise_terms(theta, not self.is_linear, &own, &per_known)
-        if own == 0 or (n + n_added > self.max_exact and not self.is_linear):
+        self.noise_terms(theta, not self.is_linear, &own_noise, &per_known)
+        if own_noise == 0 or (n + n_added > self.max_exact and not self.is_linear):
             return INFINITY
-        miss = self.mean_miss(rows, n, own, per_known)
-        return self.from_posterior(fit[0] + n_added * log(own), -miss, n + n_added, theta)
+        miss = self.mean_miss(rows, n, own_noise, per_known)
+        return self.from_posterior(fit[0] + n_added * log(own_noise), -miss, n + n_added, theta)
 
     cdef int score_prefixes(
         self, const idx* rows, idx n, const double* theta, double* out
     ) except -1 nogil:
         """Write the log evidence of the first i + 1 rows to out[i], from one factorisation."""
         cdef idx i
-        cdef double own, per_known, noise
+        cdef double own_noise, per_known, noise
         cdef double log_det = 0
         cdef double misses = 0
         cdef bint curved = self.patch.configure(theta)
@@ -321,7 +350,7 @@ cdef class Evidence(Workspace):
             for i in range(n):
                 out[i] = -INFINITY
             return 0
-        self.noise_terms(theta, curved, &own, &per_known)
+        self.noise_terms(theta, curved, &own_noise, &per_known)
         memset(self.posterior, 0, self.width ** 2 * sizeof(double))
         for i in range(self.width - 1):
             self.posterior[i * (self.width + 1)] = term_precision(theta, i)
@@ -330,16 +359,16 @@ cdef class Evidence(Workspace):
                 noise = self.block.factor[i * (self.block.stride + 1)] ** 2
                 absorb(self.posterior, self.width, self.block.whitened(i), 1)
             else:
-                noise = own + per_known * self.known_noise[rows[i]]
+                noise = own_noise + per_known * self.known_noise[rows[i]]
                 memcpy(self.row, &self.values[rows[i], 0], self.width * sizeof(double))
                 absorb(self.posterior, self.width, self.row, 1 / noise)
             log_det += log(noise)
-            misses += self.mean_miss(rows + i, 1, own, per_known)
+            misses += self.mean_miss(rows + i, 1, own_noise, per_known)
             out[i] = self.from_posterior(log_det, misses / (i + 1), i + 1, theta)
-            self.charge(70 + self.width ** 2)
+            self.charge(PREFIX_COST + self.width ** 2)
 
     cdef double variance(self, idx n, const double* theta) noexcept nogil:
-        """After `score`, return the posterior mean of the leaf's variance."""
+        """After `score`, return the posterior mean of the region's variance."""
         cdef double scatter = self.posterior[self.width ** 2 - 1]
         cdef double degrees = self.degrees[self.is_linear]
         if not self.conjugate:

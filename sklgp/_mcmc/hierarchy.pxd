@@ -21,4 +21,4 @@ cdef class RegionPrior(Workspace):
         self, const double* source, double* theta, uint64_t* stream
     ) noexcept nogil
     cdef double relative_log_ratio(self, const double* source, const double* theta) noexcept nogil
-    cdef void update_shared(self, double** thetas, idx n_leaves, uint64_t* stream) noexcept nogil
+    cdef void update_shared(self, double** thetas, idx n_regions, uint64_t* stream) noexcept nogil

@@ -1,8 +1,8 @@
-"""The hierarchical prior of the leaves' parameters.
+"""The hierarchical prior of the regions' parameters.
 
-Each real parameter is normal about a centre that all leaves share, and each column is in a leaf's
-correlation with a shared probability. A parameter that does not matter to its leaf, such as the
-length scale of a linear column, is a fresh draw from the prior, ready for when it does.
+Each real parameter is normal about a centre that all regions share, and each column is in a
+region's correlation with a shared probability. A parameter that does not matter to its region, such
+as the length scale of a linear column, is a fresh draw from the prior, ready for when it does.
 """
 
 import numpy as np
@@ -15,11 +15,15 @@ from sklgp._core.simd cimport Workspace, idx
 from .evidence cimport LENGTHS, LINEAR
 from .stream cimport below, normal, uniform
 
-# A new leaf resembles its sibling closely, loosely or not at all.
+# A new region resembles the one that it came from closely, loosely or not at all: a likeness is
+# the correlation of their parameters. The last is the prior, so that any pair can merge.
 cdef enum:
     N_LIKENESSES = 3
 cdef double[N_LIKENESSES] LIKENESSES = [0.97, 0.8, 0.0]
+# The probability that it copies that region's form. Otherwise the prior gives it one.
 cdef double SAME_FORM = 0.3
+# exp overflows a little above 709.
+cdef double MAX_EXPONENT = 700
 
 
 cdef inline double log_normal(double x, double mean, double std) noexcept nogil:
@@ -34,7 +38,7 @@ cdef double gamma(idx shape, uint64_t* stream) noexcept nogil:
 
 
 cdef class RegionPrior(Workspace):
-    """`form_weights` holds the probability of a linear leaf, then that of each correlation."""
+    """`form_weights` holds the probability of a linear region, then that of each correlation."""
 
     def __init__(self, priors):
         self.medians = priors.medians
@@ -49,7 +53,7 @@ cdef class RegionPrior(Workspace):
         self.form_at = self.n_real + self.n_lengths
 
     cdef bint matters(self, const double* theta, idx k) noexcept nogil:
-        """Return whether real parameter k is sampled, and the leaf's evidence depends on it."""
+        """Return whether real parameter k is sampled, and the region's evidence depends on it."""
         return self.free[k] and (
             k < LENGTHS or (theta[self.form_at] != LINEAR and theta[k + self.n_lengths] != 0)
         )
@@ -96,10 +100,10 @@ cdef class RegionPrior(Workspace):
     cdef void draw_relative(
         self, const double* source, double* theta, uint64_t* stream
     ) noexcept nogil:
-        """Draw a new leaf's parameters, part way from those of `source` to the prior."""
+        """Draw a new region's parameters, part way from those of `source` to the prior."""
         cdef idx k
         cdef idx form = 0
-        cdef double kept, remainder
+        cdef double correlation, remainder
         cdef double likeness = LIKENESSES[below(stream, N_LIKENESSES)]
         memcpy(theta, source, (self.form_at + 1) * sizeof(double))
         if uniform(stream) >= SAME_FORM:
@@ -114,59 +118,61 @@ cdef class RegionPrior(Workspace):
                     theta[self.n_real + k] = uniform(stream) < self.inclusion[k]
         for k in range(self.n_real):
             if self.free[k]:
-                kept = likeness if self.matters(source, k) else 0
-                theta[k] = self.centers[k] + kept * (source[k] - self.centers[k])
-                theta[k] += sqrt(1 - kept * kept) * self.spreads[k] * normal(stream)
+                correlation = likeness if self.matters(source, k) else 0
+                theta[k] = self.centers[k] + correlation * (source[k] - self.centers[k])
+                theta[k] += sqrt(1 - correlation * correlation) * self.spreads[k] * normal(stream)
         self.refresh(theta, stream)
 
     cdef double relative_log_ratio(self, const double* source, const double* theta) noexcept nogil:
         """Return the log of the density of `draw_relative` over that of the prior."""
         cdef idx i, k
-        cdef double likeness, part, same, center, spread
+        cdef double likeness, log_ratio, is_same, center, spread
         cdef double total = 0
         for i in range(N_LIKENESSES):
             likeness = LIKENESSES[i]
-            part = 0
+            log_ratio = 0
             if self.has_switches(source) and self.has_switches(theta):
                 for k in range(self.n_lengths):
-                    same = theta[self.n_real + k] == source[self.n_real + k]
-                    part += log(1 - likeness + likeness * same / self.switch_probability(theta, k))
+                    is_same = theta[self.n_real + k] == source[self.n_real + k]
+                    log_ratio += log(
+                        1 - likeness + likeness * is_same / self.switch_probability(theta, k)
+                    )
             for k in range(self.n_real):
                 if self.matters(source, k) and self.matters(theta, k):
                     center = self.centers[k]
                     spread = self.spreads[k]
-                    part += log_normal(
+                    log_ratio += log_normal(
                         theta[k],
                         center + likeness * (source[k] - center),
                         sqrt(1 - likeness * likeness) * spread,
                     ) - log_normal(theta[k], center, spread)
-            total += exp(min(part, 700.0))
-        same = theta[self.form_at] == source[self.form_at]
-        total *= 1 - SAME_FORM + SAME_FORM * same / self.form_probability(theta)
+            total += exp(min(log_ratio, MAX_EXPONENT))
+        is_same = theta[self.form_at] == source[self.form_at]
+        total *= 1 - SAME_FORM + SAME_FORM * is_same / self.form_probability(theta)
         return log(total / N_LIKENESSES)
 
-    cdef void update_shared(self, double** thetas, idx n_leaves, uint64_t* stream) noexcept nogil:
-        """Draw the centres and the columns' probabilities given the leaves."""
+    cdef void update_shared(self, double** thetas, idx n_regions, uint64_t* stream) noexcept nogil:
+        """Draw the centres and the columns' probabilities given the regions."""
         cdef idx i, k, n_on, n_off
-        cdef double precision, total, on
+        cdef double precision, weighted_sum, on
         for k in range(self.n_real):
             if not self.free[k] or self.shared_spreads[k] == 0:
                 continue
             precision = 1 / self.shared_spreads[k] ** 2
-            total = precision * self.medians[k]
-            for i in range(n_leaves):
+            weighted_sum = precision * self.medians[k]
+            for i in range(n_regions):
                 if self.matters(thetas[i], k):
                     precision += 1 / self.spreads[k] ** 2
-                    total += thetas[i][k] / self.spreads[k] ** 2
-            self.centers[k] = total / precision + normal(stream) / sqrt(precision)
+                    weighted_sum += thetas[i][k] / self.spreads[k] ** 2
+            self.centers[k] = weighted_sum / precision + normal(stream) / sqrt(precision)
         for k in range(self.n_lengths if self.selects else 0):
             n_on = 1
             n_off = 1
-            for i in range(n_leaves):
+            for i in range(n_regions):
                 if self.has_switches(thetas[i]):
                     n_on += thetas[i][self.n_real + k] != 0
                     n_off += thetas[i][self.n_real + k] == 0
             on = gamma(n_on, stream)
             self.inclusion[k] = on / (on + gamma(n_off, stream))
-        for i in range(n_leaves):
+        for i in range(n_regions):
             self.refresh(thetas[i], stream)

@@ -1,4 +1,4 @@
-"""The loops over query rows that prediction repeats for every leaf of every draw."""
+"""The loops over query rows that prediction repeats for every region of every draw."""
 
 from libc.string cimport memset
 
@@ -7,7 +7,7 @@ from sklgp._core.simd cimport Correlation, Workspace, idx
 
 # Queries go through the forward substitution side by side, so that it stays in registers.
 cdef enum:
-    WIDTH = 32
+    BATCH = 32
 
 
 def krige_from_all(
@@ -32,32 +32,34 @@ def krige_from_all(
     cdef idx n_dims = points.shape[1]
     cdef idx dual_stride = dual.strides[0] // <idx> sizeof(double)
     cdef bint with_variances = variances is not None
-    cdef double* coordinates = work.doubles(n_dims * WIDTH)
-    cdef double* rows = work.doubles(n * WIDTH)
-    cdef double* total = work.doubles(WIDTH)
+    cdef double* coordinates = work.doubles(n_dims * BATCH)
+    cdef double* covariances = work.doubles(n * BATCH)
+    cdef double* total = work.doubles(BATCH)
     cdef double* row
     describe(&form, work, family, nu, False)
     with nogil:
         while start < queries.shape[0]:
-            size = min(<idx> WIDTH, queries.shape[0] - start)
+            size = min(<idx> BATCH, queries.shape[0] - start)
             for k in range(n_dims):
                 for q in range(size):
-                    coordinates[k * WIDTH + q] = queries[start + q, k]
+                    coordinates[k * BATCH + q] = queries[start + q, k]
             for i in range(n):
-                row = rows + i * WIDTH
-                work.loops.point_distances(coordinates, WIDTH, n_dims, size, &points[i, 0], 1, row)
+                row = covariances + i * BATCH
+                work.loops.point_distances(coordinates, BATCH, n_dims, size, &points[i, 0], 1, row)
                 work.loops.correlate(&form, size, row, NULL, NULL)
             for k in range(dual.shape[1]):
-                memset(total, 0, WIDTH * sizeof(double))
-                work.loops.subtract_rows(total, size, rows, WIDTH, n, &dual[0, k], dual_stride, -1)
+                memset(total, 0, BATCH * sizeof(double))
+                work.loops.subtract_rows(
+                    total, size, covariances, BATCH, n, &dual[0, k], dual_stride, -1
+                )
                 for q in range(size):
                     means[start + q, k] = total[q]
             if with_variances:
-                memset(total, 0, WIDTH * sizeof(double))
+                memset(total, 0, BATCH * sizeof(double))
                 for i in range(n):
-                    row = rows + i * WIDTH
+                    row = covariances + i * BATCH
                     work.loops.subtract_rows(
-                        row, size, rows, WIDTH, i, &factor[i, 0], 1, 1 / factor[i, i]
+                        row, size, covariances, BATCH, i, &factor[i, 0], 1, 1 / factor[i, i]
                     )
                     for q in range(size):
                         total[q] += row[q] * row[q]

@@ -8,9 +8,9 @@ conditional distribution of the cut. Categories are sorted by their mean of y.
 from libc.math cimport INFINITY, M_LN2, exp, log
 from libc.stdint cimport uint64_t
 
-from sklgp._core.selection cimport sort_keys
+from sklgp._core.selection cimport key_rank, key_row, pack_key, sort_keys
 from sklgp._core.simd cimport Workspace, idx
-from sklgp._mcmc.evidence cimport Evidence, level_key
+from sklgp._mcmc.evidence cimport Evidence
 from sklgp._mcmc.stream cimport below, uniform
 from .tree cimport Node, Tree
 
@@ -60,7 +60,7 @@ cdef class CutProposal(Workspace):
         cdef const int* levels = &tree.levels[twig.column, 0]
         cdef const double* left = tree.theta(twig.left)
         cdef const double* right = tree.theta(twig.right)
-        cdef idx i, level, least
+        cdef idx i, level, min_child
         cdef idx size = n
         cdef double best = -INFINITY
         cdef double total = 0
@@ -68,24 +68,24 @@ cdef class CutProposal(Workspace):
             size = min(n, self.evidence.max_exact)
         self.size = size
         self.is_exact = size == n
-        least = max(1, tree.min_leaf * size // n)
+        min_child = max(1, tree.min_leaf * size // n)
         self.n_levels = tree.n_levels[twig.column]
         self.categorical = tree.categorical[twig.column]
         if self.categorical:
             self.rank_categories(levels, rows)
         for i in range(size):
             level = self.ranks[levels[rows[i]]] if self.categorical else levels[rows[i]]
-            self.keys[i] = level_key(level, rows[i])
+            self.keys[i] = pack_key(level, rows[i])
         sort_keys(self.keys, size)
         for i in range(size):
-            self.ordered[i] = self.keys[i] & 0xFFFFFFFFU
-        self.evidence.score_prefixes(self.ordered, size - least, left, self.scores + 1)
+            self.ordered[i] = key_row(self.keys[i])
+        self.evidence.score_prefixes(self.ordered, size - min_child, left, self.scores + 1)
         for i in range(size):
-            self.ordered[i] = self.keys[size - 1 - i] & 0xFFFFFFFFU
-        self.evidence.score_prefixes(self.ordered, size - least, right, self.right_scores)
+            self.ordered[i] = key_row(self.keys[size - 1 - i])
+        self.evidence.score_prefixes(self.ordered, size - min_child, right, self.right_scores)
 
         for i in range(1, size):
-            if least <= i <= size - least and self.level(i) > self.level(i - 1):
+            if min_child <= i <= size - min_child and self.level(i) > self.level(i - 1):
                 self.scores[i] += self.right_scores[size - i - 1]
                 best = max(best, self.scores[i])
             else:
@@ -103,7 +103,7 @@ cdef class CutProposal(Workspace):
             self.weights[i] /= total
 
     cdef idx level(self, idx place) noexcept nogil:
-        return self.keys[place] >> 32
+        return key_rank(self.keys[place])
 
     cdef void draw(self, Tree tree, idx node, uint64_t* stream) noexcept nogil:
         """Give the node a rule. `drawn_evidence` is its children's, or infinity if unknown."""
@@ -137,7 +137,7 @@ cdef class CutProposal(Workspace):
         cdef idx cut = tree.nodes[node].cut
         cdef idx first_right = self.n_levels
         cdef double scanned = 0
-        cdef double blind = 1 - self.scanned_share
+        cdef double prior_share = 1 - self.scanned_share
         cdef const char* mask = tree.mask(node)
         if self.categorical:
             cut = -1
@@ -152,6 +152,7 @@ cdef class CutProposal(Workspace):
             if self.level(i - 1) <= cut < self.level(i):
                 scanned = self.scanned_share * self.weights[i] / (self.level(i) - self.level(i - 1))
         if not self.categorical:
-            return log(scanned + blind / (self.n_levels - 1))
+            return log(scanned + prior_share / (self.n_levels - 1))
+        # The scan settles the categories that are present. The others fall either way.
         scanned *= exp(M_LN2 * n_present) if cut < first_right else 0
-        return log(scanned + blind) - M_LN2 * self.n_levels
+        return log(scanned + prior_share) - M_LN2 * self.n_levels

@@ -1,9 +1,9 @@
 from libc.stdint cimport uint64_t
 
 from sklgp._core.simd cimport Workspace, idx
-from .cuts cimport CutProposal
 from sklgp._mcmc.evidence cimport Evidence
 from sklgp._mcmc.hierarchy cimport RegionPrior
+from .cuts cimport CutProposal
 from .tree cimport Tree
 
 cdef enum:

@@ -6,14 +6,35 @@ from libc.math cimport INFINITY, log
 from libc.string cimport memcpy
 
 from sklgp._core.simd cimport Workspace, idx
-from .cuts cimport CutProposal
 from sklgp._mcmc.evidence cimport Evidence
 from sklgp._mcmc.hierarchy cimport RegionPrior
 from sklgp._mcmc.stream cimport below, log_uniform, uniform
+from .cuts cimport CutProposal
 from .tree cimport Node, Tree
 
 MOVES = ("grow", "prune", "change", "shift", "swap", "rotate", "step", "switch", "shared")
 FACTORS = ("likelihood", "prior", "node", "rule", "relative")
+
+# How often each move is tried. Swaps get the rest. The ratios of `grow` and `prune` assume that
+# the two are equally likely, and they get the most because they alone change the tree's size.
+cdef double GROW_OR_PRUNE_SHARE = 0.72
+cdef double CHANGE_SHARE = 0.07
+cdef double SHIFT_SHARE = 0.14
+
+# A shift is log-uniform from one level up to a reach, so that it suits sharp and vague cuts alike.
+# The reach is the least one plus a share of the column's levels, and that share is capped.
+cdef double LEAST_REACH = 3
+cdef double REACH_SHARE = 0.125
+cdef double MOST_EXTRA_REACH = 50
+
+cdef enum:
+    # Each column that a greedy split tries costs a scan, so wide data gets only this many.
+    MAX_GREEDY_COLUMNS = 20
+    # A rotation sends all the rows down again, so a large tree gets only this many for each move.
+    MAX_SLIDES = 4
+    # The time to arrange a tree, in the rough nanoseconds of `Evidence.work`.
+    ARRANGE_COST = 300
+    ARRANGE_ROW_COST = 5
 
 
 cdef class TreeMoves(Workspace):
@@ -23,7 +44,7 @@ cdef class TreeMoves(Workspace):
     are 1. `tallies` counts each move's attempts, then its successes.
 
     Two shortcuts are not reversible, and serve the burn-in alone. With `repairs`, a shift removes
-    any leaf that it squeezes too small. With `is_greedy`, a new split tries every column.
+    any leaf that it squeezes too small. With `is_greedy`, a new split tries other columns.
     """
 
     def __init__(self, problem, seed):
@@ -73,7 +94,7 @@ cdef class TreeMoves(Workspace):
 
     cdef int rearrange(self) except -1 nogil:
         """Set the trial's prior factor, or return 0 if the prior does not allow it."""
-        self.evidence.charge(300 + 5 * self.tree.n_rows)
+        self.evidence.charge(ARRANGE_COST + ARRANGE_ROW_COST * self.tree.n_rows)
         if not self.trial.arrange(self.repairs and self.move == SHIFT):
             return 0
         self.factors[PRIOR] = self.trial.log_prior - self.tree.log_prior
@@ -103,7 +124,7 @@ cdef class TreeMoves(Workspace):
         cdef Node* leaf = self.tree.nodes + node
         cdef Node* twig = self.trial.nodes + node
         cdef const double* theta = self.tree.theta(node)
-        cdef double share
+        cdef double heir_share
         self.begin(GROW)
         if (
             leaf.count < 2 * self.tree.min_leaf
@@ -124,8 +145,8 @@ cdef class TreeMoves(Workspace):
         self.cuts.draw(self.trial, node, &self.stream)
         if not self.rearrange():
             return 0
-        share = self.trial.nodes[heir].count / <double> leaf.count
-        self.factors[NODE] = log(2 * share * self.tree.n_leaves / self.trial.n_twigs)
+        heir_share = self.trial.nodes[heir].count / <double> leaf.count
+        self.factors[NODE] = log(2 * heir_share * self.tree.n_leaves / self.trial.n_twigs)
         self.factors[RULE] = log(n_columns) - self.cuts.log_probability(self.trial, node)
         self.factors[RELATIVE] = -self.prior.relative_log_ratio(theta, self.trial.theta(other))
         # The scan may know the children's evidence, which saves fitting those that fail.
@@ -140,7 +161,7 @@ cdef class TreeMoves(Workspace):
         cdef idx k
         cdef idx n_columns = self.tree.n_levels.shape[0]
         cdef idx first = self.tree.nodes[node].column
-        for k in range(1, min(n_columns, 20)):
+        for k in range(1, min(n_columns, MAX_GREEDY_COLUMNS)):
             self.trial.copy(self.tree)
             self.change(node, (first + k) % n_columns)
 
@@ -152,14 +173,14 @@ cdef class TreeMoves(Workspace):
         cdef idx heir = twig.left if is_left else twig.right
         cdef Node* kept = self.tree.nodes + heir
         cdef double bound
-        cdef double share = kept.count / <double> twig.count
+        cdef double heir_share = kept.count / <double> twig.count
         cdef const double* theta = self.tree.theta(heir)
         self.begin(PRUNE)
         memcpy(self.trial.theta(node), theta, self.tree.theta_size * sizeof(double))
         self.trial.nodes[node].left = -1
         self.trial.nodes[node].fitted_key = 0
         self.rearrange()
-        self.factors[NODE] = log(self.tree.n_twigs / (2 * share * self.trial.n_leaves))
+        self.factors[NODE] = log(self.tree.n_twigs / (2 * heir_share * self.trial.n_leaves))
         self.factors[RULE] = -log(self.tree.n_levels.shape[0])
         self.factors[RELATIVE] = self.prior.relative_log_ratio(
             theta, self.tree.theta(twig.left + twig.right - heir)
@@ -202,14 +223,17 @@ cdef class TreeMoves(Workspace):
         """Nudge any branch's cut, or send one of its categories the other way."""
         cdef idx node = self.tree.branches[below(&self.stream, self.tree.n_branches)]
         cdef Node* branch = self.trial.nodes + node
-        cdef idx step
+        cdef idx category, step
+        cdef double reach
         cdef idx n_levels = self.tree.n_levels[branch.column]
         self.begin(SHIFT)
         if self.tree.categorical[branch.column]:
-            step = below(&self.stream, n_levels)
-            self.trial.mask(node)[step] ^= 1
+            category = below(&self.stream, n_levels)
+            self.trial.mask(node)[category] ^= 1
         else:
-            step = <idx> log_uniform(&self.stream, 1, 3 + min(n_levels / 8.0, 50.0))
+            reach = LEAST_REACH + min(REACH_SHARE * n_levels, MOST_EXTRA_REACH)
+            step = <idx> log_uniform(&self.stream, 1, reach)
+            # On a sample of the rows, the levels that occur lie further apart.
             step *= max(1, self.tree.levels.shape[1] // self.tree.n_rows)
             branch.cut += step if below(&self.stream, 2) else -step
         if self.assess():
@@ -223,8 +247,8 @@ cdef class TreeMoves(Workspace):
         """
         cdef idx node = self.tree.branches[1 + below(&self.stream, self.tree.n_branches - 1)]
         cdef Node* child = self.trial.nodes + node
-        cdef idx above = child.parent
-        cdef Node* parent = self.trial.nodes + above
+        cdef idx parent_node = child.parent
+        cdef Node* parent = self.trial.nodes + parent_node
         cdef idx sibling = parent.left + parent.right - node
         cdef bint twins = self.trial.same_rule(node, sibling)
         cdef bint rotates = child.column == parent.column
@@ -234,7 +258,7 @@ cdef class TreeMoves(Workspace):
         if keeps_partition != (twins or rotates):
             return 0
         self.begin(ROTATE if keeps_partition else SWAP)
-        self.trial.exchange_rules(node, above)
+        self.trial.exchange_rules(node, parent_node)
         if twins:
             self.trial.copy_rule(node, sibling)
             left.right, right.left = right.left, left.right
@@ -279,24 +303,24 @@ cdef class TreeMoves(Workspace):
         """
         cdef idx node, column
         cdef double choice = uniform(&self.stream)
-        for _ in range(min(self.tree.n_branches, 4)):
+        for _ in range(min(self.tree.n_branches, MAX_SLIDES)):
             self.slide(self.tree.branches[below(&self.stream, self.tree.n_branches)])
             # Always rotating would bring a small tree back to where it was.
             if self.tree.n_branches > 1 and below(&self.stream, 2):
                 self.trial.copy(self.tree)
-                self.swap(True)
+                self.swap(keeps_partition=True)
         self.trial.copy(self.tree)
-        if choice < 0.36:
+        if choice < GROW_OR_PRUNE_SHARE / 2:
             self.grow()
         elif self.tree.n_branches == 0:
             return 0
-        elif choice < 0.72:
+        elif choice < GROW_OR_PRUNE_SHARE:
             self.prune()
-        elif choice < 0.79:
+        elif choice < GROW_OR_PRUNE_SHARE + CHANGE_SHARE:
             node = self.tree.twigs[below(&self.stream, self.tree.n_twigs)]
             column = below(&self.stream, self.tree.n_levels.shape[0])
             self.change(node, column if below(&self.stream, 2) else self.tree.nodes[node].column)
-        elif choice < 0.93:
+        elif choice < GROW_OR_PRUNE_SHARE + CHANGE_SHARE + SHIFT_SHARE:
             self.shift()
         elif self.tree.n_branches > 1:
-            self.swap(False)
+            self.swap(keeps_partition=False)

@@ -9,11 +9,50 @@ from libc.string cimport memcpy
 
 from sklgp._core.simd cimport idx
 from sklgp._mcmc.evidence cimport INTERCEPT, LENGTHS, LINEAR, NOISE, TREND, VARIANCE
-from .moves cimport LIKELIHOOD, PRIOR, SHARED, STEP, SWITCH, TreeMoves
 from sklgp._mcmc.stream cimport below, log_uniform, normal, uniform
+from .moves cimport LIKELIHOOD, PRIOR, SHARED, STEP, SWITCH, TreeMoves
 from .tree cimport Node
 
 SUMMARIES = ("log_posterior", "log_likelihood", "n_leaves", "depth", "noise_level")
+
+# The constants below set how fast the chain mixes. None changes its stationary distribution.
+
+# A step's size is log-uniform, from a finest size over sqrt(rows), which is how a posterior
+# narrows, to a widest size that spans the prior: so many of its spreads, plus a margin.
+cdef double FINEST_RATIO_STEP = 3
+cdef double FINEST_LENGTH_STEP = 2
+# Index weights are not logs, so their steps are on another scale.
+cdef double FINEST_INDEX_STEP = 0.3
+cdef double WIDEST_STEP_SPREADS = 1.5
+cdef double WIDEST_STEP_MARGIN = 0.5
+# The share of steps that move one parameter. The others follow the likelihood's ridge.
+cdef double SINGLE_STEP_SHARE = 0.7
+# Dense data fix only variance / length^(2 nu) of a Matern kernel. The power is drawn between these.
+cdef double LEAST_RIDGE_POWER = 2
+cdef double MOST_RIDGE_POWER = 12
+# A leaf has few coefficients, which say little about their variance: steps span its prior.
+cdef double TREND_STEP_SPREADS = 1.5
+# The share of switches that take a column in or out, where they can. The others change the form.
+cdef double COLUMN_SWITCH_SHARE = 0.6
+# A switch changes what is left for the trend and the noise, so it moves them too: the first by so
+# many spreads of its prior, and the second by this share of a usual step.
+cdef double SWITCH_TREND_SPREADS = 2
+cdef double SWITCH_NOISE_SHARE = 0.5
+# The most efficient random walk on one normal variable takes steps of about 2.4 deviations.
+cdef double RANDOM_WALK_SCALE = 2.4
+# An inverse chi-square variance has an information of degrees / 2 about its log scale. A leaf's
+# rows show that variance only roughly, so the degrees are divided by more.
+cdef double DEGREES_PER_INFORMATION = 3
+
+cdef enum:
+    # Steps for each leaf in a sweep. Those of a linear leaf need no Cholesky factor.
+    CURVED_STEPS = 2
+    LINEAR_STEPS = 4
+    # Passes over the trend's ratios and the shared parameters, which need no new fit at all.
+    SHARED_PASSES = 3
+    # A sweep's other time for each leaf, in the rough nanoseconds of `Evidence.work`.
+    SWEEP_LEAF_COST = 2000
+    SWEEP_PARAMETER_COST = 100
 
 
 cdef class Sampler(TreeMoves):
@@ -86,11 +125,17 @@ cdef class Sampler(TreeMoves):
             self.theta[k] += step
             self.factors[PRIOR] -= step * (offset + step / 2) / self.prior.spreads[k] ** 2
 
-    cdef double stride(self, idx k, idx n_rows) noexcept nogil:
+    cdef double draw_step(self, idx k, idx n_rows) noexcept nogil:
         """Draw a step, of a size between what the rows and what the prior would allow."""
-        cdef double widest = 1.5 * self.prior.spreads[k] + 0.5
-        cdef double finest = 3 if k < LENGTHS else 0.3 if self.evidence.patch.single_index else 2
-        cdef double size = log_uniform(&self.stream, min(finest / sqrt(n_rows), widest), widest)
+        cdef double widest = WIDEST_STEP_SPREADS * self.prior.spreads[k] + WIDEST_STEP_MARGIN
+        cdef double finest, size
+        if k < LENGTHS:
+            finest = FINEST_RATIO_STEP
+        elif self.evidence.patch.single_index:
+            finest = FINEST_INDEX_STEP
+        else:
+            finest = FINEST_LENGTH_STEP
+        size = log_uniform(&self.stream, min(finest / sqrt(n_rows), widest), widest)
         return size * normal(&self.stream)
 
     cdef int step(self, idx node) except -1 nogil:
@@ -98,7 +143,7 @@ cdef class Sampler(TreeMoves):
         cdef idx k
         cdef idx n_choices = 0
         cdef idx n_rows = self.tree.nodes[node].count
-        cdef double step, gain
+        cdef double variance_step, power
         for k in range(self.prior.n_real):
             if k != TREND and k != INTERCEPT and self.prior.matters(self.tree.theta(node), k):
                 self.choices[n_choices] = k
@@ -106,37 +151,37 @@ cdef class Sampler(TreeMoves):
         if n_choices == 0:
             return 0
         self.begin_leaf(STEP, node)
-        if uniform(&self.stream) < 0.7:
+        if uniform(&self.stream) < SINGLE_STEP_SHARE:
             k = self.choices[below(&self.stream, n_choices)]
-            self.nudge(k, self.stride(k, n_rows))
+            self.nudge(k, self.draw_step(k, n_rows))
         else:
             # The variance trades against the ratios, and grows as a power of the length scales.
-            gain = self.stride(NOISE, n_rows)
-            step = gain / log_uniform(&self.stream, 2, 12)
-            self.nudge(VARIANCE, gain)
-            self.nudge(NOISE, -gain)
-            self.nudge(TREND, -gain)
-            self.nudge(INTERCEPT, -gain)
+            variance_step = self.draw_step(NOISE, n_rows)
+            power = log_uniform(&self.stream, LEAST_RIDGE_POWER, MOST_RIDGE_POWER)
+            self.nudge(VARIANCE, variance_step)
+            self.nudge(NOISE, -variance_step)
+            self.nudge(TREND, -variance_step)
+            self.nudge(INTERCEPT, -variance_step)
             for k in range(LENGTHS, self.prior.n_real):
-                self.nudge(k, step)
-        self.conclude_leaf(node, False)
+                self.nudge(k, variance_step / power)
+        self.conclude_leaf(node, same_fit=False)
 
     cdef int step_trend(self, idx node, idx k) except -1 nogil:
         if self.prior.free[k]:
             self.begin_leaf(STEP, node)
-            self.nudge(k, 1.5 * self.prior.spreads[k] * normal(&self.stream))
-            self.conclude_leaf(node, True)
+            self.nudge(k, TREND_STEP_SPREADS * self.prior.spreads[k] * normal(&self.stream))
+            self.conclude_leaf(node, same_fit=True)
 
     cdef int switch(self, idx node) except -1 nogil:
         """Take one column in or out of the correlation, or change the leaf's form.
 
         Whatever starts to matter is a draw from its prior, so its density cancels.
         """
-        cdef idx j
+        cdef idx j, form
         cdef idx n_forms = self.prior.n_forms
-        cdef idx at = self.prior.form_at
+        cdef idx form_at = self.prior.form_at
         cdef const double* current = self.tree.theta(node)
-        if self.prior.selects and uniform(&self.stream) < 0.6:
+        if self.prior.selects and uniform(&self.stream) < COLUMN_SWITCH_SHARE:
             if not self.prior.has_switches(current):
                 return 0
             self.begin_leaf(SWITCH, node)
@@ -147,30 +192,35 @@ cdef class Sampler(TreeMoves):
                 / self.prior.switch_probability(current, j)
             )
         elif n_forms > 1:
-            j = (<idx> current[at] - LINEAR + 1 + below(&self.stream, n_forms - 1)) % n_forms
-            if self.prior.form_weights[j] == 0:
+            # Any form but the current one.
+            form = <idx> current[form_at] - LINEAR
+            form = (form + 1 + below(&self.stream, n_forms - 1)) % n_forms
+            if self.prior.form_weights[form] == 0:
                 return 0
             self.begin_leaf(SWITCH, node)
-            self.theta[at] = j + LINEAR
+            self.theta[form_at] = form + LINEAR
             self.factors[PRIOR] = log(
-                self.prior.form_weights[j] / self.prior.form_probability(current)
+                self.prior.form_weights[form] / self.prior.form_probability(current)
             )
         else:
             return 0
         if below(&self.stream, 2):
             # The trend takes over what the correlation gives up.
-            self.nudge(TREND, 2 * self.prior.spreads[TREND] * normal(&self.stream))
-        self.nudge(NOISE, 0.5 * self.stride(NOISE, self.tree.nodes[node].count))
-        self.conclude_leaf(node, False)
+            self.nudge(
+                TREND, SWITCH_TREND_SPREADS * self.prior.spreads[TREND] * normal(&self.stream)
+            )
+        self.nudge(NOISE, SWITCH_NOISE_SHARE * self.draw_step(NOISE, self.tree.nodes[node].count))
+        self.conclude_leaf(node, same_fit=False)
 
     cdef int move_variance_center(self) except -1 nogil:
         """Move the prior of the variances that are integrated out."""
         cdef idx i, node
         cdef double before = self.evidence.prior_variance
-        cdef double step = normal(&self.stream) * 2.4 / sqrt(
-            self.tree.n_leaves * self.evidence.degrees[0] / 3
+        cdef double precision = (
+            self.tree.n_leaves * self.evidence.degrees[0] / DEGREES_PER_INFORMATION
             + 1 / self.prior.shared_spreads[VARIANCE] ** 2
         )
+        cdef double step = normal(&self.stream) * RANDOM_WALK_SCALE / sqrt(precision)
         cdef double offset = self.prior.centers[VARIANCE] - self.prior.medians[VARIANCE]
         self.begin(SHARED)
         self.factors[PRIOR] = -step * (offset + step / 2) / self.prior.shared_spreads[VARIANCE] ** 2
@@ -193,23 +243,27 @@ cdef class Sampler(TreeMoves):
 
     cdef int sweep(self) except -1 nogil:
         """Update every leaf's parameters, and then the shared ones."""
-        cdef idx i, node
+        cdef idx i, node, n_steps
         for i in range(self.tree.n_leaves):
             node = self.tree.leaves[i]
             self.thetas[i] = self.tree.theta(node)
-            for _ in range(2 if self.evidence.patch.configure(self.thetas[i]) else 4):
+            n_steps = LINEAR_STEPS
+            if self.evidence.patch.configure(self.thetas[i]):
+                n_steps = CURVED_STEPS
+            for _ in range(n_steps):
                 self.step(node)
             if below(&self.stream, 2):
                 self.switch(node)
-        # These need no factorisation, so they can afford to be thorough.
-        for _ in range(3):
+        for _ in range(SHARED_PASSES):
             for i in range(self.tree.n_leaves):
                 self.step_trend(self.tree.leaves[i], TREND)
                 self.step_trend(self.tree.leaves[i], INTERCEPT)
             self.prior.update_shared(self.thetas, self.tree.n_leaves, &self.stream)
             if self.evidence.conjugate and self.prior.shared_spreads[VARIANCE] > 0:
                 self.move_variance_center()
-        self.evidence.charge(self.tree.n_leaves * (2000 + 100 * self.prior.n_real))
+        self.evidence.charge(
+            self.tree.n_leaves * (SWEEP_LEAF_COST + SWEEP_PARAMETER_COST * self.prior.n_real)
+        )
 
     def run(self, idx n_rounds, idx n_tree_moves):
         """Run rounds, each a sweep and some tree moves, and return the work that they took."""
@@ -251,7 +305,7 @@ cdef class Sampler(TreeMoves):
         """
         cdef idx i, k, node
         cdef idx depth = 0
-        cdef double share, own, per_known
+        cdef double share, own_noise, per_known
         cdef double noise = 0
         cdef const double* theta
         for i in range(self.tree.n_leaves):
@@ -260,8 +314,8 @@ cdef class Sampler(TreeMoves):
             depth = max(depth, self.tree.nodes[node].depth)
             share = self.tree.nodes[node].count / <double> self.tree.n_rows
             self.score(node)
-            self.evidence.noise_terms(theta, False, &own, &per_known)
-            noise += share * own * self.evidence.variance(self.tree.nodes[node].count, theta)
+            self.evidence.noise_terms(theta, False, &own_noise, &per_known)
+            noise += share * own_noise * self.evidence.variance(self.tree.nodes[node].count, theta)
             if self.evidence.patch.configure(theta):
                 for k in range(self.evidence.patch.n_active):
                     curved[self.evidence.patch.active[k]] += share
@@ -314,7 +368,10 @@ cdef class Sampler(TreeMoves):
         cdef idx n = self.tree.n_leaves
         cdef double[:, :, ::1] triangles = np.empty((n, width, width))
         cdef double[:, ::1] factors = np.zeros((n, self.evidence.patch.n_dims))
-        cdef double[:, ::1] numbers = np.empty((4, n))
+        cdef double[::1] counts = np.empty(n)
+        cdef double[::1] variances = np.empty(n)
+        cdef double[::1] own_noises = np.empty(n)
+        cdef double[::1] per_known = np.empty(n)
         cdef const double* theta
         cdef bint curved
         for i in range(n):
@@ -325,7 +382,14 @@ cdef class Sampler(TreeMoves):
             curved = self.evidence.patch.configure(theta)
             for k in range(self.evidence.patch.n_active if curved else 0):
                 factors[i, self.evidence.patch.active[k]] = self.evidence.patch.factors[k]
-            numbers[0, i] = self.tree.nodes[node].count
-            numbers[1, i] = self.evidence.variance(self.tree.nodes[node].count, theta)
-            self.evidence.noise_terms(theta, curved, &numbers[2, i], &numbers[3, i])
-        return Fits(np.asarray(triangles), np.asarray(factors), *np.asarray(numbers))
+            counts[i] = self.tree.nodes[node].count
+            variances[i] = self.evidence.variance(self.tree.nodes[node].count, theta)
+            self.evidence.noise_terms(theta, curved, &own_noises[i], &per_known[i])
+        return Fits(
+            np.asarray(triangles),
+            np.asarray(factors),
+            np.asarray(counts),
+            np.asarray(variances),
+            np.asarray(own_noises),
+            np.asarray(per_known),
+        )

@@ -7,7 +7,13 @@ from libc.string cimport memcmp, memcpy
 
 from sklgp._core.selection cimport sort_keys
 from sklgp._core.simd cimport Workspace, idx
-from sklgp._mcmc.stream cimport scramble
+
+
+cdef inline uint64_t scramble(uint64_t z) noexcept nogil:
+    """Hash an integer, by the output function of SplitMix64. Zero gives zero."""
+    z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9ULL
+    z = (z ^ (z >> 27)) * 0x94D049BB133111EBULL
+    return z ^ (z >> 31)
 
 
 cdef class Tree(Workspace):
@@ -109,14 +115,16 @@ cdef class Tree(Workspace):
         cdef idx n_left = 0
         cdef idx cut = branch.cut
         for i in range(branch.count):
+            # Writing to both sides avoids a branch that the CPU could not predict.
             row = rows[i]
             rows[n_left] = row
             self.spare[i - n_left] = row
-            n_left += mask[levels[row]] != 0 if mask != NULL else levels[row] <= cut
+            n_left += (mask[levels[row]] != 0) if mask != NULL else (levels[row] <= cut)
         memcpy(rows + n_left, self.spare, (branch.count - n_left) * sizeof(idx))
         return n_left
 
     cdef bint descend(self, idx node, bint repair) noexcept nogil:
+        """Do the work of `arrange` from this node down."""
         cdef Node* here = self.nodes + node
         cdef Node* child
         cdef idx i
@@ -138,6 +146,7 @@ cdef class Tree(Workspace):
         if here.left < 0:
             for i in range(here.start, here.start + here.count):
                 key += scramble(self.rows[i] + 1)
+            # A key is never 0, which in `fitted_key` means that there is no fit.
             here.key = key | 1
             self.leaves[self.n_leaves] = node
             self.n_leaves += 1
