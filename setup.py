@@ -4,10 +4,15 @@ import os
 import sys
 from pathlib import Path
 
+import numpy as np
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
 LOOPS = Path("sklgp/_core/src")
+NUMPY = Path(np.__file__).parent
+# NumPy's distributions, and the maths that they call. Both libraries are static, so a wheel runs
+# on an older NumPy than it was built with.
+RANDOM_LIBRARIES = {"npyrandom": NUMPY / "random" / "lib", "npymath": NUMPY / "_core" / "lib"}
 FLAGS = (
     ["/O2", "/std:c11"]
     if sys.platform == "win32"
@@ -30,12 +35,15 @@ DIRECTIVES = {
 
 
 def extension(source: Path) -> Extension:
-    """Describe one Cython module. The vector loops are linked into `simd` alone."""
+    """Describe one Cython module. `simd` links the vector loops, and `stream` the distributions."""
     loops = sorted(LOOPS.glob("*.c")) if source.stem == "simd" else []
+    libraries = RANDOM_LIBRARIES if source.stem == "stream" else {}
     return Extension(
         ".".join(source.with_suffix("").parts),
         [path.as_posix() for path in [source, *loops]],
-        include_dirs=[LOOPS.as_posix()],
+        include_dirs=[LOOPS.as_posix(), np.get_include()],
+        libraries=list(libraries),
+        library_dirs=[str(folder) for folder in libraries.values()],
         depends=[path.as_posix() for path in sorted(LOOPS.glob("*.h"))],
         extra_compile_args=FLAGS,
         extra_link_args=SANITIZERS if CHECKED else [],

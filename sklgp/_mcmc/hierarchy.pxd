@@ -1,6 +1,5 @@
-from libc.stdint cimport uint64_t
-
 from sklgp._core.simd cimport Workspace, idx
+from .stream cimport Stream
 
 
 cdef class RegionPrior(Workspace):
@@ -16,9 +15,9 @@ cdef class RegionPrior(Workspace):
     cdef double form_probability(self, const double* theta) noexcept nogil
     cdef double log_density(self, const double* theta) noexcept nogil
     cdef double shared_log_density(self) noexcept nogil
-    cdef void refresh(self, double* theta, uint64_t* stream) noexcept nogil
+    cdef void refresh(self, double* theta, Stream stream) noexcept nogil
     cdef void draw_relative(
-        self, const double* source, double* theta, uint64_t* stream
+        self, const double* source, double* theta, Stream stream
     ) noexcept nogil
     cdef double relative_log_ratio(self, const double* source, const double* theta) noexcept nogil
-    cdef void update_shared(self, double** thetas, idx n_regions, uint64_t* stream) noexcept nogil
+    cdef void update_shared(self, double** thetas, idx n_regions, Stream stream) noexcept nogil

@@ -8,12 +8,11 @@ as the length scale of a linear column, is a fresh draw from the prior, ready fo
 import numpy as np
 
 from libc.math cimport M_PI, exp, log, sqrt
-from libc.stdint cimport uint64_t
 from libc.string cimport memcpy
 
 from sklgp._core.simd cimport Workspace, idx
 from .evidence cimport LENGTHS, LINEAR
-from .stream cimport below, normal, uniform
+from .stream cimport Stream
 
 # A new region resembles the one that it came from closely, loosely or not at all: a likeness is
 # the correlation of their parameters. The last is the prior, so that any pair can merge.
@@ -28,13 +27,6 @@ cdef double MAX_EXPONENT = 700
 
 cdef inline double log_normal(double x, double mean, double std) noexcept nogil:
     return -0.5 * (((x - mean) / std) ** 2 + log(2 * M_PI * std * std))
-
-
-cdef double gamma(idx shape, uint64_t* stream) noexcept nogil:
-    cdef double total = 0
-    for _ in range(shape):
-        total -= log(uniform(stream))
-    return total
 
 
 cdef class RegionPrior(Workspace):
@@ -87,40 +79,40 @@ cdef class RegionPrior(Workspace):
                 total += log_normal(self.centers[k], self.medians[k], self.shared_spreads[k])
         return total
 
-    cdef void refresh(self, double* theta, uint64_t* stream) noexcept nogil:
+    cdef void refresh(self, double* theta, Stream stream) noexcept nogil:
         """Redraw the parameters that do not matter."""
         cdef idx k
         if self.selects and not self.has_switches(theta):
             for k in range(self.n_lengths):
-                theta[self.n_real + k] = uniform(stream) < self.inclusion[k]
+                theta[self.n_real + k] = stream.uniform() < self.inclusion[k]
         for k in range(LENGTHS, self.n_real):
             if self.free[k] and not self.matters(theta, k):
-                theta[k] = self.centers[k] + self.spreads[k] * normal(stream)
+                theta[k] = self.centers[k] + self.spreads[k] * stream.normal()
 
     cdef void draw_relative(
-        self, const double* source, double* theta, uint64_t* stream
+        self, const double* source, double* theta, Stream stream
     ) noexcept nogil:
         """Draw a new region's parameters, part way from those of `source` to the prior."""
         cdef idx k
         cdef idx form = 0
         cdef double correlation, remainder
-        cdef double likeness = LIKENESSES[below(stream, N_LIKENESSES)]
+        cdef double likeness = LIKENESSES[stream.below(N_LIKENESSES)]
         memcpy(theta, source, (self.form_at + 1) * sizeof(double))
-        if uniform(stream) >= SAME_FORM:
-            remainder = uniform(stream) - self.form_weights[0]
-            while remainder > 0 and form < self.n_forms - 1:
+        if stream.uniform() >= SAME_FORM:
+            remainder = stream.uniform() - self.form_weights[0]
+            while remainder >= 0 and form < self.n_forms - 1:
                 form += 1
                 remainder -= self.form_weights[form]
             theta[self.form_at] = form + LINEAR
         if self.selects:
             for k in range(self.n_lengths):
-                if not self.has_switches(source) or uniform(stream) >= likeness:
-                    theta[self.n_real + k] = uniform(stream) < self.inclusion[k]
+                if not self.has_switches(source) or stream.uniform() >= likeness:
+                    theta[self.n_real + k] = stream.uniform() < self.inclusion[k]
         for k in range(self.n_real):
             if self.free[k]:
                 correlation = likeness if self.matters(source, k) else 0
                 theta[k] = self.centers[k] + correlation * (source[k] - self.centers[k])
-                theta[k] += sqrt(1 - correlation * correlation) * self.spreads[k] * normal(stream)
+                theta[k] += sqrt(1 - correlation * correlation) * self.spreads[k] * stream.normal()
         self.refresh(theta, stream)
 
     cdef double relative_log_ratio(self, const double* source, const double* theta) noexcept nogil:
@@ -151,10 +143,10 @@ cdef class RegionPrior(Workspace):
         total *= 1 - SAME_FORM + SAME_FORM * is_same / self.form_probability(theta)
         return log(total / N_LIKENESSES)
 
-    cdef void update_shared(self, double** thetas, idx n_regions, uint64_t* stream) noexcept nogil:
+    cdef void update_shared(self, double** thetas, idx n_regions, Stream stream) noexcept nogil:
         """Draw the centres and the columns' probabilities given the regions."""
         cdef idx i, k, n_on, n_off
-        cdef double precision, weighted_sum, on
+        cdef double precision, weighted_sum
         for k in range(self.n_real):
             if not self.free[k] or self.shared_spreads[k] == 0:
                 continue
@@ -164,15 +156,15 @@ cdef class RegionPrior(Workspace):
                 if self.matters(thetas[i], k):
                     precision += 1 / self.spreads[k] ** 2
                     weighted_sum += thetas[i][k] / self.spreads[k] ** 2
-            self.centers[k] = weighted_sum / precision + normal(stream) / sqrt(precision)
+            self.centers[k] = weighted_sum / precision + stream.normal() / sqrt(precision)
         for k in range(self.n_lengths if self.selects else 0):
+            # The prior is uniform: Beta(1, 1).
             n_on = 1
             n_off = 1
             for i in range(n_regions):
                 if self.has_switches(thetas[i]):
                     n_on += thetas[i][self.n_real + k] != 0
                     n_off += thetas[i][self.n_real + k] == 0
-            on = gamma(n_on, stream)
-            self.inclusion[k] = on / (on + gamma(n_off, stream))
+            self.inclusion[k] = stream.beta(n_on, n_off)
         for i in range(n_regions):
             self.refresh(thetas[i], stream)

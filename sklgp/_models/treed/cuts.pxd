@@ -2,6 +2,7 @@ from libc.stdint cimport uint64_t
 
 from sklgp._core.simd cimport Workspace, idx
 from sklgp._mcmc.evidence cimport Evidence
+from sklgp._mcmc.stream cimport Stream
 from .tree cimport Tree
 
 
@@ -24,5 +25,5 @@ cdef class CutProposal(Workspace):
         self, Tree tree, idx node, const idx* rows, idx n, double power
     ) except -1 nogil
     cdef idx level(self, idx place) noexcept nogil
-    cdef void draw(self, Tree tree, idx node, uint64_t* stream) noexcept nogil
+    cdef void draw(self, Tree tree, idx node, Stream stream) noexcept nogil
     cdef double log_probability(self, Tree tree, idx node) noexcept nogil

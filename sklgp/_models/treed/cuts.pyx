@@ -11,7 +11,7 @@ from libc.stdint cimport uint64_t
 from sklgp._core.selection cimport key_rank, key_row, pack_key, sort_keys
 from sklgp._core.simd cimport Workspace, idx
 from sklgp._mcmc.evidence cimport Evidence
-from sklgp._mcmc.stream cimport below, uniform
+from sklgp._mcmc.stream cimport Stream
 from .tree cimport Node, Tree
 
 # The other proposals come from the prior, so that every rule can be reached and undone.
@@ -105,30 +105,30 @@ cdef class CutProposal(Workspace):
     cdef idx level(self, idx place) noexcept nogil:
         return key_rank(self.keys[place])
 
-    cdef void draw(self, Tree tree, idx node, uint64_t* stream) noexcept nogil:
+    cdef void draw(self, Tree tree, idx node, Stream stream) noexcept nogil:
         """Give the node a rule. `drawn_evidence` is its children's, or infinity if unknown."""
         cdef idx i
         cdef idx place = 0
         cdef idx low = 0
         cdef idx high = self.n_levels - 1
-        cdef double remainder = uniform(stream)
+        cdef double remainder = stream.uniform()
         cdef char* mask = tree.mask(node)
-        if uniform(stream) < self.scanned_share:
+        if stream.uniform() < self.scanned_share:
             for i in range(1, self.size):
-                if self.weights[i] > 0 and remainder > 0:
+                if self.weights[i] > 0 and remainder >= 0:
                     place = i
                     remainder -= self.weights[i]
             low = self.level(place - 1)
             high = self.level(place)
         self.drawn_evidence = self.scores[place] if place and self.is_exact else INFINITY
         if not self.categorical:
-            tree.nodes[node].cut = low + below(stream, high - low)
+            tree.nodes[node].cut = low + stream.below(high - low)
             return
         for i in range(self.n_levels):
             if place and self.ranks[i] >= 0:
                 mask[i] = self.ranks[i] <= low
             else:
-                mask[i] = below(stream, 2)
+                mask[i] = stream.below(2)
 
     cdef double log_probability(self, Tree tree, idx node) noexcept nogil:
         """Return the log probability that `draw` gives the node's rule."""

@@ -1,8 +1,7 @@
-from libc.stdint cimport uint64_t
-
 from sklgp._core.simd cimport Workspace, idx
 from sklgp._mcmc.evidence cimport Evidence
 from sklgp._mcmc.hierarchy cimport RegionPrior
+from sklgp._mcmc.stream cimport Stream
 from .cuts cimport CutProposal
 from .tree cimport Tree
 
@@ -20,7 +19,7 @@ cdef class TreeMoves(Workspace):
     cdef RegionPrior prior
     cdef CutProposal cuts
     cdef Tree tree, trial
-    cdef uint64_t stream
+    cdef Stream stream
     cdef readonly double[::1] powers
     cdef readonly idx[:, ::1] tallies
     cdef double[N_FACTORS] factors

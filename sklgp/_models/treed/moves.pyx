@@ -8,7 +8,7 @@ from libc.string cimport memcpy
 from sklgp._core.simd cimport Workspace, idx
 from sklgp._mcmc.evidence cimport Evidence
 from sklgp._mcmc.hierarchy cimport RegionPrior
-from sklgp._mcmc.stream cimport below, log_uniform, uniform
+from sklgp._mcmc.stream cimport Stream
 from .cuts cimport CutProposal
 from .tree cimport Node, Tree
 
@@ -54,7 +54,7 @@ cdef class TreeMoves(Workspace):
         self.trial = Tree(problem, self.prior.form_at + 1, self.evidence.fit_size)
         self.cuts = CutProposal(self.evidence, self.tree.n_rows, self.tree.mask_size)
         self.merged = self.indices(self.tree.n_rows)
-        self.stream = seed
+        self.stream = Stream(seed)
         self.powers = np.ones(N_FACTORS)
         self.tallies = np.zeros((2, N_MOVES), dtype=np.intp)
 
@@ -63,7 +63,8 @@ cdef class TreeMoves(Workspace):
         for k in range(N_FACTORS):
             self.factors[k] = 0
         self.move = move
-        self.threshold = log(uniform(&self.stream))
+        # The log of a uniform draw, which the log of the acceptance ratio has to exceed.
+        self.threshold = -self.stream.exponential()
         self.tallies[0, move] += 1
 
     cdef bint passes(self) noexcept nogil:
@@ -118,7 +119,7 @@ cdef class TreeMoves(Workspace):
 
     cdef int grow(self) except -1 nogil:
         """Split a leaf. One child keeps its parameters, and the other gets a relative of them."""
-        cdef idx node = self.tree.leaves[below(&self.stream, self.tree.n_leaves)]
+        cdef idx node = self.tree.leaves[self.stream.below(self.tree.n_leaves)]
         cdef idx heir, other
         cdef idx n_columns = self.tree.n_levels.shape[0]
         cdef Node* leaf = self.tree.nodes + node
@@ -135,14 +136,14 @@ cdef class TreeMoves(Workspace):
         heir = self.trial.new_leaf()
         other = self.trial.new_leaf()
         memcpy(self.trial.theta(heir), theta, self.tree.theta_size * sizeof(double))
-        self.prior.draw_relative(theta, self.trial.theta(other), &self.stream)
-        twig.left = heir if below(&self.stream, 2) else other
+        self.prior.draw_relative(theta, self.trial.theta(other), self.stream)
+        twig.left = heir if self.stream.below(2) else other
         twig.right = heir + other - twig.left
-        twig.column = below(&self.stream, n_columns)
+        twig.column = self.stream.below(n_columns)
         self.cuts.scan(
             self.trial, node, self.tree.rows + leaf.start, leaf.count, self.powers[LIKELIHOOD]
         )
-        self.cuts.draw(self.trial, node, &self.stream)
+        self.cuts.draw(self.trial, node, self.stream)
         if not self.rearrange():
             return 0
         heir_share = self.trial.nodes[heir].count / <double> leaf.count
@@ -167,9 +168,9 @@ cdef class TreeMoves(Workspace):
 
     cdef int prune(self) except -1 nogil:
         """Merge a twig's leaves, under the parameters of the one that holds a random row."""
-        cdef idx node = self.tree.twigs[below(&self.stream, self.tree.n_twigs)]
+        cdef idx node = self.tree.twigs[self.stream.below(self.tree.n_twigs)]
         cdef Node* twig = self.tree.nodes + node
-        cdef bint is_left = below(&self.stream, twig.count) < self.tree.nodes[twig.left].count
+        cdef bint is_left = self.stream.below(twig.count) < self.tree.nodes[twig.left].count
         cdef idx heir = twig.left if is_left else twig.right
         cdef Node* kept = self.tree.nodes + heir
         cdef double bound
@@ -211,7 +212,7 @@ cdef class TreeMoves(Workspace):
         self.trial.nodes[node].column = column
         self.tree.merge_children(node, self.merged)
         self.cuts.scan(self.trial, node, self.merged, twig.count, self.powers[LIKELIHOOD])
-        self.cuts.draw(self.trial, node, &self.stream)
+        self.cuts.draw(self.trial, node, self.stream)
         self.factors[RULE] = -self.cuts.log_probability(self.trial, node)
         if self.assess() and self.passes():
             if self.trial.nodes[node].column != twig.column:
@@ -221,21 +222,21 @@ cdef class TreeMoves(Workspace):
 
     cdef int shift(self) except -1 nogil:
         """Nudge any branch's cut, or send one of its categories the other way."""
-        cdef idx node = self.tree.branches[below(&self.stream, self.tree.n_branches)]
+        cdef idx node = self.tree.branches[self.stream.below(self.tree.n_branches)]
         cdef Node* branch = self.trial.nodes + node
         cdef idx category, step
         cdef double reach
         cdef idx n_levels = self.tree.n_levels[branch.column]
         self.begin(SHIFT)
         if self.tree.categorical[branch.column]:
-            category = below(&self.stream, n_levels)
+            category = self.stream.below(n_levels)
             self.trial.mask(node)[category] ^= 1
         else:
             reach = LEAST_REACH + min(REACH_SHARE * n_levels, MOST_EXTRA_REACH)
-            step = <idx> log_uniform(&self.stream, 1, reach)
+            step = <idx> self.stream.log_uniform(1, reach)
             # On a sample of the rows, the levels that occur lie further apart.
             step *= max(1, self.tree.levels.shape[1] // self.tree.n_rows)
-            branch.cut += step if below(&self.stream, 2) else -step
+            branch.cut += step if self.stream.below(2) else -step
         if self.assess():
             self.conclude()
 
@@ -245,7 +246,7 @@ cdef class TreeMoves(Workspace):
         It is a rotation, which keeps the partition, if both cut one numeric column, or if the
         branch's sibling is its twin, with the same rule.
         """
-        cdef idx node = self.tree.branches[1 + below(&self.stream, self.tree.n_branches - 1)]
+        cdef idx node = self.tree.branches[1 + self.stream.below(self.tree.n_branches - 1)]
         cdef Node* child = self.trial.nodes + node
         cdef idx parent_node = child.parent
         cdef Node* parent = self.trial.nodes + parent_node
@@ -286,7 +287,7 @@ cdef class TreeMoves(Workspace):
         cdef idx n_left = self.tree.nodes[branch.left].count
         if self.tree.categorical[branch.column]:
             for i in range(high):
-                self.tree.mask(node)[i] = below(&self.stream, 2)
+                self.tree.mask(node)[i] = self.stream.below(2)
             for i in range(branch.count):
                 self.tree.mask(node)[levels[rows[i]]] = i < n_left
             return
@@ -294,7 +295,7 @@ cdef class TreeMoves(Workspace):
             low = max(low, levels[rows[i]])
         for i in range(n_left, branch.count):
             high = min(high, levels[rows[i]])
-        branch.cut = low + below(&self.stream, high - low)
+        branch.cut = low + self.stream.below(high - low)
 
     cdef int move_tree(self) except -1 nogil:
         """Try one move, after some that keep the partition and so cost no factorisation.
@@ -302,11 +303,11 @@ cdef class TreeMoves(Workspace):
         A move that the tree is too small for leaves it as it is.
         """
         cdef idx node, column
-        cdef double choice = uniform(&self.stream)
+        cdef double choice = self.stream.uniform()
         for _ in range(min(self.tree.n_branches, MAX_SLIDES)):
-            self.slide(self.tree.branches[below(&self.stream, self.tree.n_branches)])
+            self.slide(self.tree.branches[self.stream.below(self.tree.n_branches)])
             # Always rotating would bring a small tree back to where it was.
-            if self.tree.n_branches > 1 and below(&self.stream, 2):
+            if self.tree.n_branches > 1 and self.stream.below(2):
                 self.trial.copy(self.tree)
                 self.swap(keeps_partition=True)
         self.trial.copy(self.tree)
@@ -317,9 +318,9 @@ cdef class TreeMoves(Workspace):
         elif choice < GROW_OR_PRUNE_SHARE:
             self.prune()
         elif choice < GROW_OR_PRUNE_SHARE + CHANGE_SHARE:
-            node = self.tree.twigs[below(&self.stream, self.tree.n_twigs)]
-            column = below(&self.stream, self.tree.n_levels.shape[0])
-            self.change(node, column if below(&self.stream, 2) else self.tree.nodes[node].column)
+            node = self.tree.twigs[self.stream.below(self.tree.n_twigs)]
+            column = self.stream.below(self.tree.n_levels.shape[0])
+            self.change(node, column if self.stream.below(2) else self.tree.nodes[node].column)
         elif choice < GROW_OR_PRUNE_SHARE + CHANGE_SHARE + SHIFT_SHARE:
             self.shift()
         elif self.tree.n_branches > 1:

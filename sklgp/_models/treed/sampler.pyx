@@ -9,7 +9,6 @@ from libc.string cimport memcpy
 
 from sklgp._core.simd cimport idx
 from sklgp._mcmc.evidence cimport INTERCEPT, LENGTHS, LINEAR, NOISE, TREND, VARIANCE
-from sklgp._mcmc.stream cimport below, log_uniform, normal, uniform
 from .moves cimport LIKELIHOOD, PRIOR, SHARED, STEP, SWITCH, TreeMoves
 from .tree cimport Node
 
@@ -135,8 +134,8 @@ cdef class Sampler(TreeMoves):
             finest = FINEST_INDEX_STEP
         else:
             finest = FINEST_LENGTH_STEP
-        size = log_uniform(&self.stream, min(finest / sqrt(n_rows), widest), widest)
-        return size * normal(&self.stream)
+        size = self.stream.log_uniform(min(finest / sqrt(n_rows), widest), widest)
+        return size * self.stream.normal()
 
     cdef int step(self, idx node) except -1 nogil:
         """Move one parameter, or several along the ridge that the likelihood has."""
@@ -151,13 +150,13 @@ cdef class Sampler(TreeMoves):
         if n_choices == 0:
             return 0
         self.begin_leaf(STEP, node)
-        if uniform(&self.stream) < SINGLE_STEP_SHARE:
-            k = self.choices[below(&self.stream, n_choices)]
+        if self.stream.uniform() < SINGLE_STEP_SHARE:
+            k = self.choices[self.stream.below(n_choices)]
             self.nudge(k, self.draw_step(k, n_rows))
         else:
             # The variance trades against the ratios, and grows as a power of the length scales.
             variance_step = self.draw_step(NOISE, n_rows)
-            power = log_uniform(&self.stream, LEAST_RIDGE_POWER, MOST_RIDGE_POWER)
+            power = self.stream.log_uniform(LEAST_RIDGE_POWER, MOST_RIDGE_POWER)
             self.nudge(VARIANCE, variance_step)
             self.nudge(NOISE, -variance_step)
             self.nudge(TREND, -variance_step)
@@ -169,7 +168,7 @@ cdef class Sampler(TreeMoves):
     cdef int step_trend(self, idx node, idx k) except -1 nogil:
         if self.prior.free[k]:
             self.begin_leaf(STEP, node)
-            self.nudge(k, TREND_STEP_SPREADS * self.prior.spreads[k] * normal(&self.stream))
+            self.nudge(k, TREND_STEP_SPREADS * self.prior.spreads[k] * self.stream.normal())
             self.conclude_leaf(node, same_fit=True)
 
     cdef int switch(self, idx node) except -1 nogil:
@@ -181,11 +180,11 @@ cdef class Sampler(TreeMoves):
         cdef idx n_forms = self.prior.n_forms
         cdef idx form_at = self.prior.form_at
         cdef const double* current = self.tree.theta(node)
-        if self.prior.selects and uniform(&self.stream) < COLUMN_SWITCH_SHARE:
+        if self.prior.selects and self.stream.uniform() < COLUMN_SWITCH_SHARE:
             if not self.prior.has_switches(current):
                 return 0
             self.begin_leaf(SWITCH, node)
-            j = below(&self.stream, self.prior.n_lengths)
+            j = self.stream.below(self.prior.n_lengths)
             self.theta[self.prior.n_real + j] = 1 - self.theta[self.prior.n_real + j]
             self.factors[PRIOR] = log(
                 self.prior.switch_probability(self.theta, j)
@@ -194,7 +193,7 @@ cdef class Sampler(TreeMoves):
         elif n_forms > 1:
             # Any form but the current one.
             form = <idx> current[form_at] - LINEAR
-            form = (form + 1 + below(&self.stream, n_forms - 1)) % n_forms
+            form = (form + 1 + self.stream.below(n_forms - 1)) % n_forms
             if self.prior.form_weights[form] == 0:
                 return 0
             self.begin_leaf(SWITCH, node)
@@ -204,10 +203,10 @@ cdef class Sampler(TreeMoves):
             )
         else:
             return 0
-        if below(&self.stream, 2):
+        if self.stream.below(2):
             # The trend takes over what the correlation gives up.
             self.nudge(
-                TREND, SWITCH_TREND_SPREADS * self.prior.spreads[TREND] * normal(&self.stream)
+                TREND, SWITCH_TREND_SPREADS * self.prior.spreads[TREND] * self.stream.normal()
             )
         self.nudge(NOISE, SWITCH_NOISE_SHARE * self.draw_step(NOISE, self.tree.nodes[node].count))
         self.conclude_leaf(node, same_fit=False)
@@ -220,7 +219,7 @@ cdef class Sampler(TreeMoves):
             self.tree.n_leaves * self.evidence.degrees[0] / DEGREES_PER_INFORMATION
             + 1 / self.prior.shared_spreads[VARIANCE] ** 2
         )
-        cdef double step = normal(&self.stream) * RANDOM_WALK_SCALE / sqrt(precision)
+        cdef double step = self.stream.normal() * RANDOM_WALK_SCALE / sqrt(precision)
         cdef double offset = self.prior.centers[VARIANCE] - self.prior.medians[VARIANCE]
         self.begin(SHARED)
         self.factors[PRIOR] = -step * (offset + step / 2) / self.prior.shared_spreads[VARIANCE] ** 2
@@ -252,13 +251,13 @@ cdef class Sampler(TreeMoves):
                 n_steps = CURVED_STEPS
             for _ in range(n_steps):
                 self.step(node)
-            if below(&self.stream, 2):
+            if self.stream.below(2):
                 self.switch(node)
         for _ in range(SHARED_PASSES):
             for i in range(self.tree.n_leaves):
                 self.step_trend(self.tree.leaves[i], TREND)
                 self.step_trend(self.tree.leaves[i], INTERCEPT)
-            self.prior.update_shared(self.thetas, self.tree.n_leaves, &self.stream)
+            self.prior.update_shared(self.thetas, self.tree.n_leaves, self.stream)
             if self.evidence.conjugate and self.prior.shared_spreads[VARIANCE] > 0:
                 self.move_variance_center()
         self.evidence.charge(
