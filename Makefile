@@ -34,6 +34,7 @@ lint: install $(VENV)/.with-test $(VENV)/.with-lint
 	$(BIN)/ruff format --check .
 	PATH="$(BIN):$$PATH" cython-lint $(filter %.pyx %.pxd,$(NATIVE))
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 doc: install $(VENV)/.with-doc
 	$(BIN)/sphinx-build --quiet --fail-on-warning doc build/html

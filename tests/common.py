@@ -46,6 +46,14 @@ def make_data(n_rows=200, n_columns=2, noise=0.05, seed=0):
     return X, truth(X) + noise * rng.standard_normal(n_rows)
 
 
+def random_field(X, rng, length, nu, n_waves=300):
+    """Return a field of unit variance whose covariance is Matern, as a sum of random waves."""
+    stretches = np.sqrt(rng.chisquare(2 * nu, n_waves) / (2 * nu)) * length
+    frequencies = rng.standard_normal((X.shape[1], n_waves)) / stretches
+    phases = rng.uniform(0, 2 * np.pi, n_waves)
+    return np.sqrt(2 / n_waves) * np.cos(X @ frequencies + phases).sum(axis=1)
+
+
 def unaligned(array):
     """Return a copy that starts at an odd address, as a view of a file or a message can."""
     return np.frombuffer(b"x" + array.tobytes(), array.dtype, offset=1).reshape(array.shape)

@@ -13,9 +13,10 @@ from common import central_differences, dense_kriging, make_data, rmse, truth
 from sklgp import KrigingRegressor, LocalApproxGPRegressor
 from sklgp._core.lattice import Lattice
 from sklgp._covariance.kernel_forms import GibbsForm, ObjectForm, kernel_form
-from sklgp._data.sites import label_sites
-from sklgp._fitting.kernel_search import likelihood_of
-from sklgp._solvers.vecchia import Observations, exact_blocks
+from sklgp._data.labels import label_sites
+from sklgp._data.sites import Sites
+from sklgp._solvers.blocks import exact_block
+from sklgp._solvers.vecchia import VecchiaLikelihood
 from sklgp.kernels import Gibbs
 
 both_estimators = pytest.mark.parametrize("kind", [KrigingRegressor, LocalApproxGPRegressor])
@@ -94,8 +95,8 @@ def test_the_native_form_equals_the_object(name, instruction_set):
 
     rows, known = X[np.r_[0:23, 0:5]], np.full(28, 0.01)
     y, theta = np.random.default_rng(0).standard_normal((28, 2)), kernel.theta + 0.1
-    data = Observations.from_rows(rows, label_sites(rows), y, known)
-    value, gradient = likelihood_of(data, exact_blocks(23), kernel)(theta)
+    sites = Sites.of_rows(rows, y, known).pool_equals(label_sites(rows))
+    value, gradient = VecchiaLikelihood(sites, [exact_block(23)])(kernel)(theta)
     matrix, derivatives = kernel.clone_with_theta(theta)(rows, eval_gradient=True)
     inverse = np.linalg.inv(matrix + np.diag(known))
     assert_allclose(-value, multivariate_normal(cov=matrix + np.diag(known)).logpdf(y.T).sum())

@@ -8,7 +8,7 @@ from sklearn.gaussian_process.kernels import RBF, Matern, WhiteKernel
 from common import KERNELS, central_differences, dense_kriging, make_data
 from sklgp import KrigingRegressor
 from sklgp._covariance.kernel_forms import kernel_form
-from sklgp._models.kriging.problem import Problem
+from sklgp._data.sites import Sites
 from sklgp._solvers import criteria
 from sklgp._solvers.criteria import ExactLoss
 from sklgp.kernels import FreeMatern
@@ -52,8 +52,8 @@ def test_losses_and_gradients(instruction_set, monkeypatch, name, criterion, n_t
     kernel, (X, y) = KERNELS[name], make_data(25, 3)
     y, noise = np.column_stack([y, X[:, 2]]), np.linspace(0, 0.05, 25)
     terms = np.column_stack([np.ones(25), X[:, 1] ** 2])[:, :n_terms]
-    problem = Problem(X, y, terms, noise[:, None])
-    loss = ExactLoss(kernel_form(kernel, X), problem, criterion, False, pins_amplitude=True)
+    groups = [Sites.of_rows(X, y, noise, terms)]
+    loss = ExactLoss(kernel_form(kernel, X), groups, criterion, False, pins_amplitude=True)
     assert_allclose(
         loss(kernel.theta)[0], dense_loss(kernel, X, y, terms, noise, criterion), rtol=1e-9
     )
@@ -63,8 +63,11 @@ def test_losses_and_gradients(instruction_set, monkeypatch, name, criterion, n_t
 @pytest.mark.parametrize("criterion", ["ml", "loo"])
 def test_gradient_across_panels_with_noise_per_target(criterion):
     kernel, (X, y) = KERNELS["two_terms"], make_data(450, 3)
-    problem = Problem(X, np.column_stack([y, -y]), np.ones((450, 1)), X[:, :2] / 10)
-    assert_gradient(ExactLoss(kernel_form(kernel, X), problem, criterion, True), kernel.theta)
+    terms = np.ones((450, 1))
+    groups = [
+        Sites.of_rows(X, sign * y[:, None], X[:, t] / 10, terms) for t, sign in enumerate([1, -1])
+    ]
+    assert_gradient(ExactLoss(kernel_form(kernel, X), groups, criterion, True), kernel.theta)
 
 
 @pytest.mark.parametrize("include_noise", [True, False])

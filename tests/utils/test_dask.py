@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from distributed import Client, LocalCluster, SchedulerPlugin, get_task_stream
 from numpy.testing import assert_allclose
+from sklearn.model_selection import cross_val_score
 from threadpoolctl import threadpool_info
 
 from common import make_data
@@ -148,3 +149,13 @@ def test_arrays_arrive_aligned_in_both_directions(client):
     with on_cluster(client):
         results = Runner(None).map(echo, [(np.ones(size),) for size in range(1, 2000, 100)], "")
     assert all(was_aligned and array.flags.aligned for was_aligned, array in results)
+
+
+@pytest.mark.parametrize(("n_jobs", "fans_out"), [(None, False), (2, True)])
+def test_a_fit_inside_cross_validation_fans_out_only_on_request(client, n_jobs, fans_out):
+    client.wait_for_workers(2)
+    model = TreedGPRegressor(n_draws=10, n_jobs=n_jobs)
+    with get_task_stream(client) as stream, joblib.parallel_config(backend="dask"):
+        cross_val_score(model, *make_data(40), cv=2, error_score="raise")
+    assert any("_fit_and_score" in task["key"] for task in stream.data)
+    assert any("_run_task" in task["key"] for task in stream.data) == fans_out

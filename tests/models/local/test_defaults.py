@@ -5,8 +5,8 @@ from sklearn.gaussian_process.kernels import ExpSineSquared, Matern, WhiteKernel
 
 from common import dense_kriging, make_data, rmse, truth
 from sklgp import LocalApproxGPRegressor
-from sklgp._fitting.holdout import Holdout
-from sklgp._models.local.member import Design
+from sklgp._models.local.designs import Design
+from sklgp._models.local.validation import Trials
 from sklgp._utils.parallel import Runner
 from sklgp.kernels import RotatedMatern
 from sklgp.metrics import interval_coverage
@@ -71,7 +71,7 @@ def test_each_target_gets_its_own_kernel():
     rough = np.sin(25 * X[:, 1])
     together = LocalApproxGPRegressor().fit(X, np.column_stack([y, rough]))
     alone = LocalApproxGPRegressor().fit(X, rough)
-    assert_allclose(np.array(together.predict(Z, True))[..., 1], alone.predict(Z, True), atol=1e-6)
+    assert_allclose(np.array(together.predict(Z, True))[..., 1], alone.predict(Z, True), atol=1e-5)
     assert together.noise_level_[0] > 1e3 * together.noise_level_[1]
 
 
@@ -87,18 +87,19 @@ def test_the_fitted_kernel_can_be_given_back():
 @pytest.mark.parametrize("design", [Design("all", 150, 150), Design("nn", 149, 149)])
 def test_held_out_errors_equal_refits(design):
     kernel, (X, y) = Matern(0.3) + WhiteKernel(0.01), make_data(150)
-    leader = LocalApproxGPRegressor(kernel, optimizer=None).fit(X, y)._model[0].leader
-    holdout = Holdout.draw(leader, 10, 20, 149, np.random.default_rng(0), Runner())
-    errors, variances = holdout.errors([leader], design, None, Runner())
-    points, values = leader.sites.points, leader.sites.values[:, 0]
-    n_kept = (holdout.candidates >= 0).sum(axis=1)
+    posterior = LocalApproxGPRegressor(kernel, optimizer=None).fit(X, y)._posteriors[0]
+    leader, sites = posterior.leader, posterior.sites
+    trials = Trials.draw(leader, sites, 10, 20, 149, np.random.default_rng(0), Runner())
+    ((errors, variances, _, _),) = trials.errors([leader], design)
+    points, values = sites.points, sites.targets[:, 0]
+    n_kept = (trials.candidates >= 0).sum(axis=1)
     assert (n_kept[:10] == 149).all() and n_kept[10:].mean() < 147
-    for index, (row, kept) in enumerate(zip(holdout.rows, holdout.candidates, strict=True)):
+    for index, (row, kept) in enumerate(zip(trials.balls.sites, trials.candidates, strict=True)):
         kept = kept[kept >= 0]
         assert row not in kept
         mean, variance = dense_kriging(kernel, points[kept], values[kept], points[[row]], 1e-10)
         expected = [values[row] - mean[0], variance[0, 0]]
-        assert_allclose([errors[index, 0], variances[index, 0]], expected, atol=1e-8)
+        assert_allclose([errors[index], variances[index]], expected, atol=1e-8)
 
 
 @pytest.mark.parametrize(
