@@ -105,10 +105,10 @@ class KernelChooser:
         """Return the mean square of what a trend leaves, and each target's multiple of that."""
         squares = np.mean(self.rows.less_trend(coefficients).targets ** 2, axis=0)
         variance = float(squares.mean())
+        if variance == 0:
+            return variance, np.ones(len(squares))
         # A constant target must not be divided by zero.
-        return variance, np.maximum(squares / variance, 1e-12) if variance else np.ones(
-            len(squares)
-        )
+        return variance, np.maximum(squares / variance, 1e-12)
 
     def choose(
         self, kernel: Kernel | None, rng: np.random.Generator, families: Families | None = None

@@ -10,7 +10,7 @@ from sklgp._data.sites import Sites
 from sklgp._data.training import TrainingData
 from sklgp._data.trend_basis import TrendBasis
 from sklgp._fitting.calibration import optimism
-from sklgp._fitting.kernel_choice import DefaultFits, KernelChooser
+from sklgp._fitting.kernel_choice import KernelChooser
 from sklgp._fitting.kernel_search import KernelSearch
 from sklgp._solvers.neighbors import NeighborKriging
 from sklgp._solvers.trend import Trend, fit_trend
@@ -29,23 +29,6 @@ _N_TRIALS = 2000
 _N_FEW_TRIALS = 500
 # The exact GP solves for a whole ball in each gap, so it gets fewer gaps by this factor.
 _EXACT_GAP_COST = 5
-# The log of the factor by which `_lengthened` stretches a kernel: twenty ranges span any gap.
-_LENGTHENING = 3
-
-
-def _lengthened(defaults: DefaultFits) -> list[Kernel]:
-    """Return the best exponential kernel with a far longer range, but the same slope at zero.
-
-    In a wide gap it keeps the level of the sites around, where the others return to the mean.
-    """
-    for candidate in defaults.candidates:
-        if [term.nu for term in candidate.terms] == [0.5]:
-            term = candidate.terms[0]
-            longer = candidate.with_term(
-                variance=term.variance + _LENGTHENING, lengths=term.lengths + _LENGTHENING
-            )
-            return [defaults.kernels.kernel(longer, all_columns=True)]
-    return []
 
 
 @dataclass(frozen=True)
@@ -68,7 +51,6 @@ class LocalFitter:
         if defaults and not self.local_fit:
             rivals = defaults.candidates[1:]
             kernels += [defaults.kernels.kernel(rival, all_columns=True) for rival in rivals]
-            kernels += _lengthened(defaults)
 
         sites = pool_under(choice.kernel, rows, data.site_labels)
         trend = self._fit_trend(choice.kernel, sites)
