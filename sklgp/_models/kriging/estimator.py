@@ -99,7 +99,7 @@ class KrigingRegressor(BaseGPRegressor):
         The least noise variance that a training row was given, in the units of y squared: 1e-12
         of the kernel's variance, or 0 for a given kernel that factorises without it.
     outliers_ : ndarray of int
-        The training rows that ``kernel=None`` found to be lone wild values, and all but ignored.
+        The training rows that ``kernel=None`` found to be lone wild values, and ignored.
     known_noise_ : float or ndarray of shape (n_targets,)
         The median over the rows of `alpha` plus `noise_variance`, in the units of y squared.
     coef_, coef_std_ : ndarray of shape (n_covariates,) or (n_targets, n_covariates)
