@@ -19,7 +19,8 @@ from .posterior import WaveletPosterior
 from .prior import Prior
 from .rows import WaveletRows
 from .slopes import refit_slopes
-from .sums import split_batches, sum_rows
+from .sums import sum_energies, sum_rows
+from .tiles import split_batches
 
 # The multiply-adds for one grid's mean at one row, roughly.
 _MEAN_COST = 2e4
@@ -47,10 +48,10 @@ def with_detail(
     """Refit any slopes under the detail, and krige the `residuals` that the grids then leave."""
     grids = posterior.grids
     noise = posterior.noise(rows.places)
-    if len(rows.basis.terms) > 1:
+    has_slopes = len(rows.basis.terms) > 1
+    if has_slopes:
         grids = refit_slopes(grids, learned, posterior.error_bars.inflation, rows, noise, runner)
-        residuals = None
-    if residuals is None:
+    if has_slopes or residuals is None:
         residuals = residuals_of(grids, rows, runner)
     detail = Detail.of_rows(learned, residuals, rows.site_labels, noise)
     return replace(posterior, grids=grids, detail=detail)
@@ -65,9 +66,18 @@ def _solve_grids(
     for basis, grid in zip(bases, learned.grids, strict=True):
         assert grid.theta is not None
         variances = Prior(basis, learned.amplitude).variances(grid.theta)
-        solution = solve(sum_rows(basis, weighted, runner, grid.kept), variances, noise=1.0)
+        energies = sum_energies(basis, weighted, runner)
+        sums = sum_rows(basis, weighted, energies, grid.kept, runner)
+        solution = solve(sums, variances, noise=1.0)
         grids.append(GridPosterior(basis, variances, grid.kept, solution.mean, solution.root))
     return grids
+
+
+def _restore_detail(learned: LearnedDetail, data: TrainingData) -> Detail:
+    assert learned.solved is not None
+    values, noise = np.ascontiguousarray(learned.solved)
+    points = data.rows.points[first_rows(data.site_labels)]
+    return Detail.of_sites(learned, points, values[:, None], noise)
 
 
 def condition(data: TrainingData, learned: Learned, runner: Runner) -> WaveletPosterior:
@@ -77,23 +87,17 @@ def condition(data: TrainingData, learned: Learned, runner: Runner) -> WaveletPo
         Basis(learned.taps, frame.extents, frame.n_terms, learned.n_levels, grid.shift)
         for grid in learned.grids
     ]
-    bare = WaveletPosterior(
-        frame, learned.basis, learned.unit, [], learned.noise, None, learned.error_bars
+    empty = WaveletPosterior(
+        frame, learned.basis, learned.unit, [], learned.noise, error_bars=learned.error_bars
     )
     if learned.grids[0].solved is None:
         rows = WaveletRows.of(data, learned.basis, learned.unit, frame)
-        posterior = replace(bare, grids=_solve_grids(learned, bases, rows, runner))
+        posterior = replace(empty, grids=_solve_grids(learned, bases, rows, runner))
         return with_detail(posterior, learned.detail, rows, runner) if learned.detail else posterior
 
-    grids = [
-        grid.solved.posterior(basis, grid.kept)
-        for basis, grid in zip(bases, learned.grids, strict=True)
-        if grid.solved
-    ]
-    detail = None
-    if learned.detail:
-        assert learned.detail.solved is not None
-        values, noise = np.ascontiguousarray(learned.detail.solved)
-        points = data.rows.points[first_rows(data.site_labels)]
-        detail = Detail.of_sites(learned.detail, points, values[:, None], noise)
-    return replace(bare, grids=grids, detail=detail)
+    grids = []
+    for basis, grid in zip(bases, learned.grids, strict=True):
+        assert grid.solved is not None
+        grids.append(grid.solved.posterior(basis, grid.kept))
+    detail = _restore_detail(learned.detail, data) if learned.detail else None
+    return replace(empty, grids=grids, detail=detail)

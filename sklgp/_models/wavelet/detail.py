@@ -13,11 +13,11 @@ from sklgp._solvers.neighbors import NeighborKriging
 
 from .learned import LearnedDetail
 
-# The detail has a short range, which the usual Vecchia set spans.
+# Under a short range and little noise, the nearest sites screen off the rest.
 _N_NEIGHBORS = 30
 # Heavy noise must be averaged, and in many columns a few neighbours do not screen off the rest.
 _MANY_NEIGHBORS = 100
-# The detail keeps a tenth of the noise field everywhere, so that residuals can be divided by it.
+# At least a tenth of the noise field scales the detail, so that residuals can be divided by it.
 _MOST_WHITE = 0.9
 
 
@@ -29,8 +29,8 @@ def split_noise(noise: Floats, nugget: float) -> tuple[Floats, Floats]:
 
 def standardize(residuals: Sites, noise: Floats, nugget: float) -> Sites:
     """Return residuals in the detail's units, given the noise field at each of them."""
-    white, rest = split_noise(noise, nugget)
-    return residuals.standardized(rest, white)
+    white, scaling = split_noise(noise, nugget)
+    return residuals.standardized(scaling, white)
 
 
 def count_neighbors(
@@ -68,9 +68,8 @@ class Detail(NamedTuple):
         cls, learned: LearnedDetail, residuals: Sites, site_labels: Indices, noise: Floats
     ) -> "Detail":
         """Pool the rows of each site, given the noise field at each row."""
-        white = covariance_of_kernel(learned.kernel, residuals.points).noise(residuals.points[:1])[
-            0
-        ]
+        covariance = covariance_of_kernel(learned.kernel, residuals.points)
+        white = covariance.noise(residuals.points[:1])[0]
         sites = standardize(residuals, noise, learned.nugget).pool(site_labels, white)
         return cls.of_sites(learned, sites.points, sites.targets, sites.noise(white))
 

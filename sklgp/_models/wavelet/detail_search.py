@@ -1,7 +1,5 @@
-"""Fit the kernel of the detail, by a Vecchia likelihood of the residuals."""
+"""Choose the default kernel of the detail: a short-range one, or one for interactions."""
 
-from copy import copy
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,46 +7,31 @@ from sklearn.gaussian_process.kernels import Kernel
 
 from sklgp._core.typing import Floats
 from sklgp._covariance.kernel_forms import covariance_of_kernel
-from sklgp._covariance.search import MetricSearch
 from sklgp._data.sites import Sites
 from sklgp._fitting.calibration import optimism
 from sklgp._fitting.default_kernels import Candidate, DefaultKernels
-from sklgp._fitting.kernel_search import PILOT_TOLERANCE, KernelSearch
+from sklgp._fitting.kernel_search import KernelSearch
 from sklgp._fitting.noise_field import NoiseField
-from sklgp._solvers.blocks import Blocks
-from sklgp._solvers.vecchia import VecchiaLikelihood
 
-from .detail import split_noise, standardize
+from .detail import split_noise
+from .detail_likelihood import DetailLikelihood, Trial, mean_square
 from .frame import Frame
+from .whiteness import is_correlated
 
+# Fewer sites cannot tell a kernel's variance, lengths and noise apart.
 _LEAST_SITES = 20
-_N_TESTED = 20000
-# The fit leaves white noise slightly anticorrelated, so chance seldom reaches this.
-_LEAST_Z = 2.0
-# The longest range, in spacings of the kept features.
+# The longest range, in spacings of the kept features. Longer ranges are the wavelets' business,
+# and would carry the residuals at the edge of a gap across it.
 _LONGEST_RANGE = 1.5
-# The exponential kernel never overshoots, so a smoother one must gain this much per row.
+# How many times shorter the range may be. The wavelets have taken the long distances out of the
+# residuals, which biases it toward zero. An exponential kernel loses nothing by a long one.
+_EXPONENTIAL_SPAN = 2
+_SMOOTH_SPAN = 20
+# The exponential kernel never overshoots, so a smoother one must gain this much per site.
 _SMOOTH_MARGIN = 0.1
+# A column with no effect of its own may still interact, and a huge length has no gradient. So it
+# starts with at least this share of the strongest column's relevance.
 _LEAST_RELEVANCE = 0.05
-_NUGGET_QUANTILES = (0.1, 0.4, 0.7)
-
-
-class _ShortKernels(DefaultKernels):
-    """Default kernels whose lengths are at most `longest`, in the frame's units.
-
-    The wavelets have taken the long distances out of the residuals, which biases the range
-    toward zero. An exponential kernel loses nothing by a long one, so it is held near the limit.
-    """
-
-    def __init__(self, points: Floats, variance: float, frame: Frame, longest: float) -> None:
-        super().__init__(points, variance, on_sphere=False, rotate=False)
-        self.longest = np.log(longest * frame.units / self.scales)
-
-    def bounds(self, candidate: Candidate) -> Floats:
-        bounds = super().bounds(candidate)
-        span = 2 if candidate.nu < 1 else 20
-        bounds[1:-1] = self.longest[:, None] - np.log([span, 1])
-        return bounds
 
 
 class DetailFit(NamedTuple):
@@ -60,162 +43,126 @@ class DetailFit(NamedTuple):
     loss: float
 
 
-class _Trial(NamedTuple):
-    """A fit, with its loss for the residuals in their own units."""
+class _ShortKernels(DefaultKernels):
+    """Default kernels whose lengths are at most `longest`, in the units of the box."""
 
-    loss: float
-    nugget: float
-    candidate: Candidate
+    def __init__(self, points: Floats, variance: float, frame: Frame, longest: float) -> None:
+        super().__init__(points, variance, on_sphere=False, rotate=False)
+        self.longest = np.log(longest * frame.units / self.scales)
+
+    def bounds(self, candidate: Candidate) -> Floats:
+        span = _EXPONENTIAL_SPAN if candidate.nu == 0.5 else _SMOOTH_SPAN
+        bounds = super().bounds(candidate)
+        # The lengths lie between the variance and the noise.
+        bounds[1:-1, 0] = self.longest - np.log(span)
+        bounds[1:-1, 1] = self.longest
+        return bounds
 
 
 class DetailSearch:
-    """Searches on one sample of conditional densities. `sites` hold the plain residuals."""
+    """Searches on the `residuals` of sites in random order.
 
-    def __init__(self, sites: Sites, frame: Frame, noise: NoiseField, search: KernelSearch) -> None:
-        self.sites = sites
+    Replicates have shown that a `common` share of the noise field is signal.
+    """
+
+    def __init__(
+        self, residuals: Sites, frame: Frame, field: NoiseField, common: float, search: KernelSearch
+    ) -> None:
+        self.residuals = residuals
         self.frame = frame
+        self.field = field
+        self.common = common
         self.search = search
-        self.places = frame(sites.points)
-        self.field = noise
-        self.noise = noise(self.places)
-        self.counts = 1 / sites.shares
-        self.is_additive = frame.n_terms > 1
+        self.places = frame(residuals.points)
+        self.noise = field(self.places)
 
-    @cached_property
-    def blocks(self) -> list[Blocks]:
-        """The sampled conditional densities."""
-        return self.search.blocks(self.places, np.ones(len(self.frame.sides)))
+    def _has_enough_data(self) -> bool:
+        has_sites = len(self.residuals) >= _LEAST_SITES or self.common
+        return bool(has_sites and len(self.frame.columns) and self.residuals.targets.any())
 
-    def _likelihood(
-        self, kernels: DefaultKernels, nugget: float, blocks: list[Blocks]
-    ) -> VecchiaLikelihood:
-        sites = standardize(self.sites, self.noise, nugget)
-        return VecchiaLikelihood(sites, blocks).on_columns(kernels.columns)
-
-    def _is_correlated(self) -> bool:
-        """Test whether nearest neighbours have like residuals."""
-        sites = self.sites
-        rows = np.arange(max(1, len(sites) - _N_TESTED), len(sites))
-        search = MetricSearch(self.places, np.ones(len(self.frame.sides)))
-        nearest = search.query(self.places[rows], 1, before=rows)[:, 0]
-        scaled = sites.targets[:, 0] / np.sqrt(sites.noise(self.noise))
-        products = scaled[rows] * scaled[nearest]
-        # Calm rows may far outnumber the rough ones, such as those along a front.
-        tests = (products, products * np.sqrt(self.noise[rows]))
-        return any(one.sum() > _LEAST_Z * np.linalg.norm(one) for one in tests)
-
-    def _try(self, kernels: DefaultKernels, start: Candidate, nugget: float) -> _Trial:
-        # One shape must serve everywhere, and it matters most where the errors are large.
-        emphasis = np.sqrt(self.noise) / np.sqrt(self.noise).mean()
-        if self.is_additive:
-            emphasis = np.ones(len(emphasis))
-        blocks = self.blocks[:1] + [
-            part._replace(weights=part.weights * emphasis[part.rows[:, -1]])
-            for part in self.blocks[1:]
-        ]
-        likelihood = self._likelihood(kernels, nugget, blocks)
-        found = kernels.fit(start, likelihood, self.search.optimizer, PILOT_TOLERANCE)
-        logs = np.log(split_noise(self.noise, nugget)[1]) / 2
-        n_rows = likelihood.n_rows
-        jacobian = n_rows * np.mean((self.counts - 1) * logs) + sum(
-            part.weights @ logs[part.rows[:, -part.n_scored[0] :]].sum(axis=1) for part in blocks
-        )
-        margin = _SMOOTH_MARGIN * (start.nu > 1)
-        return _Trial((found.loss + jacobian) / n_rows + margin, nugget, found)
-
-    def _rescaled(self, kernels: DefaultKernels, trial: _Trial) -> Candidate:
-        """Scale the signal and the noise alike, to suit all the rows without emphasis."""
-        candidate = trial.candidate
-        kernel = kernels.kernel(candidate)
-        loss = self._likelihood(kernels, trial.nugget, self.blocks)(kernel)
-        gradient = loss(kernel.theta)[1]  # type: ignore[index]
-        mean_square = 1 - 2 * (gradient[0] + gradient[-1]) / (loss.n_rows * self.counts.mean())
-        return candidate.amplified(np.clip(mean_square, 0.25, 4))
-
-    def fit_default(self, n_kept: int, relevance: Floats, common: float) -> DetailFit | None:
-        """Fit a Matern kernel with noise, or return None if the residuals are white.
-
-        `relevance` is the amplitude of each term of the wavelets' sum. Replicates have shown
-        that a `common` share of the noise field is signal.
-        """
-        frame = self.frame
-        is_few = len(self.sites) < _LEAST_SITES and not common
-        if is_few or not len(frame.columns) or not self.sites.targets.any():
-            return None
-        if self.is_additive:
-            return self._fit_interactions(relevance, common)
-        if not common and not self._is_correlated():
-            return None
-        # Longer ranges are the wavelets' business, and would carry a gap's rim across it.
-        spacing = (frame.sides.prod() / n_kept) ** (1 / len(frame.sides))
-        kernels = _ShortKernels(
-            self.sites.points, self._variance(), frame, _LONGEST_RANGE * spacing
-        )
-        start = kernels.isotropic(0.5, 1.0, 0.1).with_term(lengths=kernels.longest)
-        starts = [start, start.with_term(nu=1.5, lengths=kernels.longest - 1)]
-        tasks = [(kernels, start) for start in starts]
-        trials = self.search.runner.map(self._climb, tasks, "Fitting the detail")
-        return self._found(kernels, min(trials, key=lambda trial: trial.loss), common)
-
-    def _variance(self) -> float:
-        """Return the mean square of the rows' standardised residuals."""
-        sites = self.sites
-        squares = self.counts * sites.targets[:, 0] ** 2
-        if sites.replicates:
-            scatter = sites.replicates.deviations[:, 0] ** 2
-            squares += np.bincount(sites.replicates.sites, scatter, len(sites))
-        return float((squares * sites.shares / sites.noise(self.noise)).sum() / self.counts.sum())
-
-    def _found(self, kernels: DefaultKernels, trial: _Trial, common: float) -> DetailFit:
-        candidate = (
-            self._rescaled(kernels, trial) if self.search.optimizer.method else trial.candidate
-        )
-        if self.is_additive:
-            n_rows = round(self.counts.sum())
-            candidate = candidate.amplified(optimism(len(candidate.parameters), n_rows))
-        if common:
+    def _final_kernel(
+        self, likelihood: DetailLikelihood, candidate: Candidate, nugget: float
+    ) -> Kernel:
+        """Return the kernel on all columns, with no less signal than the replicates have shown."""
+        kernels = likelihood.kernels
+        if self.common:
             # The wavelets have taken most of it out of the residuals, but not out of new sites.
-            rest = split_noise(self.noise, trial.nugget)[1]
-            least = np.log(common * self.noise.sum() / rest.sum() / kernels.variance)
+            _, scaling = split_noise(likelihood.noise, nugget)
+            least = np.log(self.common * likelihood.noise.sum() / scaling.sum() / kernels.variance)
             candidate = candidate.with_term(variance=max(candidate.terms[0].variance, least))
-        return DetailFit(
-            kernels.kernel(candidate, all_columns=True), trial.nugget, self.field, trial.loss
-        )
+        return kernels.kernel(candidate, all_columns=True)
 
-    def _fit_interactions(self, relevance: Floats, common: float) -> DetailFit:
-        """Fit what a sum over the columns misses. It may have any range.
+    def fit_short_range(self, n_kept: int) -> DetailFit | None:
+        """Fit what is finer than `n_kept` features, or return None if the residuals are white."""
+        if not self._has_enough_data():
+            return None
+        if not self.common and not is_correlated(self.residuals, self.places, self.noise):
+            return None
+        sides = self.frame.sides
+        spacing = (sides.prod() / n_kept) ** (1 / len(sides))
+        variance = mean_square(self.residuals, self.noise)
+        kernels = _ShortKernels(
+            self.residuals.points, variance, self.frame, _LONGEST_RANGE * spacing
+        )
+        blocks = self.search.blocks(self.places, np.ones(len(sides)))
+        plain = DetailLikelihood(self.residuals, self.noise, blocks, kernels, self.search.optimizer)
+
+        rough_start = kernels.isotropic(0.5, 1.0, 0.1).with_term(lengths=kernels.longest)
+        smooth_start = rough_start.with_term(nu=1.5, lengths=kernels.longest - 1)
+        tasks = [(rough_start,), (smooth_start,)]
+        fit = plain.with_emphasis().fit_with_nugget
+        rough, smooth = self.search.runner.map(fit, tasks, "Fitting the detail")
+        best = smooth if smooth.loss + _SMOOTH_MARGIN < rough.loss else rough
+        # The emphasis chose the shape, but the error bars must suit all the rows alike.
+        kernel = self._final_kernel(plain, plain.rescaled(best), best.nugget)
+        return DetailFit(kernel, best.nugget, self.field, best.loss)
+
+    def fit_interactions(self, relevance: Floats) -> DetailFit | None:
+        """Fit what a sum over the columns misses, given each term's amplitude. Any range will do.
 
         The noise field has taken on the size of those interactions, and dividing by it can make
         them harder to krige. So it must beat a constant by more than its nodes explain.
         """
-        flat = copy(self)
-        flat.noise = np.full(len(self.noise), self.noise.mean())
-        flat.field = self.field.flattened(self.noise.mean())
-        kernels = DefaultKernels(self.sites.points, flat._variance(), False, rotate=False)
+        if not self._has_enough_data():
+            return None
+        flat, trial = self._fit_under_flat_noise(relevance)
+        if self.field.nodes.any():
+            varying = DetailLikelihood(
+                self.residuals, self.noise, flat.blocks, flat.kernels, flat.optimizer
+            )
+            rival = varying.fit_with_nugget(trial.candidate)
+            # By chance alone, each node would gain half a nat.
+            chance = len(self.field.nodes) / len(self.residuals) / 2
+            if rival.loss + chance < trial.loss:
+                return self._interactions(varying, rival, self.field)
+        return self._interactions(flat, trial, self.field.flattened(self.noise.mean()))
+
+    def _fit_under_flat_noise(self, relevance: Floats) -> tuple[DetailLikelihood, Trial]:
+        points = self.residuals.points
+        noise = np.full(len(points), self.noise.mean())
+        variance = mean_square(self.residuals, noise)
+        kernels = DefaultKernels(points, variance, on_sphere=False, rotate=False)
         shares = np.maximum(relevance / relevance.max(), _LEAST_RELEVANCE)
         lengths = np.log(np.linalg.norm(shares) / shares)
-        best = _Trial(np.inf, 0.0, kernels.isotropic(2.5, 1.0, 0.3).with_term(lengths=lengths))
+        start = kernels.isotropic(2.5, 1.0, 0.3).with_term(lengths=lengths)
         # The second round has neighbours in the metric that the first one found.
         for _ in range(2):
-            kernel = kernels.kernel(best.candidate, all_columns=True)
-            metric = covariance_of_kernel(kernel, self.sites.points).metric()
-            self.blocks = flat.blocks = self.search.blocks(self.sites.points, metric)
-            best = flat._try(kernels, best.candidate, 0.0)
-            if len(self.blocks) == 1:
+            metric = covariance_of_kernel(kernels.kernel(start, all_columns=True), points).metric()
+            blocks = self.search.blocks(points, metric)
+            flat = DetailLikelihood(self.residuals, noise, blocks, kernels, self.search.optimizer)
+            trial = flat.fit(start)
+            start = trial.candidate
+            is_exact = len(blocks) == 1
+            if is_exact:
                 break
-        if self.field.nodes.any():
-            varying = self._climb(kernels, best.candidate)
-            if varying.loss + len(self.field.nodes) / len(self.noise) / 2 < best.loss:
-                return self._found(kernels, varying, common)
-        return flat._found(kernels, best, common)
+        return flat, trial
 
-    def _climb(self, kernels: DefaultKernels, start: Candidate) -> _Trial:
-        """Raise the nugget while that helps. The kernel's own noise grows with the detail."""
-        best = self._try(kernels, start, 0.0)
-        varies = self.noise.max() > 2 * self.noise.min()
-        for nugget in np.quantile(self.noise, _NUGGET_QUANTILES) if varies else []:
-            trial = self._try(kernels, best.candidate, float(nugget))
-            if trial.loss >= best.loss:
-                break
-            best = trial
-        return best
+    def _interactions(
+        self, likelihood: DetailLikelihood, trial: Trial, field: NoiseField
+    ) -> DetailFit:
+        candidate = likelihood.rescaled(trial)
+        # With a free length for each column, the kernel suits these rows better than new ones.
+        n_rows = round(np.sum(1 / self.residuals.shares))
+        candidate = candidate.amplified(optimism(len(candidate.parameters), n_rows))
+        kernel = self._final_kernel(likelihood, candidate, trial.nugget)
+        return DetailFit(kernel, trial.nugget, field, trial.loss)

@@ -15,9 +15,8 @@ from sklgp._data.columns import Rows
 from sklgp._data.training import TrainingData
 from sklgp._estimator.base import BaseGPRegressor, Choice
 from sklgp._estimator.convergence import warn_unless_settled
-from sklgp._estimator.reporting import Estimates, noise_and_trend, per_target
+from sklgp._estimator.reporting import noise_and_trend, per_target
 from sklgp._fitting.budgets import QUICK
-from sklgp._solvers.features import NOISE_FLOOR
 from sklgp._utils.parallel import Runner, batches
 from sklgp._utils.validation import check_count, check_option, check_target
 
@@ -27,34 +26,7 @@ from .fitting import WaveletFitter, WaveletOptions
 from .learned import Learned
 from .posterior import WaveletPosterior
 from .sizes import MAX_INDUCING, MAX_LEVELS, MAX_SHIFTS
-
-
-def _local_estimates(posterior: WaveletPosterior, rows: Rows) -> tuple[Floats, ...]:
-    places = posterior.frame(rows.points)
-    return posterior.prior_variance(places).T, *posterior.noise_and_detail(places)
-
-
-def _decompose(posterior: WaveletPosterior, rows: Rows) -> tuple[Floats, ...]:
-    places = posterior.frame(rows.points)
-    levels = np.mean([grid.level_means(places) for grid in posterior.grids], axis=0)
-    trend = posterior.basis(rows) @ np.mean([grid.trend for grid in posterior.grids], axis=0)
-    return trend, levels.T, posterior.krige(rows, places)[0]
-
-
-def _estimates(posterior: WaveletPosterior, rows: Rows) -> Estimates:
-    """Return the average noise at the rows, and the trend of the mixture of grids."""
-    unit = posterior.unit
-    noise = posterior.noise_and_detail(posterior.frame(rows.points))[0].mean()
-    to_raw = posterior.basis.to_raw_covariates(rows.covariates.shape[1])
-    means = np.array([to_raw @ grid.trend for grid in posterior.grids])
-    roots = [to_raw @ grid.root[len(grid.kept) :] for grid in posterior.grids]
-    variances = np.mean([(root**2).sum(axis=1) for root in roots], axis=0) + means.var(axis=0)
-    return Estimates(
-        np.array([noise * unit * unit]),
-        np.array([NOISE_FLOOR * unit * unit]),
-        unit * means.mean(axis=0)[None],
-        unit * np.sqrt(variances)[None],
-    )
+from .summaries import fitted_estimates, local_variances, parts_of_mean
 
 
 class WaveletSVGPRegressor(BaseGPRegressor):
@@ -228,14 +200,14 @@ class WaveletSVGPRegressor(BaseGPRegressor):
                 f"noise, got {self.kernel}."
             )
         options = WaveletOptions(
-            self.kernel,
-            scaling_filter(self.wavelet),
-            self.n_inducing,
-            self.n_levels,
-            self.n_shifts,
-            bool(self.heteroscedastic),
-            self.detail == "kriging",
-            self._kernel_search(QUICK),
+            kernel=self.kernel,
+            taps=scaling_filter(self.wavelet),
+            n_inducing=self.n_inducing,
+            n_levels=self.n_levels,
+            n_shifts=self.n_shifts,
+            heteroscedastic=bool(self.heteroscedastic),
+            kriges_detail=self.detail == "kriging",
+            search=self._kernel_search(QUICK),
         )
         # The same shifts for each target, so that none depends on the others.
         fits = [WaveletFitter(options, data, deepcopy(rng)).fit() for data in groups]
@@ -250,7 +222,7 @@ class WaveletSVGPRegressor(BaseGPRegressor):
         return condition(data, learned, runner)
 
     def _describe(self, data: TrainingData) -> dict[str, Any]:
-        estimates = [_estimates(posterior, data.rows) for posterior in self._posteriors]
+        estimates = [fitted_estimates(posterior, data.rows) for posterior in self._posteriors]
         first = self._posteriors[0]
         white = WhiteKernel(estimates[0].noise_level[0])
         return noise_and_trend(estimates, self._scaling) | {
@@ -298,7 +270,7 @@ class WaveletSVGPRegressor(BaseGPRegressor):
             noise_level : ndarray of shape (n_samples,)
                 The noise variance, in the units of y squared.
         """
-        unit, (levels, noise, detail) = self._inspect(_local_estimates, X, target)
+        unit, (levels, noise, detail) = self._inspect(local_variances, X, target)
         return Bunch(
             amplitude=unit * np.sqrt(levels.sum(axis=1)),
             level_amplitude=unit * np.sqrt(levels),
@@ -328,6 +300,6 @@ class WaveletSVGPRegressor(BaseGPRegressor):
             detail : ndarray of shape (n_samples,)
                 The kriged detail.
         """
-        unit, (trend, levels, detail) = self._inspect(_decompose, X, target)
+        unit, (trend, levels, detail) = self._inspect(parts_of_mean, X, target)
         offset = self._scaling.offset[target]
         return Bunch(trend=offset + unit * trend, levels=unit * levels, detail=unit * detail)

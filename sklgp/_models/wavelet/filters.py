@@ -8,7 +8,9 @@ import numpy as np
 
 from sklgp._core.typing import Floats
 
+# The functions are tabulated at steps of 2 to the minus this, and interpolated linearly.
 _RESOLUTION_BITS = 12
+# The low-pass filters that need no PyWavelets, which calls them `rec_lo`.
 _BUILT_IN = {
     "haar": (0.5**0.5, 0.5**0.5),
     "db4": (
@@ -53,7 +55,10 @@ def cascade(taps: Floats) -> Floats:
     offsets = 2 * np.arange(length)[:, None] - np.arange(length)
     refinement = np.where((offsets >= 0) & (offsets <= length), taps[offsets % len(taps)], 0)
     system = np.vstack([refinement - np.eye(length), np.ones(length)])
-    values = np.append(np.linalg.lstsq(system, np.eye(length + 1)[-1], rcond=None)[0], 0)
+    # The last equation makes its values sum to 1.
+    right_side = np.append(np.zeros(length), 1)
+    at_integers = np.linalg.lstsq(system, right_side, rcond=None)[0]
+    values = np.append(at_integers, 0)
     for bits in range(_RESOLUTION_BITS - 1):
         values = _refine(values, taps, 2**bits)
     mirrored = taps[::-1] * (-1.0) ** np.arange(len(taps))
@@ -72,6 +77,7 @@ def tables(taps: tuple[float, ...]) -> Tables:
     """Tabulate a filter's scaling function and wavelet."""
     values = cascade(np.array(taps))
     per_unit = 2**_RESOLUTION_BITS
+    # For each offset within a cell, the samples of the functions that reach it, earliest first.
     samples = np.arange(per_unit + 1)[:, None] + per_unit * np.arange(len(taps) - 2, -1, -1)
     centers = values**2 @ np.arange(values.shape[1]) / per_unit / (values**2).sum(axis=1)
     return Tables(np.ascontiguousarray(values.T[samples].reshape(per_unit + 1, -1)), centers)

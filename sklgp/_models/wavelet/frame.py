@@ -9,7 +9,7 @@ from sklgp._core.typing import Floats, Indices
 from sklgp._data.columns import varying_columns
 from sklgp._data.scales import Stretches
 
-# No feature reaches this far from the box.
+# In sides of the box. No feature reaches this far, so points beyond it are all alike.
 _FAR = 1000.0
 
 
@@ -33,14 +33,19 @@ class Frame:
         return cls(columns, stretches, np.ones(max(len(columns), 1)))
 
     @property
+    def is_additive(self) -> bool:
+        """Whether the model is a sum of one function per column."""
+        return len(self.sides) > MAX_JOINT_COLUMNS
+
+    @property
     def n_terms(self) -> int:
         """The number of functions that are added: one, or one per column."""
-        return len(self.sides) if len(self.sides) > MAX_JOINT_COLUMNS else 1
+        return len(self.sides) if self.is_additive else 1
 
     @property
     def extents(self) -> Floats:
         """The sides of each term's box."""
-        return self.sides[: len(self.sides) // self.n_terms]
+        return self.sides[:1] if self.is_additive else self.sides
 
     @property
     def units(self) -> Floats:
@@ -49,7 +54,7 @@ class Frame:
 
     def locate(self, points: Floats) -> tuple[Floats, Floats]:
         """Return the points in the box's coordinates, and their distance from the stretches."""
-        mapped = np.zeros((len(points), len(self.sides)))
+        places = np.zeros((len(points), len(self.sides)))
         squares = np.zeros(len(points))
         for axis, (column, stretches) in enumerate(zip(self.columns, self.stretches, strict=True)):
             ends = stretches.ends
@@ -57,12 +62,13 @@ class Frame:
             values = np.clip(points[:, column], ends[0] - _FAR * unit, ends[-1] + _FAR * unit)
             beyond = (values - np.clip(values, ends[0], ends[-1])) / unit
             inside = np.minimum(stretches.close_up(values) / unit, self.sides[axis])
-            mapped[:, axis] = inside + beyond
+            places[:, axis] = inside + beyond
             squares += beyond**2
-            for start, stop in ends[1:-1].reshape(-1, 2):
+            voids = ends[1:-1].reshape(-1, 2)
+            for start, stop in voids:
                 depth = np.minimum(values - start, stop - values)
                 squares += (np.clip(depth, 0, _FAR * unit) / unit) ** 2
-        return mapped, np.sqrt(squares)
+        return places, np.sqrt(squares)
 
     def __call__(self, points: Floats) -> Floats:
         """Return the points in the box's coordinates."""

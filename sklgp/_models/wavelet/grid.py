@@ -9,7 +9,6 @@ from sklgp._utils.parallel import batches, stop_if_cancelled
 
 from .basis import Basis
 from .features import take_submatrix
-from .sums import left_out
 
 
 @dataclass
@@ -27,57 +26,59 @@ class GridPosterior:
 
     def __post_init__(self) -> None:
         self.root = np.ascontiguousarray(self.root)
-        self.places = self.basis.places(self.kept)
+        self.addresses = self.basis.addresses(self.kept)
         self.trend = self.mean[len(self.kept) :]
         self._covariance = np.empty(self.root.shape)
         for rows in batches(len(self.root), self.root.size / 10):
             stop_if_cancelled()
+            # These rows of the triangle are zero in the earlier columns.
             tail = self.root[:, rows.start :]
             self._covariance[rows] = tail[rows] @ tail.T
         self._coefficients = np.zeros(self.basis.size)
         self._coefficients[self.kept] = self.mean[: len(self.kept)]
-        self._left_out = self.variances * left_out(self.basis, self.kept)
+        self._left_out = self.variances * self.basis.left_out_shares(self.kept)
 
     def without_wavelets(self, intercept: float) -> "GridPosterior":
-        """Return a grid that has only this one's slopes, and this intercept if it has any."""
+        """Return a grid that has only this one's slopes, and this intercept if it has a trend."""
         n_kept = len(self.kept)
         mean = self.trend.copy()
         root = self.root[n_kept:, n_kept:].copy()
-        mean[:1] = intercept
-        root[:1] = 0
+        if len(mean):
+            mean[0] = intercept
+            root[0] = 0
         variances = np.zeros(self.basis.size)
         return replace(self, variances=variances, kept=self.kept[:0], mean=mean, root=root)
 
-    def level_means(self, points: Floats) -> Floats:
-        """Return what each level adds to the mean, with shape (levels, points)."""
-        return self.basis.combine(points, self._coefficients)
+    def level_means(self, places: Floats) -> Floats:
+        """Return what each level adds to the mean, with shape (levels, places)."""
+        return self.basis.combine(places, self._coefficients)
 
-    def predict(self, points: Floats, terms: Floats) -> Floats:
+    def predict(self, places: Floats, terms: Floats) -> Floats:
         """Return the mean."""
-        return self.level_means(points).sum(axis=0) + terms @ self.trend
+        return self.level_means(places).sum(axis=0) + terms @ self.trend
 
-    def kept_variance(self, points: Floats, terms: Floats) -> Floats:
+    def kept_variance(self, places: Floats, terms: Floats) -> Floats:
         """Return the posterior variance of the kept features and the trend."""
-        out = np.empty(len(points))
-        for rows, active, block in self.basis.blocks(points, self.places, terms):
+        out = np.empty(len(places))
+        for rows, active, block in self.basis.blocks(places, self.addresses, terms):
             covariance = np.empty((len(active), len(active)))
             take_submatrix(self._covariance, active, covariance)
             out[rows] = np.einsum("ij,ij->j", covariance @ block, block)
         return np.maximum(out, 0)
 
-    def slope_loadings(self, points: Floats, terms: Floats) -> Floats:
+    def slope_loadings(self, places: Floats, terms: Floats) -> Floats:
         """Return the errors that the slopes' errors bring, as loadings on standard normals.
 
         The slopes come last, so they depend on the root's last columns alone.
         """
         n_slopes = max(terms.shape[1] - 1, 0)
-        out = np.empty((len(points), n_slopes))
-        for rows, active, block in (
-            self.basis.blocks(points, self.places, terms) if n_slopes else []
-        ):
+        out = np.empty((len(places), n_slopes))
+        if n_slopes == 0:
+            return out
+        for rows, active, block in self.basis.blocks(places, self.addresses, terms):
             out[rows] = block.T @ self.root[active, -n_slopes:]
         return out
 
-    def left_out_variance(self, points: Floats) -> Floats:
+    def left_out_variance(self, places: Floats) -> Floats:
         """Return the prior variance of the other features, and of the levels beyond the finest."""
-        return self.basis.combine(points, self._left_out, squared=True).sum(axis=0)
+        return self.basis.combine(places, self._left_out, squared=True).sum(axis=0)

@@ -13,11 +13,11 @@ from sklgp._predictive.joint import Correlated, LowRank, OnRows, Part
 from sklgp._predictive.sequential import SequentialCorrelation
 from sklgp._utils.parallel import Runner
 
+from .basis import TAIL
 from .detail import Detail
 from .frame import Frame
 from .grid import GridPosterior
 from .spread import Spread
-from .sums import TAIL
 
 # Scattered rows share few of the fine features, so these tiles are small.
 _TILE_ROWS = 64
@@ -25,6 +25,8 @@ _TILE_ROWS = 64
 _NUMBERS_AT_ONCE = 2 * 10**7
 # The range of the prior beyond the box, as a share of its longest side.
 _FAR_RANGE = 0.25
+# In sides of the box. Its square is still finite.
+_FARTHEST = 1e40
 
 Tiles = Iterator[tuple[Indices, Indices, Floats]]
 
@@ -37,27 +39,28 @@ class _GridErrors:
 
     def __init__(self, grid: GridPosterior, places: Floats, terms: Floats, scale: Floats) -> None:
         self._grid = grid
-        self._points = places
+        self._places = places
         self._terms = terms
         self._scale = scale
         variances = grid.variances.copy()
         variances[grid.kept] = 0
         dropped = np.flatnonzero(variances)
-        self._dropped_places = grid.basis.places(dropped)
+        self._dropped_addresses = grid.basis.addresses(dropped)
         self._dropped_std = np.sqrt(variances[dropped])
 
     def _kept(self) -> Tiles:
-        return self._grid.basis.blocks(self._points, self._grid.places, self._terms, self._scale)
+        grid = self._grid
+        return grid.basis.blocks(self._places, grid.addresses, self._terms, self._scale)
 
     def _dropped(self) -> Tiles:
         no_terms = self._terms[:, :0]
         return self._grid.basis.blocks(
-            self._points, self._dropped_places, no_terms, self._scale, _TILE_ROWS
+            self._places, self._dropped_addresses, no_terms, self._scale, _TILE_ROWS
         )
 
     def add_covariance(self, total: CovarianceSum) -> None:
         root = self._grid.root
-        loadings = np.empty((len(self._points), len(root)))
+        loadings = np.empty((len(self._places), len(root)))
         for rows, active, block in self._kept():
             loadings[rows] = block.T @ root[active]
         LowRank(loadings).add_covariance(total)
@@ -70,7 +73,8 @@ class _GridErrors:
             position[active] = np.arange(len(active))
             for other_rows, other_active, other_block in earlier:
                 shared = position[other_active]
-                product = block[shared[shared >= 0]].T @ other_block[shared >= 0]
+                is_shared = shared >= 0
+                product = block[shared[is_shared]].T @ other_block[is_shared]
                 total.add_between(rows, other_rows, product)
                 total.add_between(other_rows, rows, product.T)
             earlier.append((rows, active, block))
@@ -78,7 +82,9 @@ class _GridErrors:
     def add_draws(self, out: Floats, rng: np.random.Generator) -> None:
         root = self._grid.root
         std = self._dropped_std
-        size = max(1, _NUMBERS_AT_ONCE // (1 + len(std) + len(root) + root.size // 1000))
+        # The last term bounds the time of a product with the root, so that Ctrl-C is heard.
+        per_draw = 1 + len(std) + len(root) + root.size // 1000
+        size = max(1, _NUMBERS_AT_ONCE // per_draw)
         for start in range(0, out.shape[2], size):
             columns = out[:, 0, start : start + size]
             kept = root @ rng.standard_normal((len(root), columns.shape[1]))
@@ -91,7 +97,7 @@ class _GridErrors:
 def _unfolded(frame: Frame, points: Floats) -> Floats:
     """Return points in the box's units, with no void cut out, however far away they lie."""
     offsets = points[:, frame.columns] - [stretches.ends[0] for stretches in frame.stretches]
-    limit = 1e40 * frame.units
+    limit = _FARTHEST * frame.units
     return np.ascontiguousarray(np.clip(offsets, -limit, limit) / frame.units)
 
 

@@ -70,11 +70,11 @@ class ErrorBars(NamedTuple):
 
 
 class Learned(NamedTuple):
-    """The model of the target over `unit`.
+    """The model of the target in multiples of `unit`.
 
-    Where solving again would be slow, and the solution is smaller than the rows, the grids and
-    the detail are saved `solved`. Then `amplitude`, the lattice of theta's field, and `row_noise`
-    are not needed.
+    Where the solution is smaller than the rows, or the wavelets were dropped, the grids and the
+    detail are saved `solved`. Then `amplitude`, the lattice of theta's field, and `row_noise` are
+    not needed.
     """
 
     frame: Frame

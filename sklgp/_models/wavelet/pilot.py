@@ -6,11 +6,18 @@ from scipy import optimize
 from sklgp._core.neighbors import KDTree
 from sklgp._core.typing import Floats
 
+# Up to this many rows are each paired with their nearest predecessors, in all directions.
 _N_ROWS = 5000
 _N_PARTNERS = 8
+# A column that seems not to matter still gets two cells at the fifth level.
 _SHORTEST_SIDE = 1 / 16
-# The variance of a log squared difference, times the number of pairs that one row is in.
+# The variance of a log squared normal, pi^2 / 2, times the number of pairs that one row is in.
 _SCATTER = 5.0 * _N_PARTNERS
+# The variogram's power of the squared distance. No variogram has one above 1, and toward 0 it
+# could not be told from the nugget.
+_POWER_BOUNDS = (0.3, 1.0)
+# Added to relative squared differences, so that tied values have a log.
+_LEAST_SQUARE = 1e-6
 
 
 def variogram_loss(parameters: Floats, steps: Floats, logs: Floats) -> tuple[float, Floats]:
@@ -22,6 +29,7 @@ def variogram_loss(parameters: Floats, steps: Floats, logs: Floats) -> tuple[flo
     signal = distances**power
     errors = np.log(nugget + signal) - logs
     pulls = errors / (nugget + signal) / _SCATTER
+    # A weak prior pulls the log rates together.
     contrasts = (parameters[2:] - parameters[2:].mean()) / 4
     value = errors @ errors / (2 * _SCATTER) + contrasts @ contrasts
     in_rates = power * rates * ((pulls * signal / distances) @ steps) + contrasts / 2
@@ -39,7 +47,8 @@ def pilot_sides(points: Floats, values: Floats) -> Floats:
     if np.ptp(values) == 0:
         return np.ones(n_dims)
     # Early rows have distant predecessors, so the pairs span all scales.
-    rows = np.unique(np.linspace(1, np.sqrt(n_rows - 1), _N_ROWS) ** 2 // 1).astype(np.intp)
+    roots = np.linspace(1, np.sqrt(n_rows - 1), _N_ROWS)
+    rows = np.unique(np.floor(roots**2)).astype(np.intp)
     partners = KDTree(points).query(points[rows], _N_PARTNERS, before=rows)
     pairs, ranks = np.nonzero(partners >= 0)
     first = rows[pairs]
@@ -47,13 +56,15 @@ def pilot_sides(points: Floats, values: Floats) -> Floats:
     steps = (points[first] - points[second]) ** 2
     squares = (values[first] - values[second]) ** 2
     steps /= steps.mean() + 1e-300
-    logs = np.log(squares / (np.quantile(squares, 0.9) or squares.mean() or 1) + 1e-6)
+    typical = np.quantile(squares, 0.9) or squares.mean() or 1
+    logs = np.log(squares / typical + _LEAST_SQUARE)
 
     start = np.r_[logs.mean() - 2, 0.7, np.full(n_dims, logs.mean())]
-    bounds = [(-20, 5), (0.3, 1.0), *[(-40, 40)] * n_dims]
-    fitted = optimize.minimize(
+    bounds = [(-20, 5), _POWER_BOUNDS, *[(-40, 40)] * n_dims]
+    result = optimize.minimize(
         variogram_loss, start, (steps, logs), jac=True, method="L-BFGS-B", bounds=bounds
-    ).x[2:]
-    # Quarter octaves keep rounding errors from moving the grid.
-    octaves = np.round(4 * (fitted - fitted.max()) / np.log(4)) / 4
+    )
+    log_rates = result.x[2:]
+    # A rate is a squared side. Quarter octaves keep rounding errors from moving the grid.
+    octaves = np.round(4 * (log_rates - log_rates.max()) / np.log(4)) / 4
     return np.maximum(2**octaves, _SHORTEST_SIDE)

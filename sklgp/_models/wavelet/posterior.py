@@ -24,7 +24,7 @@ from .spread import Spread, faded
 class WaveletPosterior:
     """An ensemble of shifted grids, a noise field, and perhaps a kriged detail.
 
-    They model the target over `unit`.
+    They model the target in multiples of `unit`. `places` are points in the box of the `frame`.
     """
 
     frame: Frame
@@ -37,83 +37,85 @@ class WaveletPosterior:
 
     @property
     def cost(self) -> float:
+        """A rough count of the multiply-adds for one query."""
         wavelets = sum(1e4 + len(grid.mean) ** 2 / 50 for grid in self.grids)
         return wavelets + (self.detail.solver.cost if self.detail else 0)
 
-    def noise_and_detail(self, points: Floats) -> tuple[Floats, Floats]:
-        """Return the learned noise, and the detail's prior variance, at points in the box."""
-        noise = self.noise(points)
+    def noise_and_detail(self, places: Floats) -> tuple[Floats, Floats]:
+        """Return the learned noise, and the detail's prior variance."""
+        noise = self.noise(places)
+        inflation = self.error_bars.inflation
         if self.detail is None:
-            return self.error_bars.inflation * noise, np.zeros(len(points))
-        white, rest = split_noise(noise, self.detail.nugget)
-        white += self.detail.white * rest
-        return (
-            self.error_bars.inflation * white,
-            self.error_bars.inflation * self.detail.variance * rest,
-        )
+            return inflation * noise, np.zeros(len(places))
+        white, scaling = split_noise(noise, self.detail.nugget)
+        white += self.detail.white * scaling
+        return inflation * white, inflation * self.detail.variance * scaling
 
-    def prior_variance(self, points: Floats) -> Floats:
-        """Return what each level adds to the prior variance, with shape (levels, points)."""
-        inside = np.clip(points, 0, self.frame.sides)
-        parts = [one.basis.combine(inside, one.variances, squared=True) for one in self.grids]
-        return np.mean(parts, axis=0)
+    def prior_variance(self, places: Floats) -> Floats:
+        """Return what each level adds to the prior variance, with shape (levels, places)."""
+        inside = np.clip(places, 0, self.frame.sides)
+        by_grid = [grid.basis.combine(inside, grid.variances, squared=True) for grid in self.grids]
+        return np.mean(by_grid, axis=0)
 
-    def krige(self, rows: Rows, points: Floats) -> tuple[Floats, Floats]:
+    def krige(self, rows: Rows, places: Floats) -> tuple[Floats, Floats]:
         """Return the detail's mean, and the share of its variance that is left."""
         if self.detail is None:
-            return np.zeros(len(points)), np.zeros(len(points))
+            return np.zeros(len(places)), np.zeros(len(places))
         mean, variance = self.detail.solver.predict(rows.points)
-        scale = np.sqrt(split_noise(self.noise(points), self.detail.nugget)[1])
-        return scale * mean[:, 0], variance / max(self.detail.variance, 1e-300)
+        _, scaling = split_noise(self.noise(places), self.detail.nugget)
+        return np.sqrt(scaling) * mean[:, 0], variance / max(self.detail.variance, 1e-300)
 
-    def _beyond(self, points: Floats, distance: Floats, inside: Floats) -> Floats:
-        """Return the variance that the features leave out, given the variance that they have."""
-        out = np.zeros(len(points))
-        far = np.flatnonzero(distance > 0)
-        for grid in self.grids if len(far) else []:
-            out[far] += grid.basis.missing_variance(points[far], grid.variances)
-        out /= len(self.grids)
+    def _variance_beyond(self, places: Floats, distance: Floats, wavelets: Floats) -> Floats:
+        """Return the variance to add at a `distance` from the data, where the features run out."""
+        missing = np.zeros(len(places))
+        outside = np.flatnonzero(distance > 0)
+        if len(outside) == 0:
+            return missing
+        for grid in self.grids:
+            missing[outside] += grid.basis.missing_variance(places[outside], grid.variances)
+        missing /= len(self.grids)
         # A calm edge says nothing of what lies a box's length away.
-        return out - np.expm1(-(distance**2)) * np.maximum(
-            self.error_bars.far_variance - inside - out, 0
-        )
+        shortfall = np.maximum(self.error_bars.far_variance - wavelets - missing, 0)
+        remoteness = -np.expm1(-(distance**2))
+        return missing + remoteness * shortfall
 
     def predict(self, rows: Rows, with_spread: bool = True) -> tuple[Floats, Spread | None]:
-        """Predict a batch of rows, in the field's own units."""
-        points, distance = self.frame.locate(rows.points)
+        """Predict a batch of rows, in multiples of `unit`."""
+        places, distance = self.frame.locate(rows.points)
         terms = self.basis(rows)
-        means = np.column_stack([grid.predict(points, terms) for grid in self.grids])
+        n_grids = len(self.grids)
+        means = np.column_stack([grid.predict(places, terms) for grid in self.grids])
         mean = means.mean(axis=1)
-        correction, left = self.krige(rows, points)
+        detail_mean, unexplained = self.krige(rows, places)
         if not with_spread:
-            return mean + correction, None
-        wavelets = np.mean(
-            [
-                one.kept_variance(points, terms) + one.left_out_variance(points)
-                for one in self.grids
-            ],
-            axis=0,
-        )
-        noise, detail = self.noise_and_detail(points)
-        beyond = self._beyond(points, distance, wavelets)
+            return mean + detail_mean, None
+
+        by_grid = [
+            grid.kept_variance(places, terms) + grid.left_out_variance(places)
+            for grid in self.grids
+        ]
+        wavelets = np.mean(by_grid, axis=0)
+        beyond = self._variance_beyond(places, distance, wavelets)
+        noise, detail = self.noise_and_detail(places)
         if self.detail:
-            pooled = noise / self.error_bars.n_repeats + 1e-300
-            share = (pooled + left * detail) / (pooled + detail)
-            slopes = np.hstack([one.slope_loadings(points, terms) for one in self.grids])
-            slopes *= np.sqrt(np.maximum(1 - share, 0) / len(self.grids))[:, None]
+            # The wavelets' errors are in the residuals too, so kriging takes out the same share of
+            # them as of a site's residual.
+            site_noise = noise / self.error_bars.n_repeats + 1e-300
+            share = (site_noise + unexplained * detail) / (site_noise + detail)
+            slopes = np.hstack([grid.slope_loadings(places, terms) for grid in self.grids])
+            slopes *= np.sqrt(np.maximum(1 - share, 0) / n_grids)[:, None]
         else:
-            slopes = np.empty((len(points), 0))
-            share = faded(
-                self.error_bars.inflation, wavelets + beyond, noise / self.error_bars.inflation
-            )
-        return mean + correction, Spread(
-            wavelets,
-            (means - mean[:, None]) / np.sqrt(len(self.grids)),
-            beyond,
-            share,
-            left * detail,
-            slopes,
-            noise,
+            inflation = self.error_bars.inflation
+            share = faded(inflation, wavelets + beyond, noise / inflation)
+            slopes = np.empty((len(places), 0))
+        return mean + detail_mean, Spread(
+            wavelets=wavelets,
+            disagreement=(means - mean[:, None]) / np.sqrt(n_grids),
+            beyond=beyond,
+            share=share,
+            detail=unexplained * detail,
+            slopes=slopes,
+            noise=noise,
         )
 
     def marginals(self, rows: Rows, include_noise: bool, with_spread: bool) -> Marginals:
@@ -126,7 +128,7 @@ class WaveletPosterior:
     def joint(self, rows: Rows, include_noise: bool, runner: Runner) -> JointSum:
         tasks = [(rows.take(part),) for part in batches(len(rows.points), self.cost)]
         means, spreads = zip(*runner.stream(self.predict, tasks, "Predicting"), strict=True)
-        spread = Spread(*map(np.concatenate, zip(*spreads, strict=True)))
+        spread = Spread.join(spreads)
         errors = error_parts(
             self.grids,
             self.detail,

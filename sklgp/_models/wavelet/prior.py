@@ -11,25 +11,37 @@ from sklgp._core.typing import Floats
 from .basis import Basis
 
 # Theta holds the coarsest level's log variance, its change per level, what is added for scaling
-# functions and for each further wavelet factor, and then the field.
+# functions and for each further wavelet factor, and then the field. The first four have these
+# modes and precisions, which leave them free by 3 or more either way.
 _TYPICAL = np.array([-1.5, -1.2, 0.0, 0.0])
 _PRECISIONS = np.array([0.05, 0.1, 0.1, 0.1])
 N_GLOBAL = len(_TYPICAL)
+# Of a feature's variance, for targets of unit size. They only keep the arithmetic sound.
 _LOG_LIMITS = (-50.0, 8.0)
 # Where a feature reads the field, in its own cells from its centre.
 _PROBES = np.linspace(-1, 1, 9)
 _PROBE_WEIGHTS = np.exp(-2 * _PROBES**2) / np.exp(-2 * _PROBES**2).sum()
-# A long line has many places, and each reads only a few of its many nodes.
+# A reader with more entries is sparse: on a long axis each feature reads only a few of the nodes.
 _MOST_DENSE = 50000
+# Added to the curvature, so that directions which the data hardly inform get short steps too.
+_DAMPING = 0.1
 
+# The weights with which the features' positions along an axis average the field's nodes.
 Reader: TypeAlias = Floats | sparse.csr_array
 
 
 def typical_theta(lattice: Lattice) -> Floats:
     """Return the prior's mode, for targets of unit size."""
     theta = np.append(_TYPICAL, np.zeros(lattice.size))
+    # The variance is shared among the columns.
     theta[0] -= np.log(len(lattice.columns))
     return theta
+
+
+def term_amplitudes(theta: Floats, n_terms: int) -> Floats:
+    """Return the typical amplitude of each term of a sum over columns, up to a common factor."""
+    log_variances = theta[N_GLOBAL:].reshape(n_terms, -1)
+    return np.exp(log_variances.mean(axis=1) / 2)
 
 
 def _along_axes(tensor: Floats, matrices: list[Reader]) -> Floats:
@@ -52,6 +64,7 @@ class Prior:
             [self._reader(level, axis) for axis in range(len(basis.extents))]
             for level in range(basis.n_levels)
         ]
+        # Odd positions are wavelets, so this counts the wavelets among each feature's factors.
         n_wavelets = np.concatenate(
             [
                 np.tile((np.indices(shape) % 2).sum(axis=0).ravel(), basis.n_terms)
@@ -66,7 +79,7 @@ class Prior:
         self._exists = (n_wavelets > 0) | (levels == 0)
 
     def _reader(self, level: int, axis: int) -> Reader:
-        """Return the weights with which each place averages the nodes along an axis."""
+        """Return the weights with which each position averages the nodes along an axis."""
         line = Lattice(np.zeros(1), self.basis.extents[[axis]], (self.lattice.shape[axis],))
         probes = self.basis.centers(level, axis)[:, None] + self.basis.steps[level] * _PROBES
         averages = sparse.csr_array(
@@ -89,16 +102,12 @@ class Prior:
         return np.exp(np.clip(logs, *_LOG_LIMITS, out=logs), out=logs) * self._exists
 
     def _to_nodes(self, values: Floats) -> Floats:
-        parts = np.split(values, self.basis.offsets[1:-1])
-        return np.sum(
-            [
-                _along_axes(part.reshape(-1, *shape), readers).ravel()
-                for part, shape, readers in zip(
-                    parts, self.basis.shapes, self._readers, strict=True
-                )
-            ],
-            axis=0,
-        )
+        """Share out a value for each feature among the nodes that it reads."""
+        by_level = np.split(values, self.basis.offsets[1:-1])
+        total = np.zeros(self.lattice.size)
+        for part, shape, readers in zip(by_level, self.basis.shapes, self._readers, strict=True):
+            total += _along_axes(part.reshape(-1, *shape), readers).ravel()
+        return total
 
     def pull_back(self, variances: Floats, slopes: Floats) -> Floats:
         """Turn a gradient in the log variances into one in theta."""
@@ -113,5 +122,5 @@ class Prior:
         """
         weighted = self._design * information
         mixed = np.array([self._to_nodes(row) for row in weighted])
-        data = np.block([[weighted @ self._design.T, mixed], [mixed.T, np.diag(mixed[0])]])
-        return data + 0.1 * np.eye(len(data))
+        hessian = np.block([[weighted @ self._design.T, mixed], [mixed.T, np.diag(mixed[0])]])
+        return hessian + _DAMPING * np.eye(len(hessian))

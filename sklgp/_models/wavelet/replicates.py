@@ -10,56 +10,18 @@ import numpy as np
 from scipy import optimize
 
 from sklgp._core.typing import Floats, Indices
-from sklgp._data.labels import first_rows, label_rows
+from sklgp._data.labels import first_rows
 from sklgp._data.sites import weighted_sums
 from sklgp._fitting.default_kernels import noise_penalty
 from sklgp._solvers.features import NOISE_FLOOR
 
-# Fewer repeats hardly move the fit, and may agree by chance.
-_LEAST_REPEATS = 10
-_LEAST_REPEATED_SHARE = 0.05
-_LEAST_SITES = 3
-_CLUSTER_SIDES = (4e-3, 1e-3, 1e-4, 1e-5, 1e-6)
-_MOST_SPLIT = 1.3
-# In log likelihood, for the common share to be more than chance.
+# A row or site that a fit interpolates keeps this much of a degree of freedom.
+LEAST_DEGREES = 1e-3
+# The common share is more than chance if it gains this much log likelihood, as two standard errors
+# would.
 _LEAST_GAIN = 2.0
+# Limits on the log of a factor on the noise. They only keep the arithmetic sound.
 _LOG_FACTORS = (-30.0, 10.0)
-
-
-def _cells(places: Floats, side: float) -> Indices:
-    return label_rows(np.floor(places / side))
-
-
-def label_clusters(places: Floats, site_labels: Indices, side: float) -> Indices:
-    """Label the rows by their cell of this side in the box or, if it is 0, by their site."""
-    return _cells(places, side) if side else site_labels
-
-
-def cluster_side(places: Floats, site_labels: Indices) -> float | None:
-    """Return the side of the tight clusters of some rows, 0 for sites, or None if few rows repeat.
-
-    Clusters are tight if much larger cells hold about as many, as when a station's position is
-    measured anew for each reading. No wavelet can tell their rows apart.
-    """
-    n_rows = len(places)
-    n_sites = len(np.unique(site_labels))
-    for side in _CLUSTER_SIDES:
-        n_cells = _cells(places, side).max() + 1
-        if n_cells > min(n_rows / 2, n_rows - _LEAST_REPEATS) or n_cells >= n_sites:
-            break
-        n_coarse = _cells(places, 4 * side).max() + 1
-        if n_coarse >= _LEAST_SITES and n_cells < _MOST_SPLIT * n_coarse:
-            return side
-    least = max(_LEAST_REPEATS, _LEAST_REPEATED_SHARE * n_rows)
-    return 0.0 if n_sites >= _LEAST_SITES and n_rows - n_sites >= least else None
-
-
-def starting_noise(groups: Indices, values: Floats, common_noise: float) -> tuple[float, float]:
-    """Return the scatter within the groups plus a guess at the common noise, and its share."""
-    counts = np.bincount(groups)
-    deviations = values - (np.bincount(groups, values) / counts)[groups]
-    total = common_noise + float(deviations @ deviations) / (len(values) - len(counts))
-    return total, common_noise / total
 
 
 class Split(NamedTuple):
@@ -88,9 +50,12 @@ class SharedErrors:
         That holds for their products with features too, which are the same all over a site.
         """
         sites = self.sites
-        effects = self._design_effects[self.sites]
-        means = weighted_sums(sites, columns, 1 / self._own / self._precisions[sites])[sites]
-        return means + (columns - means) * np.sqrt(effects)[:, None], 1 / (self._own * effects)
+        effects = self._design_effects[sites]
+        shares = 1 / self._own / self._precisions[sites]
+        means = weighted_sums(sites, columns, shares)[sites]
+        # Every row loses precision, which suits the means. Larger deviations make up for it.
+        deviations = (columns - means) * np.sqrt(effects)[:, None]
+        return means + deviations, 1 / (self._own * effects)
 
     def log_jacobian(self) -> float:
         """Return what turns the density of the decorrelated target into that of the target."""
@@ -98,14 +63,16 @@ class SharedErrors:
 
     def worth(self) -> Floats:
         """Return how much each row says of the noise, as a share of an independent one."""
-        return 1 / (1 + (np.bincount(self.sites)[self.sites] - 1) * self.common**2)
+        n_others = np.bincount(self.sites)[self.sites] - 1
+        # The squares of normal errors have the square of their correlation.
+        return 1 / (1 + n_others * self.common**2)
 
     def split(self, errors: Floats, fitted: Floats, noise: Floats) -> Split:
         """Scale and split a new `noise`, given a fit's errors and its fitted values' variance."""
         sites = self.sites
         weights = 1 / self._own
         leverage = np.bincount(sites, weights * fitted) / self._design_effects
-        degrees = np.clip(1 - leverage, 1e-3, 1)
+        degrees = np.clip(1 - leverage, LEAST_DEGREES, 1)
         site_noise = noise[first_rows(sites)]
         typical = np.log(noise).mean()
 
@@ -121,9 +88,11 @@ class SharedErrors:
         def penalised(logs: Floats) -> float:
             return loss(*logs) + sum(noise_penalty(typical + log)[0] for log in logs)
 
-        logs = optimize.minimize(penalised, np.log([0.5, 0.5]), bounds=[_LOG_FACTORS] * 2).x
+        halves = np.log([0.5, 0.5])
+        log_own, log_common = optimize.minimize(penalised, halves, bounds=[_LOG_FACTORS] * 2).x
         independent = optimize.minimize_scalar(
             loss, bounds=_LOG_FACTORS, args=(-np.inf,), method="bounded"
         )
-        total = np.logaddexp(*logs)
-        return Split(total, np.exp(logs[1] - total), independent.fun - loss(*logs) < _LEAST_GAIN)
+        total = np.logaddexp(log_own, log_common)
+        gain = independent.fun - loss(log_own, log_common)
+        return Split(total, np.exp(log_common - total), is_chance=gain < _LEAST_GAIN)

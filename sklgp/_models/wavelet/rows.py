@@ -6,16 +6,16 @@ from typing import NamedTuple
 import numpy as np
 
 from sklgp._core.typing import Floats, Indices
-from sklgp._data.columns import Rows
 from sklgp._data.sites import Sites
 from sklgp._data.training import TrainingData
 from sklgp._data.trend_basis import TrendBasis
 from sklgp._fitting.noise_field import NoiseField
 from sklgp._solvers.trend import in_chunks, least_squares
 
+from .clusters import label_clusters
 from .frame import Frame
 from .pilot import pilot_sides
-from .replicates import SharedErrors, label_clusters
+from .replicates import SharedErrors
 from .sums import Batch
 
 
@@ -38,7 +38,6 @@ class WaveletRows:
     `places` are the points in the box of the `frame`.
     """
 
-    inputs: Rows
     table: Sites
     site_labels: Indices
     basis: TrendBasis
@@ -53,23 +52,22 @@ class WaveletRows:
         table = replace(
             table, targets=table.targets / unit, known_noise=table.known_noise / unit / unit
         )
-        inputs = Rows(table.points, data.rows.covariates[order])
-        return cls(inputs, table, data.site_labels[order], basis, unit, frame, frame(table.points))
+        return cls(table, data.site_labels[order], basis, unit, frame, frame(table.points))
 
     @classmethod
     def measure(cls, data: TrainingData, sample: Indices) -> "WaveletRows":
         """Give the target unit size, and fit a frame to a sample of the sorted rows."""
         target = data.targets[:, 0]
+        # The root mean square, without forming squares that could overflow.
         unit = float(np.hypot.reduce(np.abs(target)) / np.sqrt(len(target))) or 1.0
         frame = Frame.around(data.rows.points)
         rows = cls.of(data, TrendBasis.from_rows(data.rows, None), unit, frame)
         if len(frame.extents) == 1:
             return rows
-        labels = np.unique(rows.site_labels[sample], return_inverse=True)[1]
+        _, labels = np.unique(rows.site_labels[sample], return_inverse=True)
         values = rows.detrended()[sample, None]
-        sites = Sites.of_rows(rows.places[sample], values, np.zeros(len(sample))).pool_equals(
-            labels
-        )
+        sampled = Sites.of_rows(rows.places[sample], values, np.zeros(len(sample)))
+        sites = sampled.pool_equals(labels)
         frame = replace(frame, sides=pilot_sides(sites.points, sites.targets[:, 0]))
         return replace(rows, frame=frame, places=frame(rows.table.points))
 
@@ -106,4 +104,5 @@ class WaveletRows:
         else:
             precisions = 1 / (self.table.known_noise[rows] + noise.field(places))
         edges = np.cumsum([len(part) for part in parts])[:-1]
-        return list(map(Batch, *(np.split(one, edges) for one in (places, columns, precisions))))
+        pieces = [np.split(array, edges) for array in (places, columns, precisions)]
+        return [Batch(*piece) for piece in zip(*pieces, strict=True)]

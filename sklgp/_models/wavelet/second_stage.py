@@ -31,9 +31,11 @@ class SecondStage:
     def _residuals(self, posterior: WaveletPosterior) -> Sites:
         return residuals_of(posterior.grids, self.rows, self.search.runner)
 
-    def _detail_search(self, posterior: WaveletPosterior, residuals: Sites) -> DetailSearch:
+    def _detail_search(
+        self, posterior: WaveletPosterior, residuals: Sites, common: float
+    ) -> DetailSearch:
         sites = residuals.pool_equals(self.rows.site_labels)
-        return DetailSearch(sites, self.rows.frame, posterior.noise, self.search)
+        return DetailSearch(sites, self.rows.frame, posterior.noise, common, self.search)
 
     def _inflation(self, degrees: float) -> float:
         """Return the factor by which the squared errors at new rows exceed the residuals."""
@@ -49,7 +51,8 @@ class SecondStage:
     ) -> WaveletPosterior:
         rows = self.rows
         noise = posterior.noise(rows.places)
-        n_neighbors = count_neighbors(kernel, nugget, residuals, noise, rows.frame.n_terms > 1)
+        n_neighbors = count_neighbors(kernel, nugget, residuals, noise, rows.frame.is_additive)
+        # The harmonic mean, since a site's noise falls as one over its rows.
         n_repeats = float(1 / np.mean(1 / np.bincount(rows.site_labels)))
         error_bars = ErrorBars(self._inflation(degrees), n_repeats=n_repeats)
         detail = LearnedDetail(kernel, nugget, n_neighbors)
@@ -57,7 +60,7 @@ class SecondStage:
         return with_detail(posterior, detail, rows, self.search.runner, residuals)
 
     def _without_wavelets(self, posterior: WaveletPosterior) -> WaveletPosterior:
-        # The covariates are centred, and wild rows have much known noise.
+        # The covariates are centred, so the intercept is a mean. The target has unit size.
         level = np.average(self.rows.target, weights=1 / (1 + self.rows.table.known_noise))
         grids = [posterior.grids[0].without_wavelets(float(level))]
         return replace(posterior, grids=grids, noise=posterior.noise.flattened(1.0))
@@ -75,20 +78,26 @@ class SecondStage:
     def fit_default(
         self, posterior: WaveletPosterior, degrees: float, relevance: Floats, common: float
     ) -> WaveletPosterior:
-        """Add a detail unless the residuals are white. See `DetailSearch.fit_default`."""
+        """Add a detail, unless the residuals are white.
+
+        `relevance` is the amplitude of each term of the wavelets' sum. Replicates have shown
+        that a `common` share of the noise field is signal.
+        """
         residuals = self._residuals(posterior)
-        n_kept = len(posterior.grids[0].kept)
-        found = self._detail_search(posterior, residuals).fit_default(
-            n_kept, relevance, common / self._inflation(degrees)
-        )
+        search = self._detail_search(posterior, residuals, common / self._inflation(degrees))
+        is_additive = self.rows.frame.is_additive
+        if is_additive:
+            found = search.fit_interactions(relevance)
+        else:
+            found = search.fit_short_range(n_kept=len(posterior.grids[0].kept))
         if found is None:
             return posterior
-        if self.rows.frame.n_terms > 1 and self.search.optimizer.method is not None:
+        if is_additive and self.search.optimizer.method is not None:
             # A sum over the columns mistakes interactions for wiggles, which a smooth kernel
             # cannot take out again. So it must gain more than its coefficients would by chance.
             bare = self._without_wavelets(posterior)
             whole = self._residuals(bare)
-            rival = self._detail_search(bare, whole).fit_default(0, relevance, 0.0)
+            rival = self._detail_search(bare, whole, common=0.0).fit_interactions(relevance)
             if rival and rival.loss < found.loss + degrees / self.rows.n_sites:
                 bare = replace(bare, noise=rival.noise)
                 return self._attach(bare, whole, 0.0, rival.kernel, rival.nugget)

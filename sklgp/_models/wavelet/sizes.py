@@ -8,26 +8,41 @@ from sklgp._utils.validation import check_output_size
 from .basis import Basis
 from .frame import Frame
 
-# One evaluation of the bound then takes about a second.
+# One evaluation of the bound then takes 4e10 operations, and a grid's matrix 128 MB.
 MAX_INDUCING = 4000
+# The finest cells are then a millionth of the box.
 MAX_LEVELS = 20
+# These limits refuse, with a reason, what would otherwise exhaust time or memory.
 MAX_SHIFTS = 100
 _MAX_COLUMNS = 1000
 _MAX_CANDIDATES = 2 * 10**6
+# Without a detail, the features must resolve all that they can.
 _WHITE_INDUCING = 1200
 # Kriging does better than further features would, which overshoot into gaps. Three axes, or a
 # sum over columns, have more features at the box's edges.
-_KRIGED_INDUCING = (400, 800)
+_KRIGED_INDUCING_IN_PLANE = 400
+_KRIGED_INDUCING_ABOVE = 800
+# Features overhang the box, so even a few sites meet dozens of them.
+_SPARE_INDUCING = 60
+# Cells that are smaller than the sites' spacing could only fit the noise.
 _CELLS_PER_SITE = 0.7
 # Finer features would hardly ever be kept, and only slow the bound.
 _CANDIDATES_PER_INDUCING = 50
-_MAX_CELLS_PER_COLUMN = (2**20, 256)
+# In three columns the coarsest level alone can exceed that, so this multiple of it is allowed too.
+_CANDIDATES_PER_COARSEST = 4
+# In a sum over the columns, each one gets at most 256 cells.
+_MAX_ADDITIVE_LEVELS = 8
 
 
 def default_inducing(frame: Frame, n_sites: int, kriges_detail: bool) -> int:
     """Return the number of features to keep. More than one per site adds little."""
-    most = _KRIGED_INDUCING[len(frame.sides) > 2] if kriges_detail else _WHITE_INDUCING
-    return min(most, n_sites + 60)
+    if not kriges_detail:
+        most = _WHITE_INDUCING
+    elif len(frame.sides) <= 2:
+        most = _KRIGED_INDUCING_IN_PLANE
+    else:
+        most = _KRIGED_INDUCING_ABOVE
+    return min(most, n_sites + _SPARE_INDUCING)
 
 
 def _n_candidates(taps: Floats, frame: Frame, n_levels: int) -> float:
@@ -38,19 +53,17 @@ def _n_candidates(taps: Floats, frame: Frame, n_levels: int) -> float:
 
 def default_levels(taps: Floats, frame: Frame, n_sites: int, n_inducing: int) -> int:
     """Return the number of levels whose finest cells hold a few sites each."""
-    budget = _CANDIDATES_PER_INDUCING * n_inducing
-    n_levels = 1
-    while True:
-        across = 2 ** (n_levels + 1)
-        n_cells = frame.n_terms * np.maximum(across * frame.extents, 1).prod()
-        if (
-            n_cells > _CELLS_PER_SITE * n_sites
-            or across > _MAX_CELLS_PER_COLUMN[frame.n_terms > 1]
-            or _n_candidates(taps, frame, n_levels + 1)
-            > max(budget, 4 * _n_candidates(taps, frame, 1))
-        ):
-            return n_levels
-        n_levels += 1
+    most_levels = _MAX_ADDITIVE_LEVELS if frame.is_additive else MAX_LEVELS
+    most_candidates = max(
+        _CANDIDATES_PER_INDUCING * n_inducing,
+        _CANDIDATES_PER_COARSEST * _n_candidates(taps, frame, 1),
+    )
+    for n_levels in range(2, most_levels + 1):
+        n_cells = frame.n_terms * np.maximum(2**n_levels * frame.extents, 1).prod()
+        is_too_fine = n_cells > _CELLS_PER_SITE * n_sites
+        if is_too_fine or _n_candidates(taps, frame, n_levels) > most_candidates:
+            return n_levels - 1
+    return most_levels
 
 
 def check_memory(bases: list[Basis], n_coefficients: int) -> None:
@@ -77,9 +90,9 @@ def shifted_bases(
             f"{n_levels} levels of this wavelet have {n_candidates:,.0f} features, and the limit "
             f"is {_MAX_CANDIDATES:,}. Lower n_levels, or choose a shorter wavelet."
         )
-    # With an odd number of parts, the grids differ at every level.
     n_axes = len(frame.extents)
-    n_parts = n_shifts | 1
+    # With an odd number of parts, the grids differ at every level.
+    n_parts = n_shifts if n_shifts % 2 else n_shifts + 1
     orders = np.column_stack([rng.permutation(n_parts)[:n_shifts] for _ in range(n_axes)])
     shifts = (rng.random(n_axes) + orders / n_parts) % 1
     return [Basis(taps, frame.extents, frame.n_terms, n_levels, shift) for shift in shifts]

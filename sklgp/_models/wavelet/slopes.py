@@ -19,15 +19,14 @@ from sklgp._solvers.trend import least_squares
 from sklgp._utils.linalg import reduce_rows
 from sklgp._utils.parallel import Runner
 
-from .basis import tiles
 from .detail import standardize
 from .grid import GridPosterior
 from .learned import LearnedDetail
 from .rows import WaveletRows
+from .tiles import BATCH_ROWS, tiles
 
-# Compact batches of rows count as independent. Each is a task, and holds at most so many rows
-# and so many numbers for a grid.
-_BATCH_ROWS = 16384
+# Compact batches of rows count as independent. Each holds at most this many numbers for a grid,
+# which take 16 MB.
 _BATCH_NUMBERS = 2 * 10**6
 
 
@@ -56,6 +55,7 @@ def _with_new_slopes(grid: GridPosterior, whitened: list[Floats]) -> GridPosteri
     # The prior enters as one more row for each coefficient, whose target is zero.
     prior_rows = np.column_stack([-grid.mean, directions]) / np.sqrt(prior)[:, None]
     step, step_root = least_squares([*whitened, prior_rows], 1)
+    # The root must stay square and upper triangular.
     square_root = np.pad(step_root, [(0, 0), (0, n_slopes - step_root.shape[1])])
     root = grid.root.copy()
     root[:, -n_slopes:] = directions @ linalg.rq(square_root, mode="r")
@@ -71,7 +71,7 @@ def refit_slopes(
     runner: Runner,
 ) -> list[GridPosterior]:
     """Return the grids with new slopes. `inflation` multiplies the detail's covariance."""
-    size = min(_BATCH_ROWS, _BATCH_NUMBERS // (rows.table.terms.shape[1] + 1))
+    size = min(BATCH_ROWS, _BATCH_NUMBERS // (rows.table.terms.shape[1] + 1))
     # Sorting restores the sites' random order.
     tasks = [
         (grids, detail, rows.table.take(part), rows.places[part], noise[part])

@@ -1,12 +1,19 @@
 """The parts of a prediction's variance."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
+
+import numpy as np
 
 from sklgp._core.typing import Floats
 
 
 def faded(factor: float, signal: Floats, noise: Floats) -> Floats:
-    """Return a factor that holds among the data, and turns to 1 where the signal dominates."""
+    """Return a factor that holds among the data, and turns to 1 where the signal dominates.
+
+    The factor was learned at training rows, and says nothing about gaps. The fourth power keeps
+    nearly all of it until the signal's variance is as large as the noise.
+    """
     return factor + (1 - factor) * (signal / (signal + noise)) ** 4
 
 
@@ -26,6 +33,11 @@ class Spread(NamedTuple):
     detail: Floats
     slopes: Floats
     noise: Floats
+
+    @classmethod
+    def join(cls, batches: Iterable["Spread"]) -> "Spread":
+        """Return the rows of one batch after another."""
+        return cls(*(np.concatenate(part) for part in zip(*batches, strict=True)))
 
     def signal(self) -> Floats:
         """Return the variance of the noise-free function."""

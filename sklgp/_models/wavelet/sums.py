@@ -9,35 +9,36 @@ from sklgp._core.typing import Floats, Indices
 from sklgp._solvers.features import Sums
 from sklgp._utils.parallel import Runner
 
-from .basis import Basis, tiles
+from .basis import Basis
 from .features import add_submatrix
-
-# The levels beyond the finest count as white noise. Each has a quarter of the last one's variance.
-TAIL = 1 / 3
-# A batch is one task, of about a twentieth of a second.
-_BATCH_ROWS = 16384
 
 
 class Batch(NamedTuple):
-    """Points in the box. `columns` holds the trend's terms, and then the target."""
+    """Rows in the box, with their noise precisions. `columns` holds the terms, then the target."""
 
-    points: Floats
+    places: Floats
     columns: Floats
     precisions: Floats
 
 
-def split_batches(points: Floats) -> list[Indices]:
-    """Split rows into compact batches, whatever the number of workers."""
-    return list(tiles(points, _BATCH_ROWS))
+class Energies(NamedTuple):
+    """Each feature's sum of squares over the rows: plain, and weighted by their precisions."""
 
+    plain: Floats
+    weighted: Floats
 
-def _gram(basis: Basis, places: Indices, batch: Batch) -> Floats:
-    out = np.zeros((len(places) + batch.columns.shape[1],) * 2)
-    for _, active, block in basis.blocks(
-        batch.points, places, batch.columns, np.sqrt(batch.precisions)
-    ):
-        add_submatrix(out, active, block @ block.T)
-    return out
+    def best_features(self, variances: Floats, count: int) -> Indices:
+        """Return the features that explain most, given their prior variances.
+
+        Times the variance, the plain energy is what a feature does for the squared error, and the
+        weighted one what it does for the bound. Their geometric mean serves both.
+        """
+        scores = variances * np.sqrt(self.plain * self.weighted)
+        useful = np.flatnonzero(scores > 0)
+        # On a grid many features tie, and rounding errors must not decide between them.
+        rounded = np.round(np.log(scores[useful]), 2)
+        best_first = useful[np.argsort(-rounded, kind="stable")]
+        return np.sort(best_first[:count])
 
 
 def _total(results: Iterator[Floats]) -> Floats:
@@ -47,32 +48,29 @@ def _total(results: Iterator[Floats]) -> Floats:
     return total
 
 
-def left_out(basis: Basis, kept: Indices) -> Floats:
-    """Return the multiple of each feature's variance that the kept ones leave unexplained."""
-    shares = np.ones(basis.size)
-    shares[kept] = 0
-    shares[basis.offsets[-2] :] += TAIL
-    return shares
+def sum_energies(basis: Basis, batches: list[Batch], runner: Runner) -> Energies:
+    """Return the energies of all the features."""
+    tasks = [(batch.places, batch.precisions) for batch in batches]
+    return Energies(*_total(runner.stream(basis.energies, tasks, "Choosing features")))
+
+
+def _products(basis: Basis, addresses: Indices, batch: Batch) -> Floats:
+    """Return the weighted products of some features and the batch's columns."""
+    size = len(addresses) + batch.columns.shape[1]
+    products = np.zeros((size, size))
+    scales = np.sqrt(batch.precisions)
+    for _, active, block in basis.blocks(batch.places, addresses, batch.columns, scales):
+        add_submatrix(products, active, block @ block.T)
+    return products
 
 
 def sum_rows(
-    basis: Basis, batches: list[Batch], runner: Runner, kept: Indices | tuple[Floats, int]
+    basis: Basis, batches: list[Batch], energies: Energies, kept: Indices, runner: Runner
 ) -> Sums:
-    """Sum over the batches, for the listed features or else the best so many at some variances."""
-    tasks: list[tuple] = [(batch.points, batch.precisions) for batch in batches]
-    plain, weighted = _total(runner.stream(basis.energies, tasks, "Choosing features"))
-    if isinstance(kept, tuple):
-        variances, n_kept = kept
-        # Halfway between what a feature does for the error and for the bound.
-        kept = _highest(variances * np.sqrt(plain * weighted), n_kept)
-    tasks = [(basis, basis.places(kept), batch) for batch in batches]
-    products = _total(runner.stream(_gram, tasks, "Summing features"))
+    """Return the sums for a bound whose inducing variables are the `kept` features."""
+    addresses = basis.addresses(kept)
+    tasks = [(basis, addresses, batch) for batch in batches]
+    products = _total(runner.stream(_products, tasks, "Summing features"))
     precisions = np.concatenate([batch.precisions for batch in batches])
-    return Sums.from_products(kept, products, weighted * left_out(basis, kept), precisions)
-
-
-def _highest(scores: Floats, count: int) -> Indices:
-    useful = np.flatnonzero(scores > 0)
-    # On a grid many features tie, and rounding errors must not decide between them.
-    ranks = np.argsort(-np.round(np.log(scores[useful]), 2), kind="stable")
-    return np.sort(useful[ranks[:count]])
+    trace = energies.weighted * basis.left_out_shares(kept)
+    return Sums.from_products(kept, products, trace, precisions)
