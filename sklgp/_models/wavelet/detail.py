@@ -39,8 +39,10 @@ def count_neighbors(
     """Return how many sites the detail is kriged from."""
     covariance = covariance_of_kernel(kernel, residuals.points)
     row_noise = standardize(residuals, noise, nugget).noise(covariance.noise(residuals.points))
-    # Where the noise field is high, so are the errors.
-    typical = np.average(row_noise, weights=split_noise(noise, nugget)[1])
+    # Where the noise field is high, so are the errors. A row counts by the share of its noise that
+    # was learned, or one wild row's known noise would outweigh all the others.
+    _, scaling = split_noise(noise, nugget)
+    typical = np.average(row_noise, weights=scaling * noise / residuals.noise(noise))
     is_noisy = typical > covariance.variance(residuals.points[:1])[0]
     return _MANY_NEIGHBORS if is_noisy or is_additive else _N_NEIGHBORS
 
