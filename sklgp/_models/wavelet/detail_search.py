@@ -142,6 +142,7 @@ class DetailSearch:
         noise = np.full(len(points), self.noise.mean())
         variance = mean_square(self.residuals, noise)
         kernels = DefaultKernels(points, variance, on_sphere=False, rotate=False)
+        # Starting from the columns' own effects shortens the search where most have none.
         shares = np.maximum(relevance / relevance.max(), _LEAST_RELEVANCE)
         lengths = np.log(np.linalg.norm(shares) / shares)
         start = kernels.isotropic(2.5, 1.0, 0.3).with_term(lengths=lengths)
@@ -160,9 +161,8 @@ class DetailSearch:
     def _interactions(
         self, likelihood: DetailLikelihood, trial: Trial, field: NoiseField
     ) -> DetailFit:
-        candidate = likelihood.rescaled(trial)
         # With a free length for each column, the kernel suits these rows better than new ones.
         n_rows = round(np.sum(1 / self.residuals.shares))
-        candidate = candidate.amplified(optimism(len(candidate.parameters), n_rows))
+        candidate = trial.candidate.amplified(optimism(len(trial.candidate.parameters), n_rows))
         kernel = self._final_kernel(likelihood, candidate, trial.nugget)
         return DetailFit(kernel, trial.nugget, field, trial.loss)
