@@ -12,15 +12,15 @@ from scipy.stats import multivariate_normal
 from common import central_differences, make_data
 from sklgp import WaveletSVGPRegressor
 from sklgp._core.lattice import Lattice
-from sklgp._fitting.noise_field import Residuals
+from sklgp._fitting.feature_variances import NegativeBound
 from sklgp._models.wavelet import prior as prior_module
 from sklgp._models.wavelet.basis import Basis
 from sklgp._models.wavelet.filters import cascade, scaling_filter
 from sklgp._models.wavelet.pilot import pilot_sides, variogram_loss
 from sklgp._models.wavelet.prior import Prior
-from sklgp._models.wavelet.replicates import Replicates
-from sklgp._solvers import features as bound
-from sklgp._solvers.features import TREND_VARIANCE, Batch, Objective, Sums
+from sklgp._models.wavelet.replicates import SharedErrors
+from sklgp._models.wavelet.sums import Batch, sum_energies, sum_rows
+from sklgp._solvers.features import TREND_VARIANCE
 from sklgp._utils.parallel import Runner
 
 # The wavelet, the sides of a term's box, the number of terms and of levels.
@@ -97,7 +97,9 @@ def test_native_features(layout, instruction_set):
 
     kept = np.flatnonzero(rng.random(basis.size) < 0.4)
     rebuilt = np.zeros((len(points), len(kept) + 1))
-    for rows, active, block in basis.blocks(points, basis.places(kept), points[:, :1], weights, 16):
+    for rows, active, block in basis.blocks(
+        points, basis.addresses(kept), points[:, :1], weights, 16
+    ):
         rebuilt[np.ix_(rows, active)] = block.T
     assert_allclose(rebuilt, weights[:, None] * np.c_[dense[:, kept], points[:, 0]], atol=1e-11)
 
@@ -119,9 +121,11 @@ def make_objective(layout, n_kept):
     precisions = rng.uniform(5, 50, 70)
     parameters = np.append(prior.mode, 0) + rng.normal(0, 0.5, len(prior.mode) + 1)
     batches = [Batch(points[i], columns[i], precisions[i]) for i in np.split(np.arange(70), 2)]
-    sums = Sums.accumulate(basis, prior.variances(prior.mode), n_kept, batches, Runner())
+    energies = sum_energies(basis, batches, Runner())
+    kept = energies.best_features(prior.variances(prior.mode), n_kept)
+    sums = sum_rows(basis, batches, energies, kept, Runner())
     dense = dense_features(name, basis, points)
-    return Objective(prior, sums, -3.0), parameters, dense, columns, precisions
+    return NegativeBound(prior, sums, -3.0), parameters, dense, columns, precisions
 
 
 @pytest.mark.parametrize("n_kept", [25, 400])
@@ -129,11 +133,9 @@ def make_objective(layout, n_kept):
 def test_the_bound_equals_its_dense_form_and_is_a_bound(layout, n_kept):
     objective, parameters, (dense, levels), columns, precisions = make_objective(layout, n_kept)
     variances, solution = objective.solution(parameters)
-    kept, noise, (covariate, y) = (
-        objective.sums.kept,
-        np.exp(parameters[-1]) / precisions,
-        columns.T,
-    )
+    kept = objective.sums.kept
+    noise = np.exp(parameters[-1]) / precisions
+    covariate, y = columns.T
     trend = TREND_VARIANCE * np.outer(covariate, covariate)
     tail = dense**2 @ (variances * (levels == levels.max())) / 3
     full = dense * variances @ dense.T + np.diag(tail) + trend
@@ -147,15 +149,15 @@ def test_the_bound_equals_its_dense_form_and_is_a_bound(layout, n_kept):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_gradient_of_the_bound(layout):
     objective, parameters, *_ = make_objective(layout, 40)
+    objective = objective.penalised()
     numeric = central_differences(lambda point: objective(point, eval_gradient=False), parameters)
     assert_allclose(objective(parameters)[1], numeric, rtol=1e-6, atol=1e-5)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_panels_and_sparse_readers_change_nothing(layout, monkeypatch):
+def test_sparse_readers_change_nothing(layout, monkeypatch):
     objective, parameters, *_ = make_objective(layout, 40)
     expected = np.append(*objective(parameters))
-    monkeypatch.setattr(bound, "_PANEL", 15)
     monkeypatch.setattr(prior_module, "_MOST_DENSE", 0)
     assert_allclose(np.append(*make_objective(layout, 40)[0](parameters)), expected, atol=1e-8)
 
@@ -165,19 +167,12 @@ def test_decorrelated_replicates_have_the_density_of_a_common_error():
     sites = rng.integers(0, 9, 25)
     noise, known, y = rng.random(9)[sites], rng.random(25), rng.standard_normal(25)
     features = rng.standard_normal((9, 3))[sites]
-    replicates = Replicates(sites, known, noise, 0.7)
+    replicates = SharedErrors(sites, known, noise, 0.7)
     columns, precisions = replicates.decorrelate(y[:, None])
     errors = np.diag(known + 0.3 * noise) + 0.7 * noise * (sites[:, None] == sites)
     ours = multivariate_normal(cov=features @ features.T + np.diag(1 / precisions))
     expected = multivariate_normal(cov=features @ features.T + errors).logpdf(y)
     assert_allclose(ours.logpdf(columns[:, 0]) + replicates.log_jacobian(), expected)
-
-
-def test_gradient_of_the_noise_loss():
-    rng = np.random.default_rng(0)
-    residuals, logs = Residuals(*rng.random((3, 12))), rng.normal(0, 1, 12)
-    numeric = central_differences(lambda point: residuals.loss(point)[0], logs)
-    assert_allclose(residuals.loss(logs)[1], numeric, atol=1e-8)
 
 
 def test_the_pilot_and_its_gradient():
@@ -197,13 +192,14 @@ def test_the_white_model_is_the_dense_variational_posterior():
     Z[1] = Z[0]
     options = {"n_shifts": 2, "n_inducing": 60, "normalize_y": False, "alpha": 0}
     model = WaveletSVGPRegressor(detail="white", **options).fit(X, y, noise_variance=known)
-    field, noise = model._model[0], known + model.local_estimates(X).noise_level
+    posterior = model._posteriors[0]
+    noise = known + model.local_estimates(X).noise_level
     assert np.ptp(noise) > 0.1
 
     bounds, means, covariances = [], [], []
-    for member in field.members:
-        dense, levels = dense_features("db4", member.basis, field.frame(np.vstack([X, Z])))
-        variances, kept = field.unit**2 * member.variances, member.kept
+    for grid in posterior.grids:
+        dense, levels = dense_features("db4", grid.basis, posterior.frame(np.vstack([X, Z])))
+        variances, kept = posterior.unit**2 * grid.variances, grid.kept
         low_rank = dense[:, kept] * variances[kept] @ dense[:, kept].T
         tail = np.sqrt(dense**2 @ (variances * (levels == levels.max())) / 3)
         is_same = (np.vstack([X, Z])[:, None] == np.vstack([X, Z])).all(axis=2)

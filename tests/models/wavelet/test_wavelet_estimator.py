@@ -2,44 +2,14 @@ import pickle
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from sklearn.gaussian_process.kernels import RBF, DotProduct, Matern, WhiteKernel
+from wavelet_fields import coverage, doppler, loss, ripples, rough
 
 from common import dense_kriging, make_data, rmse, truth
-from sklgp import LocalApproxGPRegressor, WaveletSVGPRegressor, metrics
-from sklgp._models.wavelet import problem
-from sklgp._solvers import features as bound
+from sklgp import LocalApproxGPRegressor, WaveletSVGPRegressor
+from sklgp._models.wavelet import fitting, tiles
 from sklgp.kernels import Gibbs
-
-
-def doppler(n_rows, seed):
-    rng = np.random.default_rng(seed)
-    x = rng.random(n_rows)
-    y = np.sqrt(x * (1 - x)) * np.sin(2.1 * np.pi / (x + 0.05))
-    return x[:, None], y + rng.normal(0, 0.05, n_rows)
-
-
-def ripples(n_rows, seed, n_columns=2, frequency=40):
-    """Return a smooth field, with fine ripples near the origin."""
-    X, y = make_data(n_rows, n_columns, 0.02, seed)
-    waves = np.random.default_rng(0).normal(0, frequency, (n_columns, 50))
-    envelope = np.exp(-((X - 0.2) ** 2).sum(axis=1) / 0.06)
-    return X, y + envelope * np.cos(X @ waves + np.arange(50)).sum(axis=1) / 5
-
-
-def rough(X):
-    """Return a field of unit variance whose covariance is exponential."""
-    rng = np.random.default_rng(0)
-    waves = rng.normal(0, 5, (2, 200)) / np.abs(rng.standard_normal(200))
-    return np.cos(X[:, :2] @ waves + rng.uniform(0, 2 * np.pi, 200)).sum(axis=1) / 10
-
-
-def coverage(model, X, y):
-    return metrics.interval_coverage(y, *model.predict(X, return_std=True))
-
-
-def loss(model, X, y):
-    return -model.log_predictive_density(X, y).mean()
 
 
 @pytest.fixture(scope="module")
@@ -233,20 +203,15 @@ def test_other_wavelets_and_sizes(wavelet):
     assert rmse(model.predict(Z), truth(Z)) < (0.1 if wavelet in ("haar", "db1") else 0.05)
 
 
-def test_a_model_with_detail_survives_pickling(rippled):
-    Z = make_data(20, seed=3)[0]
-    assert_array_equal(pickle.loads(pickle.dumps(rippled)).sample_y(Z), rippled.sample_y(Z))
-
-
 def test_batches_samples_and_threads(monkeypatch):
     X, y = doppler(2000, 0)
     options = {"n_inducing": 120, "n_shifts": 1}
     whole = WaveletSVGPRegressor(**options).fit(X, y)
-    monkeypatch.setattr(bound, "_BATCH_ROWS", 500)
+    monkeypatch.setattr(tiles, "BATCH_ROWS", 500)
     serial, threaded = (WaveletSVGPRegressor(**options, n_jobs=n).fit(X, y) for n in (1, 2))
     assert serial.elbo_ == threaded.elbo_
     assert_allclose(serial.elbo_, whole.elbo_, rtol=1e-6)
-    monkeypatch.setattr(problem, "MAX_SAMPLE", 1000)
+    monkeypatch.setattr(fitting, "_MAX_SAMPLE", 1000)
     assert_allclose(WaveletSVGPRegressor(**options).fit(X, y).elbo_, whole.elbo_, atol=60)
 
 
