@@ -7,7 +7,7 @@ from sklearn.gaussian_process.kernels import Matern
 from sklgp._mcmc.grouping import Grouping
 from sklgp._mcmc.priors import Priors, check_leaf_priors
 from sklgp._mcmc.region_kernel import RegionKernel
-from sklgp._models.treed.problem import Problem
+from sklgp._models.treed.problem import TreeProblem
 from sklgp._models.treed.start import single_leaf
 
 
@@ -16,7 +16,7 @@ def make_problem(points, y, levels=None, leaf_model="gp_llm", leaf_priors=None, 
     levels = np.argsort(np.argsort(points.T)) if levels is None else np.asarray(levels)
     conjugate, single_index = changes.get("conjugate", True), changes.pop("single_index", False)
     nus = np.array(changes.pop("nus", [np.inf, 2.5]))
-    priors = Priors.for_leaves(
+    priors = Priors.for_regions(
         check_leaf_priors(leaf_priors), leaf_model, n_columns, len(nus), single_index
     )
     priors.free[2] &= not conjugate
@@ -39,7 +39,7 @@ def make_problem(points, y, levels=None, leaf_model="gp_llm", leaf_priors=None, 
         "max_depth": None,
         "min_leaf": 2,
     }
-    return Problem(**settings | changes)
+    return TreeProblem(**settings | changes)
 
 
 def start_of(problem):

@@ -101,7 +101,7 @@ class RegionProblem:
     noise_floor: float = NOISE_FLOOR
 
 
-class Fits(NamedTuple):
+class RegionFits(NamedTuple):
     """The posterior of each region, given its parameters.
 
     `factors` multiply the columns before the correlation sees them. In units of the variance, a

@@ -1,4 +1,4 @@
-"""What the leaves take from `kernel`: a family, and which of its values are fixed."""
+"""What the regions take from `kernel`: a family, and which of its values are fixed."""
 
 from typing import NamedTuple
 
@@ -16,14 +16,14 @@ from sklearn.gaussian_process.kernels import (
 from sklgp._core.matern import MAX_NU
 from sklgp._core.typing import Floats
 
-# Without a kernel each leaf has one of these. A Matern fit has longer length scales than an RBF
-# fit to the same rows, so they are stretched, which lets a leaf change family as it stands.
+# Without a kernel each region has one of these. A Matern fit has longer length scales than an RBF
+# fit to the same rows, so they are stretched, which lets a region change family as it stands.
 DEFAULT_NUS = (np.inf, 2.5)
 DEFAULT_STRETCHES = (1.0, 1.7)
 
 
 class RegionKernel(NamedTuple):
-    """The correlations that a leaf may have. There is one length scale, or one per column."""
+    """The correlations that a region may have. There is one length scale, or one per column."""
 
     nus: Floats
     stretches: Floats
@@ -57,9 +57,12 @@ class KernelParts(NamedTuple):
         factors = signals[0] if len(signals) == 1 else []
         constants = [factor for factor in factors if type(factor) is ConstantKernel]
         others = [factor for factor in factors if type(factor) is not ConstantKernel]
-        if len(others) == 1 and type(others[0]) in (RBF, Matern):
-            parts = cls(others[0], next(iter(constants), None), next(iter(whites), None))
-            if max(len(constants), len(whites)) <= 1 and not MAX_NU < parts.nu < np.inf:
+        is_one_each = len(others) == 1 and len(constants) <= 1 and len(whites) <= 1
+        if is_one_each and type(others[0]) in (RBF, Matern):
+            constant = constants[0] if constants else None
+            white = whites[0] if whites else None
+            parts = cls(others[0], constant, white)
+            if not MAX_NU < parts.nu < np.inf:
                 return parts
         raise ValueError(
             f"kernel must be an RBF or a Matern (nu up to {MAX_NU:g}, or infinite), optionally "

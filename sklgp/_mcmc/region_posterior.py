@@ -20,7 +20,7 @@ from sklgp._solvers.solver import Solver
 from sklgp._utils.parallel import Runner, batches, stop_if_cancelled
 
 from .queries import krige_from_all
-from .region import Fits, RegionProblem, RegionUnits
+from .region import RegionFits, RegionProblem, RegionUnits
 
 # A region is factorised once for many queries, so prediction stays exact up to this many times
 # the rows of its exact likelihood.
@@ -45,7 +45,7 @@ class Regions(NamedTuple):
     roots: Floats
 
     @classmethod
-    def from_fits(cls, thetas: Floats, fits: Fits, problem: RegionProblem) -> "Regions":
+    def from_fits(cls, thetas: Floats, fits: RegionFits, problem: RegionProblem) -> "Regions":
         """Solve each region's triangle for its trend."""
         triangles = fits.triangles[:, :-1, :-1]
         inverses = np.linalg.inv(np.triu(triangles, 1) + np.eye(triangles.shape[1]))

@@ -146,7 +146,7 @@ class RegionSetup:
         options = self.options
         parts = self._parts
         n_families = 1 if parts else len(DEFAULT_NUS)
-        priors = Priors.for_leaves(
+        priors = Priors.for_regions(
             options.leaf_priors, self._model, self._n_lengths, n_families, options.single_index
         )
         if not self._learns_noise:

@@ -16,6 +16,8 @@ N_START_ROWS = 256
 START_BUDGET = QUICK.exact_up_to(N_START_ROWS)
 # From here on, idle columns can hide the ones that matter from a search that starts with all.
 _MANY_COLUMNS = 6
+# A row with more noise than this counts for nothing, and its square would overflow.
+_LARGEST_NOISE = 1e100
 
 
 def fit_stationary(
@@ -33,12 +35,14 @@ def fit_stationary(
         starts.append(kernels.best_single_column(np.inf, likelihood))
     starts += search.restarts(kernels, starts[0], rng)
     fits = search.fit_each(kernels, starts, likelihood, PILOT_TOLERANCE)
-    return KernelFit(kernels.kernel(kernels.credible(fits, likelihood)[0], all_columns=True))
+    best = kernels.credible(fits, likelihood)[0]
+    return KernelFit(kernels.kernel(best, all_columns=True))
 
 
 def leave_one_out_error(kernel: Kernel, rows: Sites) -> float:
     """Return the mean squared error of predicting each row from the others."""
     covariance = covariance_of_kernel(kernel, rows.points)
-    noise = np.minimum(rows.noise(covariance.noise(rows.points)), 1e100)
+    noise = np.minimum(rows.noise(covariance.noise(rows.points)), _LARGEST_NOISE)
     solver = DenseKriging(covariance, rows.points, rows.targets, noise)
-    return float(np.mean((solver.dual[:, 0] / np.diag(solver.precision())) ** 2))
+    errors = solver.dual[:, 0] / np.diag(solver.precision())
+    return float(np.mean(errors**2))

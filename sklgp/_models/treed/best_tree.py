@@ -1,8 +1,6 @@
-"""The most probable tree, as arrays in the user's units and as text."""
+"""The most probable tree, as arrays in the user's units."""
 
 from collections import Counter
-from collections.abc import Sequence
-from itertools import compress
 
 import numpy as np
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, Kernel, Matern, WhiteKernel
@@ -12,9 +10,9 @@ from sklgp._core.typing import Floats, Indices
 from sklgp._data.categories import Categories
 from sklgp._mcmc.region import RegionUnits
 from sklgp._mcmc.region_posterior import Regions
-from sklgp._utils.number_text import number_text
 
-from .forest import Rules
+from .rules import Rules
+from .split_columns import within_gap
 
 
 def most_probable(trees: list[tuple[Rules, Regions]], log_posteriors: Floats) -> int:
@@ -23,7 +21,8 @@ def most_probable(trees: list[tuple[Rules, Regions]], log_posteriors: Floats) ->
     Densities alone cannot rank trees whose leaves have different numbers of parameters.
     """
     shapes = [tuple(rules.feature) for rules, _ in trees]
-    models = [(tuple(rules.feature), *(leaves.factors != 0).flat) for rules, leaves in trees]
+    curved_columns = [tuple((leaves.factors != 0).flat) for _, leaves in trees]
+    models = list(zip(shapes, curved_columns, strict=True))
     n_shapes = Counter(shapes)
     n_models = Counter(models)
     return max(
@@ -48,7 +47,7 @@ def central_rules(rules: Rules, table: Floats) -> Rules:
         else:
             low = left.max()
             high = right.min()
-            threshold[node] = min((low + high) / 2, np.nextafter(high, low))
+            threshold[node] = within_gap((low + high) / 2, low, high)
     return rules._replace(threshold=threshold, goes_left=goes_left)
 
 
@@ -61,18 +60,22 @@ def describe_tree(
     scaling: tuple[float, float],
     categories: Categories,
 ) -> Bunch:
-    """Return the arrays that `TreedGPRegressor.tree_` documents. y is normalised."""
+    """Return the arrays that `TreedGPRegressor.tree_` documents.
+
+    y is normalised, and `scaling` is the offset and the scale that undo that.
+    """
     columns = units.columns
     offset, scale = scaling
     n_nodes = len(rules.left)
     is_leaf = rules.left < 0
-    size = scale * units.unit
+    y_unit = scale * units.unit
     members = [rows for _, rows in rules.descend(table)]
     depth = np.zeros(n_nodes, dtype=np.intp)
     left_categories = np.full(n_nodes, None)
     for node in np.flatnonzero(~is_leaf):
         depth[[rules.left[node], rules.right[node]]] = depth[node] + 1
-        if (labels := categories[rules.feature[node]]) is not None:
+        labels = categories[rules.feature[node]]
+        if labels is not None:
             left_categories[node] = labels[rules.goes_left[node, : len(labels)]]
 
     def by_node(values: Floats) -> Floats:
@@ -80,11 +83,13 @@ def describe_tree(
         out[is_leaf] = values
         return out
 
-    inverse_lengths, coef = np.zeros((2, is_leaf.sum(), table.shape[1]))
+    inverse_lengths = np.zeros((is_leaf.sum(), table.shape[1]))
+    coef = np.zeros_like(inverse_lengths)
     inverse_lengths[:, columns.columns] = leaves.factors / columns.length_units
     if columns.has_slopes:
-        coef[:, columns.columns] = 2 * size * leaves.coefficients[:, 1:] / columns.ranges
-    at_center = offset + size * leaves.coefficients[:, 0]
+        # The trend sees each column from -1 to 1, which is a width of 2.
+        coef[:, columns.columns] = 2 * y_unit * leaves.coefficients[:, 1:] / columns.ranges
+    at_center = offset + y_unit * leaves.coefficients[:, 0]
     noise = leaves.variances * leaves.own_noise + units.fixed_noise
     is_curved = leaves.factors.any(axis=1)
     with np.errstate(divide="ignore", over="ignore"):
@@ -104,8 +109,8 @@ def describe_tree(
             coef=by_node(coef),
             length_scale=by_node(1 / inverse_lengths),
             nu=by_node(np.where(is_curved, leaves.nus, np.nan)),
-            variance=by_node(is_curved * leaves.variances * size * size),
-            noise_level=by_node(noise * size * size),
+            variance=by_node(is_curved * leaves.variances * y_unit * y_unit),
+            noise_level=by_node(noise * y_unit * y_unit),
         )
 
 
@@ -123,38 +128,3 @@ def largest_leaf_kernel(
     nu = float(leaves.nus[leaf])
     correlation = RBF(lengths) if nu == np.inf else Matern(lengths, nu=nu)
     return ConstantKernel(variance) * correlation + white
-
-
-def _leaf_text(tree: Bunch, node: int, names: Sequence[str], digits: int) -> str:
-    curved = list(compress(names, np.isfinite(tree.length_scale[node])))
-    model = "linear" if tree.coef[node].any() else "constant"
-    return (
-        f"leaf {node}: {tree.n_node_samples[node]} rows, mean {tree.value[node]:.{digits}g}, "
-        f"noise std {np.sqrt(tree.noise_level[node]):.{digits}g}, "
-        + (f"GP in {', '.join(curved)}" if curved else model)
-    )
-
-
-def tree_text(tree: Bunch, names: Sequence[str], digits: int, table: Floats) -> str:
-    """Return one line per side of a rule, and one per leaf."""
-    lines: list[str] = []
-    conditions: dict[int, str] = {}
-    for node in range(tree.node_count):
-        if node in conditions:
-            lines.append("|   " * (tree.depth[node] - 1) + "|--- " + conditions[node])
-        if tree.children_left[node] < 0:
-            lines.append(
-                "|   " * tree.depth[node] + "|--- " + _leaf_text(tree, node, names, digits)
-            )
-            continue
-        if tree.left_categories[node] is None:
-            precision = np.ptp(table[:, tree.feature[node]]) / 500
-            signs = ("<=", "> ")
-            operand = number_text(tree.threshold[node], precision, digits)
-        else:
-            signs = ("in", "not in")
-            operand = "{" + ", ".join(map(str, tree.left_categories[node])) + "}"
-        children = (tree.children_left[node], tree.children_right[node])
-        for child, sign in zip(children, signs, strict=True):
-            conditions[child] = f"{names[tree.feature[node]]} {sign} {operand}"
-    return "\n".join(lines) + "\n"

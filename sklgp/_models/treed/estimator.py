@@ -28,14 +28,15 @@ from sklgp._mcmc.stationary import START_BUDGET
 from sklgp._utils.parallel import Runner
 from sklgp._utils.validation import check_count, check_number, check_option, check_target
 
-from .best_tree import central_rules, describe_tree, largest_leaf_kernel, most_probable, tree_text
-from .chain import Chain, run_chain
-from .fitting import TreeSetup
+from .best_tree import central_rules, describe_tree, largest_leaf_kernel, most_probable
+from .chain import ChainRecord, run_chain
 from .forest import Forest
 from .problem import check_split_prior
 from .report import describe_chains
 from .sampler import SUMMARIES
-from .start import WarmStart
+from .tree_setup import TreeSetup
+from .tree_text import tree_text
+from .warm_start import WarmStart
 
 # A leaf's exact rows must fill one group of its Vecchia blocks, and are factorised for every move.
 _EXACT_RANGE = (16, 1000)
@@ -61,7 +62,7 @@ class TreedGPRegressor(BaseGPRegressor):
     max_depth : int, default=None
         The greatest depth of a leaf. 0 turns the tree off, and None leaves it to the prior.
     min_samples_leaf : int, default=None
-        The fewest rows in a leaf. None means 8, or 3 more than the leaves' columns.
+        The fewest rows in a leaf. None means 3 more than the leaves' columns, and at least 8.
     categorical_features : array-like of int, str or bool, slice, "from_dtype" or None, \
 default="from_dtype"
         Columns of labels, at most 255 in each, which are split into subsets. "from_dtype" takes
@@ -84,17 +85,21 @@ default="from_dtype"
         variance's prior, with a process and without. "linear" is the probability of a linear leaf.
         The guide gives the defaults.
     n_chains : int, default=4
-        The number of independent chains.
+        The number of independent chains, at most 1,000.
     n_burn : int, default=40
-        The draws that each chain discards first.
+        The draws that each chain discards first, from 0 to 1,000,000.
     n_draws : int, default=100
-        The draws that each chain then records in `trace_`.
+        The draws that each chain then records in `trace_`, at most 1,000,000. A trace that would
+        exhaust memory is refused.
     thin : int, default=None
-        Rounds of moves per draw. None lets the burn-in choose up to 30, more if rounds are cheap.
+        Rounds of moves per draw, at most 1,000,000. None lets the burn-in choose from 1 to 30: the
+        cheaper the rounds, the more of them.
     n_trees : int, default=48
         How many of all the draws, evenly spaced, are kept for prediction, whose time grows with it.
+        If there are fewer draws, all are kept. At most 100,000 can be kept.
     n_temperatures : int, default=1
         Above 1, each chain is this many copies at rising temperatures, which exchange states.
+        It is at most 100.
     max_temperature : float, default=4.0
         The hottest copy's likelihood is raised to the inverse of this.
     max_exact_samples : int, default=256
@@ -107,7 +112,7 @@ default="from_dtype"
         Variance added to each training row, in normalised units if `normalize_y`. Up to 1e-10 it
         is covered by the noise floor.
     optimizer : "fmin_l_bfgs_b", callable or None, default="fmin_l_bfgs_b"
-        Fits the one Gaussian process that the chains start from, as in
+        RegionFits the one Gaussian process that the chains start from, as in
         ``GaussianProcessRegressor``. None starts from `kernel` as given.
     n_restarts_optimizer : int, default=0
         Extra searches for that start.
@@ -304,7 +309,8 @@ default="from_dtype"
         return numeric
 
     def _check_kernel(self, points: Floats) -> None:
-        if len(columns := self._gp_columns()):
+        columns = self._gp_columns()
+        if len(columns):
             check_kernel(self.kernel, points[:, columns], on_sphere=False)
         parts = KernelParts.of(self.kernel)
         if not (parts.variance > 0 and np.isfinite(parts.lengths).all()):
@@ -323,7 +329,10 @@ default="from_dtype"
 
     def _signature(self, n_targets: int) -> dict[str, Any]:
         """Return what must stay the same for a chain's state to keep its meaning."""
-        parts = None if self.kernel is None else KernelParts.of(self.kernel)
+        kernel_form = None
+        if self.kernel is not None:
+            parts = KernelParts.of(self.kernel)
+            kernel_form = [parts.nu, len(parts.lengths)]
         return {
             "the number of columns of X": self.n_features_in_,
             "the names of the columns of X": list(getattr(self, "feature_names_in_", [])),
@@ -331,7 +340,7 @@ default="from_dtype"
             "categorical_features": self._categorical,
             "leaf_model": self.leaf_model,
             "single_index": bool(self.single_index),
-            "the form of kernel": parts and [parts.nu, len(parts.lengths)],
+            "the form of kernel": kernel_form,
         }
 
     def _earlier_chains(self, n_targets: int) -> list[WarmStart]:
@@ -390,32 +399,44 @@ default="from_dtype"
 
         self.categories_ = self._categories
         self.__dict__.update(over_targets(list(map(describe_chains, setups, chains, scales))))
+        forests = []
         self.trees_: list[Bunch] = []
-        return [Choice(forest) for forest in map(self._gather, groups, setups, chains, earlier)]
+        for target, data in enumerate(groups):
+            forest, tree, kernel = self._gather(
+                target, data, setups[target], chains[target], earlier[target]
+            )
+            forests.append(forest)
+            self.trees_.append(tree)
+            if target == 0:
+                self.tree_ = tree
+                self.kernel_ = kernel
+        return [Choice(forest) for forest in forests]
 
     def _gather(
-        self, data: TrainingData, setup: TreeSetup, chains: list[Chain], earlier: WarmStart
-    ) -> Forest:
-        """Return the next target's forest, and add its most probable tree to the attributes."""
-        target = len(self.trees_)
+        self,
+        target: int,
+        data: TrainingData,
+        setup: TreeSetup,
+        chains: list[ChainRecord],
+        earlier: WarmStart,
+    ) -> tuple[Forest, Bunch, Kernel]:
+        """Return a target's forest, its most probable tree, and the largest leaf's kernel."""
         units = setup.leaves.units
         trees = setup.kept_trees(chains)
-        log_posteriors = [chain.summaries[draw, 0] for chain in chains for draw, *_ in chain.kept]
+        log_posteriors = [draw.log_posterior for chain in chains for draw in chain.kept]
         rules, leaves = trees[most_probable(trees, np.array(log_posteriors))]
         # The user's counts of rows include their copies.
         rows = data.positions[~data.is_wild[data.positions, 0]]
         table = data.rows.points[rows]
+        y = data.targets[rows, 0]
         rules = central_rules(rules, table)
         scaling = (self._scaling.offset[target], self._scaling.scale[target])
-        y = data.targets[rows, 0]
-        self.trees_.append(describe_tree(rules, leaves, units, table, y, scaling, self._categories))
-        if target == 0:
-            self.tree_ = self.trees_[0]
-            self.kernel_ = largest_leaf_kernel(leaves, units, self.tree_, self._gp_columns())
+        tree = describe_tree(rules, leaves, units, table, y, scaling, self._categories)
+        kernel = largest_leaf_kernel(leaves, units, tree, self._gp_columns())
         ends = [setup.save_end(chain) for chain in chains]
         warm_start = WarmStart(ends, earlier.signature, earlier.n_fits + 1)
         solvers = RegionSolvers.for_likelihood(self.max_exact_samples)
-        return Forest(trees, units, solvers, rules, warm_start)
+        return Forest(trees, units, solvers, rules, warm_start), tree, kernel
 
     @staticmethod
     def _condition(data: TrainingData, learned: Forest, runner: Runner) -> PartitionMixture:

@@ -1,7 +1,7 @@
 from sklgp._core.simd import Workspace
 from sklgp._core.typing import Floats, Indices
 
-from .problem import Problem
+from .problem import TreeProblem
 
 MOVES: tuple[str, ...]
 FACTORS: tuple[str, ...]
@@ -11,4 +11,4 @@ class TreeMoves(Workspace):
     tallies: Indices
     is_greedy: bool
     repairs: bool
-    def __init__(self, problem: Problem, seed: int) -> None: ...
+    def __init__(self, problem: TreeProblem, seed: int) -> None: ...

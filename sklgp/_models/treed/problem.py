@@ -26,7 +26,7 @@ def check_split_prior(split_prior: Any) -> tuple[float, float]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Problem(RegionProblem):
+class TreeProblem(RegionProblem):
     """The leaves' problem, and the trees' prior. `levels` has a row per split column."""
 
     levels: NDArray[np.intc]
@@ -47,10 +47,19 @@ class Problem(RegionProblem):
         return int(self.n_levels[self.categorical].max(initial=0))
 
     def tree_prior(self) -> tuple[Floats, Floats, Floats]:
-        """Return log probabilities: to split and to stop at each depth, and of a column's rules."""
-        n_depths = min(self.max_leaves, MAX_LEAVES if self.max_depth is None else self.max_depth)
+        """Return log probabilities: to split and to stop at each depth, and of a column's rules.
+
+        A node at the greatest depth must stop, so the second array is one longer than the first.
+        """
+        n_depths = self.max_leaves
+        if self.max_depth is not None:
+            n_depths = min(n_depths, self.max_depth)
         probability, decay = self.split_prior
         log_split = np.log(probability) - decay * np.log1p(np.arange(n_depths))
-        log_cuts = np.where(self.categorical, self.n_levels * np.log(2), np.log(self.n_levels - 1))
-        log_rule = -log_cuts - np.log(max(len(self.levels), 1))
-        return log_split, np.append(np.log1p(-np.exp(log_split)), 0.0), log_rule
+        log_stop = np.append(np.log1p(-np.exp(log_split)), 0.0)
+        # A rule is any subset of a column's categories, or any gap between its values.
+        log_subsets = self.n_levels * np.log(2)
+        log_gaps = np.log(self.n_levels - 1)
+        log_columns = np.log(max(len(self.levels), 1))
+        log_rule = -np.where(self.categorical, log_subsets, log_gaps) - log_columns
+        return log_split, log_stop, log_rule

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from .state import Fits, State
+from sklgp._mcmc.region import RegionFits as Fits
+from .state import State
 
 from libc.math cimport exp, log, sqrt
 from libc.string cimport memcpy

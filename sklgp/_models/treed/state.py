@@ -6,16 +6,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sklgp._core.typing import Floats, Indices
-from sklgp._mcmc.region import Fits
 
-__all__ = ["Fits", "State"]
+# The columns of `State.nodes`.
+LEFT, RIGHT, COLUMN, CUT = range(4)
 
 
 class State(NamedTuple):
-    """A tree in preorder, and the shared parameters.
+    """A tree in preorder, and the parameters that its leaves share.
 
-    A row of `nodes` is (left, right, split column, cut), or -1 four times for a leaf. A row of
-    `masks` says which categories go left.
+    Attributes
+    ----------
+    nodes : ndarray of shape (n_nodes, 4)
+        The two children, the place among the split columns, and the cut. All are -1 at a leaf.
+    masks : ndarray of shape (n_nodes, n_categories)
+        The categories that go left.
+    thetas : ndarray of shape (n_nodes, n_parameters)
+        Each leaf's parameters, laid out as in `_mcmc.parameters`. A branch has a descendant's.
+    centers : ndarray of shape (n_real_parameters,)
+        The means of the leaves' real parameters.
+    inclusion : ndarray of shape (n_length_scales,)
+        The probability that a leaf's correlation sees each column.
     """
 
     nodes: Indices
@@ -23,3 +33,7 @@ class State(NamedTuple):
     thetas: Floats
     centers: Floats
     inclusion: Floats
+
+    @property
+    def is_leaf(self) -> NDArray[np.bool_]:
+        return self.nodes[:, LEFT] < 0

@@ -9,6 +9,13 @@ from sklgp._core.typing import Floats, Indices
 from sklgp._data.categories import Categories
 from sklgp._data.labels import label_sites
 
+from .state import COLUMN
+
+
+def within_gap(threshold: float, low: float, high: float) -> float:
+    """Keep a threshold below the top of its gap, where rounding could put it."""
+    return min(threshold, np.nextafter(high, low))
+
 
 class SplitColumns(NamedTuple):
     """The columns that rules may use, as levels: ranks of values, or codes of categories.
@@ -32,16 +39,24 @@ class SplitColumns(NamedTuple):
             labels = categories[column]
             if labels is None:
                 levels[place] = label_sites(values[:, None])
-                ends = np.cumsum(np.bincount(levels[place]))[:-1]
+                # A level may hold values that differ by rounding, so a gap lies between two rows.
+                level_ends = np.cumsum(np.bincount(levels[place]))[:-1]
                 ordered = np.sort(values)
+                gaps.append(np.column_stack([ordered[level_ends - 1], ordered[level_ends]]))
             else:
                 levels[place] = values
-                ends = np.arange(1, len(labels))
-                ordered = np.arange(len(labels), dtype=float)
-            gaps.append(np.column_stack([ordered[ends - 1], ordered[ends]]))
+                codes = np.arange(len(labels), dtype=float)
+                gaps.append(np.column_stack([codes[:-1], codes[1:]]))
         categorical = np.array([categories[column] is not None for column in columns], dtype=bool)
         n_levels = np.array([len(one) + 1 for one in gaps], dtype=np.intp)
         return cls(columns, categorical, levels, n_levels, gaps)
+
+    def features(self, nodes: Indices) -> Indices:
+        """Return the column of X that each node splits, or -1 at a leaf."""
+        features = np.full(len(nodes), -1, dtype=np.intp)
+        is_branch = nodes[:, COLUMN] >= 0
+        features[is_branch] = self.columns[nodes[is_branch, COLUMN]]
+        return features
 
     def thresholds(self, nodes: Indices, positions: Floats) -> Floats:
         """Return each numeric rule's threshold, at a position from 0 to 1 in its gap, or NaN."""
@@ -49,5 +64,5 @@ class SplitColumns(NamedTuple):
         for node, (left, _, column, cut) in enumerate(nodes):
             if left >= 0 and not self.categorical[column]:
                 low, high = self.gaps[column][cut]
-                out[node] = min(low + positions[node] * (high - low), np.nextafter(high, low))
+                out[node] = within_gap(low + positions[node] * (high - low), low, high)
         return out

@@ -1,7 +1,5 @@
 """Set up one target's chains over trees, and turn their draws into the user's terms."""
 
-from typing import Any
-
 import numpy as np
 
 from sklgp._core.typing import Indices
@@ -11,11 +9,12 @@ from sklgp._mcmc.chains import Schedule
 from sklgp._mcmc.region_posterior import Regions
 from sklgp._mcmc.region_setup import RegionSetup
 
-from .chain import Chain
-from .forest import Rules, draw_rules
-from .layout import SplitColumns
-from .problem import Problem
-from .start import resume_state, save_state, single_leaf
+from .chain import ChainRecord
+from .problem import TreeProblem
+from .rules import Rules, draw_rules
+from .split_columns import SplitColumns
+from .start import single_leaf
+from .warm_start import ChainEnd, resume_state, save_state
 
 
 class TreeSetup:
@@ -34,8 +33,8 @@ class TreeSetup:
         self._rng = rng
         varies = varying_columns(leaves.table)[split_features]
         self.splits = SplitColumns.from_table(leaves.table, split_features[varies], categories)
-        self._layout = (leaves.units.columns, self.splits, categories)
-        self.problem = Problem(
+        self._categories = categories
+        self.problem = TreeProblem(
             **vars(leaves.problem),
             levels=self.splits.levels,
             n_levels=self.splits.n_levels,
@@ -45,32 +44,35 @@ class TreeSetup:
             min_leaf=leaves.min_rows,
         )
 
-    def tasks(self, schedule: Schedule, ends: list[dict[str, Any]]) -> list[tuple]:
+    def tasks(self, schedule: Schedule, ends: list[ChainEnd]) -> list[tuple]:
         """Return the arguments of `run_chain` for each chain, which continues one of any `ends`."""
         fresh = single_leaf(self.problem, self.leaves.start)
+        columns = self.leaves.units.columns
         tasks = []
-        for chain in range(schedule.n_chains):
+        for number in range(schedule.n_chains):
             start = fresh
             last_thin = None
             if ends:
-                end = ends[chain % len(ends)]
-                start = resume_state(end, fresh, self.problem, *self._layout)
+                end = ends[number % len(ends)]
+                start = resume_state(
+                    end, fresh, self.problem, columns, self.splits, self._categories
+                )
                 last_thin = end["thin"]
             seed = int(self._rng.integers(2**63))
-            tasks.append((self.problem, start, last_thin, schedule, chain, seed))
+            tasks.append((self.problem, start, last_thin, schedule, number, seed))
         return tasks
 
-    def save_end(self, chain: Chain) -> dict[str, Any]:
+    def save_end(self, chain: ChainRecord) -> ChainEnd:
         """Return what `tasks` needs to continue a chain."""
-        return save_state(chain.end, *self._layout) | {"thin": chain.thin}
+        saved = save_state(chain.end, self.leaves.units.columns, self.splits, self._categories)
+        return saved | {"thin": chain.thin}
 
-    def kept_trees(self, chains: list[Chain]) -> list[tuple[Rules, Regions]]:
+    def kept_trees(self, chains: list[ChainRecord]) -> list[tuple[Rules, Regions]]:
         """Return the chains' kept draws, in order."""
-        return [
-            (
-                draw_rules(state, fits, self.splits, self._rng),
-                Regions.from_fits(state.thetas[state.nodes[:, 0] < 0], fits, self.problem),
-            )
-            for chain in chains
-            for _, state, fits in chain.kept
-        ]
+        trees = []
+        for chain in chains:
+            for state, fits, _ in chain.kept:
+                rules = draw_rules(state, fits.counts, self.splits, self._rng)
+                leaves = Regions.from_fits(state.thetas[state.is_leaf], fits, self.problem)
+                trees.append((rules, leaves))
+        return trees
