@@ -1,4 +1,4 @@
-"""A leaf's evidence, against dense algebra and the core's Vecchia likelihood."""
+"""A region's evidence, against dense algebra and the core's Vecchia likelihood."""
 
 import numpy as np
 import pytest
@@ -79,7 +79,7 @@ def grouped_problem(n_rows, **options):
     return make_problem(points[order], values[order], grouping=grouping, **options)
 
 
-def test_a_large_leaf_has_the_core_vecchia_likelihood():
+def test_a_large_region_has_the_core_vecchia_likelihood():
     problem = grouped_problem(300, max_exact=21, conjugate=False, nus=[2.5])
     rows, (groups, candidates, n_given) = (
         np.flatnonzero(problem.points[:, 0] < 0.7),

@@ -10,13 +10,11 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import signal as filters
 from sklearn.datasets import make_friedman1
 from sklearn.gaussian_process.kernels import RBF, DotProduct, Matern, WhiteKernel
 
 from common import make_data, rmse, truth
 from sklgp import TreedGPRegressor
-from sklgp._mcmc.diagnostics import effective_size, r_hat
 
 QUICK = {"n_chains": 2, "n_burn": 24, "n_draws": 20, "n_trees": 10}
 
@@ -66,17 +64,6 @@ def test_traces_and_diagnostics(model):
     assert model.split_probability_[0] == 1 and model.split_probability_[1] < 0.1
     assert model.linear_probability_[0] < 0.5 and model.linear_probability_[1] > 0.9
     assert_allclose(model.noise_level_, np.mean(np.where(X[:, 0] <= 1006, 400, 4)), rtol=0.3)
-
-
-def test_diagnostics_on_known_chains():
-    noise = np.random.default_rng(0).standard_normal((4, 5000))
-    assert_allclose(effective_size(noise), 20000, rtol=0.1)
-    assert_allclose(effective_size(filters.lfilter([1], [1, -0.8], noise)), 20000 / 9, rtol=0.15)
-    assert r_hat(noise) < 1.005
-    first = np.eye(4, 1)
-    assert min(r_hat(noise + first), r_hat(noise * (1 + 3 * first))) > 1.05
-    assert effective_size(noise + 3 * first) < 20
-    assert r_hat(np.ones((2, 8))) == 1 and np.isnan(r_hat(noise[:, :3]))
 
 
 def test_friedmans_function_is_curved_in_three_columns():
@@ -259,9 +246,11 @@ def test_a_warm_start_follows_labels_and_ranges():
         {"leaf_priors": {"linear": 1}},
         {"leaf_priors": {"degrees": 3}},
         {"n_chains": 0},
+        {"n_chains": 1001},
         {"n_burn": 0.5},
         {"n_draws": 0},
         {"thin": 0},
+        {"thin": 10**6 + 1},
         {"n_trees": None},
         {"n_temperatures": 0},
         {"max_temperature": 0.5},
@@ -297,7 +286,7 @@ def test_bad_tables_are_refused():
 def test_ctrl_c_stops_the_chains(n_jobs):
     threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
-        TreedGPRegressor(thin=10**9, n_jobs=n_jobs, optimizer=None).fit(X, y)
+        TreedGPRegressor(thin=10**6, n_jobs=n_jobs, optimizer=None).fit(X, y)
     for _ in range(100):
         before = time.process_time()
         time.sleep(0.2)

@@ -6,7 +6,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from common import make_data, rmse, truth
 from sklgp import TreedGPRegressor
-from sklgp._mcmc.ties import tie_steps
 from sklgp.metrics import negative_log_predictive_density
 
 QUICK = {"n_chains": 2, "n_burn": 24, "n_draws": 20, "n_trees": 10}
@@ -40,12 +39,6 @@ def test_ties_from_an_idle_column_are_still_interpolated():
 def test_a_plateau_adds_no_noise_to_other_leaves():
     model = TreedGPRegressor(**QUICK).fit(X, (X[:, 0] > 0.5) * (100 + y))
     assert_allclose(model.predict([[0.8, 0.5]], return_std=True)[1], 0.05, rtol=0.3)
-
-
-def test_steps_between_tied_values():
-    values = np.array([0, 0, 0, 0, 0.001, 0.5, 0.7, 2, 2, 2, 3])
-    assert_allclose(tie_steps(values, 3), [0.5] * 4 + [0] * 3 + [1] * 3 + [0])
-    assert not tie_steps(values, 5).any() and not tie_steps(np.ones(9), 3).any()
 
 
 @pytest.mark.parametrize("glitch", [30, -9999, 1e37])

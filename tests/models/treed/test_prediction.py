@@ -19,19 +19,21 @@ Z = make_data(150, seed=1)[0] * 1.2 - 0.1
 
 def dense_draw(model, draw):
     """Return a draw's mean, covariance with noise and degrees of freedom, by the textbook."""
-    forest = model._model.forests[0]
-    rules, leaves = forest.trees[draw]
-    sites, columns, members = forest.sites, forest.columns, rules.partition(forest.table)
+    mixture = model._posteriors[0]
+    rules, leaves = model._learned[0].trees[draw]
+    sites = mixture.sites
+    columns = mixture.units.columns
+    members = rules.partition(mixture.table)
     mean, degrees, covariance = np.empty(len(Z)), np.empty(len(Z)), np.zeros((len(Z), len(Z)))
     for leaf, queries in rules.partition(Z).items():
         rows, factors, n = members[leaf], leaves.factors[leaf], len(members[leaf])
         points = np.vstack([sites.points[rows], columns.points(Z[queries])])
-        points = points @ factors[:, None] if sites.single_index else points * factors
-        basis = np.vstack([sites.values[rows, :-1], columns.basis(Z[queries])])
+        points = points @ factors[:, None] if model.single_index else points * factors
+        basis = np.vstack([sites.terms[rows], columns.basis(Z[queries])])
         joint = 2 + 0.5 * basis @ basis.T + leaves.own_noise[leaf] * np.eye(len(points))
         joint += factors.any() * Matern(nu=leaves.nus[leaf])(points)
         joint[:n, :n] += np.diag(leaves.per_known_noise[leaf] * sites.known_noise[rows])
-        weights, values = np.linalg.solve(joint[:n, :n], joint[:n, n:]), sites.values[rows, -1]
+        weights, values = np.linalg.solve(joint[:n, :n], joint[:n, n:]), sites.targets[rows, 0]
         variance, degrees[queries] = leaves.variances[leaf], np.inf
         if not leaves.per_known_noise[leaf]:
             prior = 6 if factors.any() else 2

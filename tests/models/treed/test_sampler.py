@@ -7,7 +7,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from sklgp._models.treed.chain import Ladder, Schedule
+from sklgp._mcmc.chains import Schedule
+from sklgp._models.treed.ladder import TreeLadder
 from sklgp._models.treed.moves import FACTORS, MOVES
 from sklgp._models.treed.sampler import Sampler
 from treed_reference import dense_evidence, leaf_covariance, leaves_of, make_problem, start_of
@@ -147,10 +148,10 @@ def test_scans_of_a_sample_keep_the_posterior():
 def test_tempering_keeps_the_posterior():
     problem, trees = tiny_problem(), Counter()
     schedule = Schedule(1, 0, 1, 1, 1, np.array([1.0, 0.1]))
-    ladder = Ladder(problem, start_of(problem), schedule, np.random.default_rng(0))
+    ladder = TreeLadder(problem, start_of(problem), schedule, np.random.default_rng(0))
     ladder.burn(len(Y), 0)
     for _ in range(N_DRAWS):
-        ladder.run(40)
+        ladder.run(1, 40)
         trees[tuple(describe(problem, ladder.cold.state()))] += 1
     assert distance(trees) < TOLERANCE
     assert 0.1 < ladder.exchanges[1] / ladder.exchanges[0] < 0.9
