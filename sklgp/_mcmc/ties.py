@@ -14,6 +14,10 @@ from sklgp._core.typing import Floats
 _N_MISSES = 3
 # In root mean squared errors of one stationary GP, so that noise-free plateaus stay nearly exact.
 _LARGEST_MISS = 3
+# Ties along an idle column are predicted almost exactly, and misses that small would leave a region
+# at its noise floor. The floor is a share of the variance, so the chain would bend the kernel to
+# lower that. This least squared error, for y of unit size, is a thousand times the floor.
+_LEAST_ERROR = 1e-7
 
 
 def tie_steps(y: Floats, min_rows: int) -> Floats:
@@ -37,4 +41,5 @@ def tie_steps(y: Floats, min_rows: int) -> Floats:
 
 def squared_misses(steps: Floats, stationary_error: float) -> Floats:
     """Return what each row adds to its region's squared errors, times the region's row count."""
-    return _N_MISSES * np.minimum(steps**2, _LARGEST_MISS**2 * stationary_error)
+    largest = _LARGEST_MISS**2 * max(stationary_error, _LEAST_ERROR)
+    return _N_MISSES * np.minimum(steps**2, largest)

@@ -32,8 +32,9 @@ def test_ties_are_not_taken_for_certainty(kind):
 
 def test_ties_from_an_idle_column_are_still_interpolated():
     grid = np.stack(np.meshgrid(*[np.linspace(0, 1, 13)] * 2), axis=2).reshape(-1, 2)
-    model = TreedGPRegressor(**QUICK).fit(grid, np.sin(6 * grid[:, 0]))
-    assert rmse(model.predict(Z), np.sin(6 * Z[:, 0])) < 1e-3
+    models = [TreedGPRegressor(random_state=seed, **QUICK) for seed in range(3)]
+    means = [model.fit(grid, np.sin(6 * grid[:, 0])).predict(Z) for model in models]
+    assert np.median([rmse(mean, np.sin(6 * Z[:, 0])) for mean in means]) < 1e-4
 
 
 def test_a_plateau_adds_no_noise_to_other_leaves():
