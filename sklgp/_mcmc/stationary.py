@@ -8,12 +8,14 @@ from sklgp._data.labels import label_sites
 from sklgp._data.sites import Sites
 from sklgp._fitting.budgets import QUICK
 from sklgp._fitting.default_kernels import DefaultKernels
-from sklgp._fitting.kernel_search import PILOT_TOLERANCE, KernelFit, KernelSearch
+from sklgp._fitting.kernel_search import KernelFit, KernelSearch
 from sklgp._solvers.dense import DenseKriging
 
 # The exact likelihood of so many rows takes about a millisecond, and a start needs no more.
 N_START_ROWS = 256
 START_BUDGET = QUICK.exact_up_to(N_START_ROWS)
+# In log likelihood per row. The chains round the start and then leave it, so it can be rough.
+_START_TOLERANCE = 1e-3
 # From here on, idle columns can hide the ones that matter from a search that starts with all.
 _MANY_COLUMNS = 6
 # A row with more noise than this counts for nothing, and its square would overflow.
@@ -34,7 +36,7 @@ def fit_stationary(
     if kernels.n_dims >= _MANY_COLUMNS:
         starts.append(kernels.best_single_column(np.inf, likelihood))
     starts += search.restarts(kernels, starts[0], rng)
-    fits = search.fit_each(kernels, starts, likelihood, PILOT_TOLERANCE)
+    fits = search.fit_each(kernels, starts, likelihood, _START_TOLERANCE)
     best = kernels.credible(fits, likelihood)[0]
     return KernelFit(kernels.kernel(best, all_columns=True))
 

@@ -16,8 +16,8 @@ from .state import State
 # in rough nanoseconds, so results never depend on the clock.
 _REFERENCE_WORK = 2.5e5
 _REFERENCE_ROWS = 200
-# The allowance grows as the square of the rows, up to this multiple of the reference rows. It does
-# not grow for a single leaf, which has only a few parameters to explore.
+# The allowance grows as the square of the rows, up to this multiple of the reference rows. For a
+# single leaf, which has only a few parameters to explore, it stops at the reference rows.
 _LARGEST_SIZE = 4
 # The least allowance. A chain that moves between trees needs more, to weigh them well.
 _LEAST_WORK = 1.5e5

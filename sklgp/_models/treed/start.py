@@ -40,13 +40,11 @@ def single_leaf(problem: TreeProblem, fitted: Floats) -> State:
     if problem.kernel.single_index and has_process:
         _choose_signs(problem, theta)
 
-    # One leaf says little about a shared centre, which starts halfway to it from the median.
-    is_shared = priors.free & (priors.shared_spreads > 0)
     return State(
         nodes=np.full((1, 4), -1),
         masks=np.zeros((1, problem.mask_size), dtype=bool),
         thetas=theta[None],
-        centers=np.where(is_shared, (reals + priors.medians) / 2, priors.medians),
+        centers=priors.medians.copy(),
         inclusion=np.full(len(is_idle), 0.5),
     )
 
