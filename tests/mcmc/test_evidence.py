@@ -124,3 +124,8 @@ def test_groups_condition_only_on_earlier_rows(n_rows):
         listed = listed[listed >= 0]
         assert (groups[listed] < group).all() and len(set(listed)) == len(listed)
         assert len(listed) >= min(group * GROUP_SIZE, 64)
+
+
+def test_rounding_does_not_choose_between_equally_wide_columns():
+    points = np.random.default_rng(0).integers(4, size=(200, 2)).astype(float)
+    assert_array_equal(group_rows(points)[0], group_rows(points * [1, 1 + 1e-12])[0])

@@ -125,3 +125,14 @@ def test_the_trend_extrapolates_with_growing_doubt():
     model = TreedGPRegressor(leaf_model="linear", max_depth=0).fit(X, values)
     mean, std = model.predict([[0.5, 0.5], [20, 0.5]], return_std=True)
     assert (np.abs(mean - [6, 45]) < 3 * std).all() and std[1] > 5 * std[0]
+
+
+def test_a_large_leaf_takes_its_neighbors_along_the_columns_that_matter():
+    rows, values = make_data(400, 8)
+    values += np.sin(40 * rows[:, 0])
+    options = {"max_depth": 0, "n_chains": 1, "n_burn": 8, "n_draws": 8}
+    exact, near = (
+        TreedGPRegressor(max_exact_samples=size, **options).fit(rows, values).trace_
+        for size in (400, 16)
+    )
+    assert exact["log_likelihood"].mean() - near["log_likelihood"].mean() < 20
