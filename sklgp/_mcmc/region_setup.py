@@ -30,7 +30,7 @@ MAX_REGION_COLUMNS = 100
 _LEAST_ROWS = 8
 _SPARE_ROWS = 3
 # The start is fitted to what a linear trend leaves, if there are this many rows to each term.
-_ROWS_PER_TERM = 3
+_ROWS_PER_TERM = 10
 # Regions differ, so the metric of their neighbours follows the start only within these logs.
 _LOG_LENGTH_RANGE = (-1.5, 2.0)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sklgp._mcmc.region import RegionFits as Fits
+from sklgp._mcmc.region import RegionFits
 from .state import State
 
 from libc.math cimport exp, log, sqrt
@@ -385,7 +385,7 @@ cdef class Sampler(TreeMoves):
             counts[i] = self.tree.nodes[node].count
             variances[i] = self.evidence.variance(self.tree.nodes[node].count, theta)
             self.evidence.noise_terms(theta, curved, &own_noises[i], &per_known[i])
-        return Fits(
+        return RegionFits(
             np.asarray(triangles),
             np.asarray(factors),
             np.asarray(counts),
