@@ -88,6 +88,11 @@ def smoothstep(values: Floats, low: float, high: float) -> Floats:
     return position * position * (3 - 2 * position)
 
 
+def anchors_share(gaps: Floats, reach: Floats) -> Floats:
+    """Return the anchors' share of each query's vote. `reach` is to the farthest that votes."""
+    return smoothstep(gaps / np.maximum(reach, 1e-300), *_WIDENING)
+
+
 class _Votes(NamedTuple):
     cells: Indices
     weights: Floats
@@ -142,14 +147,14 @@ class Blender:
         near = self._sites.vote(queries)
         wide = self._anchors.vote(queries)
         gaps = near.distances[:, 0]
-        width = smoothstep(gaps / np.maximum(wide.distances[:, -1], 1e-300), *_WIDENING)[:, None]
+        width = anchors_share(gaps, wide.distances[:, -1])[:, None]
         weights = np.hstack([(1 - width) * near.weights, width * wide.weights])
         return self._tally(np.hstack([near.cells, wide.cells]), weights), gaps
 
-    def shares_around(self, queries: Floats, holes: Holes) -> Shares:
-        """Return the cells' weights as if each query were in a gap, given in `search`'s terms."""
+    def shares_around(self, queries: Floats, holes: Holes) -> tuple[Shares, Floats]:
+        """Return the vote of the anchors outside each query's hole, and their reach."""
         votes = self._anchors.vote(queries, holes)
-        return self._tally(votes.cells, votes.weights)
+        return self._tally(votes.cells, votes.weights), votes.distances.max(axis=1)
 
     def _tally(self, cells: Indices, weights: Floats) -> Shares:
         rows, places = np.nonzero(weights > 1e-14)

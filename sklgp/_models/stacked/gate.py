@@ -12,27 +12,35 @@ from sklgp._fitting.holdout import HiddenBalls
 from sklgp._utils.parallel import Runner
 
 from .cells import Blender, smoothstep
-from .hold_out import Errors, HeldOut, hold_out
+from .hold_out import HeldOut, Trials, hold_out
 from .level import Level
 
-# So many balls for each cell, within these limits. 2,000 set a variance to about 5%.
+# So many balls for each cell, within these limits. More would cost more than the cells' own fit.
 _BALLS_PER_CELL = 3
-_N_BALLS = (400, 2000)
+_MIN_BALLS = 400
+_MAX_BALLS = 2000
 # With fewer cells, a ball that hides one leaves too little to predict from.
 _MIN_CELLS = 8
-# Balls hide from about a cell up to this share of the sites, or a few cells if that is more.
-_MAX_HIDDEN = 0.1
+# The widest balls hide the first share of the sites. To hide three cells with their halos they
+# may grow to the second, and still leave most of the data.
+_HIDDEN_SHARE = 0.1
+_MAX_HIDDEN_SHARE = 0.3
 # The power of a cell's own variance in its factor. At -1 that variance would not count at all.
 _POWER_BOUNDS = (-0.9, 0.0)
+# The takeover spans at least this ratio of gaps, so that the mean has no step.
+_MIN_TAKEOVER_SPAN = 3
+# The gaps that are tried as its start and its end.
+_N_TAKEOVER_GAPS = 16
 
 
 class Gate(NamedTuple):
     """Two functions of a query's gap, which is its distance to the nearest site.
 
     The global experts' weight rises from 0 at `start` to 1 at `end`. `variance` multiplies the
-    cells' field variance. How rough the data are at the edge of a gap says little about its
-    middle, so its power pulls that variance toward the `typical` one. The global experts' field
-    variance has one `global_factor`, since leaving out single rows says little about it.
+    cells' field variance. A cell takes its variance from the data at the edge of a gap, which
+    may be rougher or smoother than the inside, so the factor also pulls it toward the `typical`
+    one. The global experts' field variance has one `global_factor`: their weights were chosen by
+    leaving out single rows, which does not test their variance far from the data.
     """
 
     start: float
@@ -45,6 +53,7 @@ class Gate(NamedTuple):
         return smoothstep(np.log(gaps + 1e-300), np.log(self.start), np.log(self.end))
 
     def roughness(self, variances: Floats) -> Floats:
+        """Return the log of the cells' field variances over the typical one."""
         return np.log(np.maximum(variances / self.typical, 1e-30))
 
     def variance_factor(self, gaps: Floats, variances: Floats) -> Floats:
@@ -52,48 +61,58 @@ class Gate(NamedTuple):
         return self.variance(np.log(gaps + 1e-300)[:, None], self.roughness(variances))
 
 
-def _best_takeover(gate: Gate, blocks: HeldOut, distances: Floats) -> Gate:
-    """Choose two of the distances by the blend's squared error.
+def _best_takeover(gate: Gate, held_out: HeldOut, distances: Floats) -> Gate:
+    """Choose two of the rising distances as the start and the end, by the blend's squared error.
 
-    Of the pairs within a standard error of the best, it takes the one that asks least of the
-    global experts.
+    Of the pairs within a standard error of the best, it takes the one that gives the global
+    experts the least weight.
     """
-    pairs = [(start, end) for end, start in combinations(distances[::-1], 2) if end > 3 * start]
-    gates = [gate._replace(start=start, end=end) for start, end in pairs]
-    weights = np.array([one.global_weight(blocks.gaps) for one in gates])
-    errors = blocks.cells.errors
-    change = blocks.wide.errors - errors
-    unit = (errors**2).sum(axis=0) + 1e-300
-    losses = np.array([((errors + w[:, None] * change) ** 2 / unit).sum(1) for w in weights])
-    excess = losses - losses[losses.sum(axis=1).argmin()]
-    is_close = excess.sum(axis=1) <= np.linalg.norm(excess, axis=1) + 1e-9
+    gates = [
+        gate._replace(start=start, end=end)
+        for end, start in combinations(distances[::-1], 2)
+        if end > _MIN_TAKEOVER_SPAN * start
+    ]
+    cells = held_out.all_around
+    weights = np.array([one.global_weight(cells.gaps) for one in gates])
+    change = held_out.global_experts.errors - cells.errors
+    unit = (cells.errors**2).sum(axis=0) + 1e-300
+    losses = np.array(
+        [((cells.errors + one[:, None] * change) ** 2 / unit).sum(axis=1) for one in weights]
+    )
+    excess = losses - losses[(losses @ cells.worth).argmin()]
+    is_close = excess @ cells.worth <= np.sqrt(excess**2 @ cells.worth) + 1e-9
     return gates[np.where(is_close, weights.sum(axis=1), np.inf).argmin()]
 
 
-def _all_targets(found: Errors, worth: Floats) -> HeldOutErrors:
+def _all_targets(trials: Trials) -> HeldOutErrors:
     """List the errors of every target. Together, a ball's count as one trial."""
-    n_targets = found.errors.shape[1]
-    errors, variance, other_variance = map(np.ravel, found)
-    return HeldOutErrors(errors, variance, other_variance, np.repeat(worth / n_targets, n_targets))
+    n_targets = trials.errors.shape[1]
+    return HeldOutErrors(
+        trials.errors.ravel(),
+        trials.field_variance.ravel(),
+        trials.other_variance.ravel(),
+        np.repeat(trials.worth / n_targets, n_targets),
+    )
 
 
-def _best_factors(gate: Gate, blocks: HeldOut, knots: Floats) -> Gate:
-    """Fit the factors at all knots but the first, which marks the gaps within the data."""
-    gaps, worth, cells, wide = blocks
-    if not len(gaps):
-        return gate
-    gate = gate._replace(typical=np.exp(np.log(cells.field_variance).mean(axis=0)))
+def _fit_variance(gate: Gate, trials: Trials, knots: Floats) -> Gate:
+    """Fit the cells' factor at all knots but the first, which marks the gaps within the data."""
+    gate = gate._replace(typical=np.exp(np.log(trials.field_variance).mean(axis=0)))
     variance = VarianceModel.fit(
-        _all_targets(cells, worth),
+        _all_targets(trials),
         np.log(knots),
-        np.repeat(np.log(gaps), cells.errors.shape[1]),
-        gate.roughness(cells.field_variance).ravel(),
+        np.repeat(np.log(trials.gaps), trials.errors.shape[1]),
+        gate.roughness(trials.field_variance).ravel(),
         _POWER_BOUNDS,
         trusts_first_knot=True,
     )
-    # A ball speaks for the global experts as far as they would be asked there.
-    global_factor = constant_factor(_all_targets(wide, worth * gate.global_weight(gaps)))
-    return gate._replace(variance=variance, global_factor=global_factor)
+    return gate._replace(variance=variance)
+
+
+def _fit_global_factor(gate: Gate, trials: Trials) -> Gate:
+    """Fit the global experts' factor. A trial counts by the weight that they have at its gap."""
+    trials = trials._replace(worth=trials.worth * gate.global_weight(trials.gaps))
+    return gate._replace(global_factor=constant_factor(_all_targets(trials)))
 
 
 def _radii(cells: Level, blender: Blender, wide: Level) -> tuple[float, float]:
@@ -102,9 +121,10 @@ def _radii(cells: Level, blender: Blender, wide: Level) -> tuple[float, float]:
     # Fifty cells, and as many sites as the fewest balls, are enough for a median.
     some_cells = cells.members[:: len(cells.members) // 50 + 1]
     spans = [np.ptp(embed(cells.table.points[sites]), axis=0) for sites in some_cells]
+    # A third of the diagonal is about the radius of the circle that fits in a square.
     narrowest = float(np.median(np.linalg.norm(spans, axis=1))) / 3 or 1.0
-    distances = cdist(embed(cells.table.points[: _N_BALLS[0]]), embed(wide.table.points))
-    widest = float(np.median(np.quantile(distances, _MAX_HIDDEN, axis=1)))
+    distances = cdist(embed(cells.table.points[:_MIN_BALLS]), embed(wide.table.points))
+    widest = float(np.median(np.quantile(distances, _HIDDEN_SHARE, axis=1)))
     return narrowest, max(widest, 2 * narrowest)
 
 
@@ -130,17 +150,22 @@ def learn_gate(
         return gate
 
     cell_size = float(np.median([len(sites) for sites in cells.members]))
-    largest = float(np.clip(3 * cell_size / len(points), _MAX_HIDDEN, 3 * _MAX_HIDDEN)) * len(
-        points
-    )
+    share = float(np.clip(3 * cell_size / len(points), _HIDDEN_SHARE, _MAX_HIDDEN_SHARE))
+    largest = share * len(points)
     sizes = (min(0.7 * cell_size, largest / 2), largest)
-    n_balls = int(np.clip(_BALLS_PER_CELL * blender.n_cells, *_N_BALLS))
+    n_balls = int(np.clip(_BALLS_PER_CELL * blender.n_cells, _MIN_BALLS, _MAX_BALLS))
     balls = HiddenBalls.draw(search, points, 0, n_balls, sizes, rng, runner.local)
-    blocks = hold_out(cells, blender, wide, is_residual, balls, targets, runner)
+    held_out = hold_out(cells, blender, wide, is_residual, balls, targets, runner)
+    if held_out is None:
+        return gate
 
+    # Nine sites in ten have a neighbour within the first knot.
     neighbors = points[search.query(balls.points, 2)[:, 1]]
     spacing = float(np.quantile(search.distances(balls.points, neighbors), 0.9)) or narrowest
     first = max(narrowest, 4 * spacing)
     knots = np.append(spacing, np.geomspace(first, max(widest, 4 * first), 3))
-    distances = np.geomspace(max(first / 4, 2 * spacing), 8 * knots[-1], 16)
-    return _best_factors(_best_takeover(gate, blocks, distances), blocks, knots)
+    # These run well past the balls, so that the takeover can be put off beyond all of them.
+    distances = np.geomspace(max(first / 4, 2 * spacing), 8 * knots[-1], _N_TAKEOVER_GAPS)
+    gate = _best_takeover(gate, held_out, distances)
+    gate = _fit_variance(gate, held_out.as_queried, knots)
+    return _fit_global_factor(gate, held_out.global_experts)

@@ -1,7 +1,7 @@
-"""What the experts would have predicted at sites in the middle of hidden blocks.
+"""Trials in gaps: what the experts would have predicted at sites inside hidden balls.
 
-Nothing is refitted. Cells that lie in a block are passed over, and global experts drop its rows
-in closed form.
+Nothing is refitted. A site is predicted by those cells around its ball that have not seen it, and
+the global experts drop the ball's rows in closed form.
 """
 
 from dataclasses import replace
@@ -11,95 +11,139 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
-from sklgp._core.typing import Floats
+from sklgp._core.typing import Floats, Indices
 from sklgp._data.labels import rows_by_label
 from sklgp._data.sites import Sites
 from sklgp._fitting.holdout import HiddenBalls
-from sklgp._solvers.dense import DenseKriging
-from sklgp._solvers.leave_out import solve_within
-from sklgp._solvers.neighbors import NeighborKriging
-from sklgp._utils.parallel import Runner, batches
+from sklgp._utils.parallel import Runner
 
-from .cells import Blender
+from .cells import Blender, anchors_share
 from .components import Components
-from .level import Level
-
-# The rows around a block that give a global expert's variance inside it.
-_N_AROUND = 30
+from .forgetting import hidden_means, hidden_variances
+from .level import Level, Shares
 
 
-class Errors(NamedTuple):
-    """Errors at held-out sites, and their predicted variances.
+class Trials(NamedTuple):
+    """One predictor's errors at the hidden sites, and the variances that it gave them.
 
+    `gaps` and `worth` have an entry per site, and the rest have a column per target too.
     `other_variance` is that of the noise, and of the experts' disagreement.
     """
 
+    gaps: Floats
+    worth: Floats
     errors: Floats
     field_variance: Floats
     other_variance: Floats
 
 
 class HeldOut(NamedTuple):
-    """Each held-out site's gap and worth, and how the cells and the global experts fare there."""
+    """The trials of three predictors, at the same sites.
 
-    gaps: Floats
-    worth: Floats
-    cells: Errors
-    wide: Errors
-
-
-def hidden_means(
-    wide: Level, index: int, queries: Sites, hidden: Floats, rim: Floats, shares: sparse.csc_array
-) -> Floats:
-    """Return an expert's latent field and its whole mean, without the rows marked for each query.
-
-    Hiding the rows F lowers either by w_F' P_FF^-1 A_F, where w are its kriging weights. Cells
-    would make up for the field's change around the query, so that is taken off: `shares` gives
-    each query's weights on the points of `rim`.
+    `all_around` blends the cells on every side of the ball. Like the `global_experts`, it has to
+    interpolate, so the two can be compared. `as_queried` blends the cells as a query would, which
+    near the edge of a gap means the nearest cell alone. Its variances are therefore the ones that
+    real predictions have at the same gap, and the ones to calibrate.
     """
-    expert = wide.experts[index]
-    table = wide.table.take(wide.members[index])
-    place = int(expert.weights.argmax())
-    candidate = wide.grid[expert.candidates[place]]
-    dual = expert.dual[place]
-    posterior = expert.posterior.take(place)
-    noise = table.noise(candidate.noise_ratio)
-    dense = DenseKriging(candidate.covariance, table.points, table.terms, noise)
-    loadings = dense.dual @ posterior.root
-    precision = dense.precision() - loadings @ loadings.T
-    cross = candidate.covariance.cross(queries.points, table.points)
-    means = np.cumsum([cross @ dual, queries.terms @ posterior.mean], axis=0)
-    contrast = cross.copy()
-    for part in batches(len(rim), 500 * len(dual)):
-        contrast -= shares[:, part] @ candidate.covariance.cross(rim[part], table.points)
-    weights = np.array([contrast, cross]) @ precision
-    weights[1] += queries.terms @ posterior.root @ loadings.T
-    return (
-        means
-        - solve_within(precision, hidden, np.moveaxis(weights, 0, -1)).transpose(2, 0, 1) @ dual
-    )
+
+    all_around: Trials
+    as_queried: Trials
+    global_experts: Trials
 
 
-def hidden_variances(wide: Level, index: int, queries: Sites, distances: Floats) -> Floats:
-    """Return the variances of an expert's field and of its noise, as (2, queries, targets).
+class _Pairs(NamedTuple):
+    """Each hidden site with each cell that predicts it.
 
-    `distances` are from each query to the expert's rows, and infinite to those that are hidden.
+    `votes` are the anchors'. `rim` is the nearest site that the cell has seen, at `distances`.
+    `reach` is that of the hidden site's anchors.
     """
-    expert = wide.experts[index]
-    table = wide.table.take(wide.members[index])
-    count = min(_N_AROUND, np.isfinite(distances).sum(axis=1).min())
-    nearest = np.argpartition(distances, max(count - 1, 0), axis=1)[:, :count]
-    out = np.zeros((2, len(queries), table.n_targets))
-    for place, weight in enumerate(expert.weights):
-        candidate = wide.grid[expert.candidates[place]]
-        posterior = expert.posterior.take(place)
-        noise = table.noise(candidate.noise_ratio)
-        solver = NeighborKriging(candidate.covariance, table.points, table.terms, noise)
-        kriged_terms, field = solver.krige(queries.points, nearest)
-        field += (((queries.terms - kriged_terms) @ posterior.root) ** 2).sum(axis=1)
-        factors = np.array([field, queries.noise(candidate.noise_ratio)])
-        out += weight * factors[..., None] * np.diag(posterior.covariance)
-    return out
+
+    sites: Indices
+    cells: Indices
+    votes: Floats
+    rim: Indices
+    distances: Floats
+    reach: Floats
+
+    def blend(self, weights: Floats, n_sites: int) -> sparse.csc_array:
+        """Return the matrix that averages each site's pairs with these weights."""
+        weights = weights / np.bincount(self.sites, weights)[self.sites]
+        entries = (self.sites, np.arange(len(weights)))
+        return sparse.csc_array((weights, entries), shape=(n_sites, len(weights)))
+
+
+def _find_pairs(cells: Level, blender: Blender, balls: HiddenBalls) -> _Pairs:
+    """Let the anchors outside each ball vote, and drop the cells that have seen its site."""
+    embed = blender.search.embed
+    places = embed(balls.points)
+    votes, reach = blender.shares_around(balls.points, balls.holes)
+    distances = np.empty(len(votes.rows))
+    rim = np.empty_like(votes.rows)
+    # A cell may reach into the ball, so its gap is measured to what it has seen.
+    for group in rows_by_label(votes.experts):
+        seen = cells.members[votes.experts[group[0]]]
+        to_seen = cdist(places[votes.rows[group]], embed(cells.table.points[seen]))
+        distances[group] = to_seen.min(axis=1)
+        rim[group] = seen[to_seen.argmin(axis=1)]
+    pairs = _Pairs(votes.rows, votes.experts, votes.weights, rim, distances, reach[votes.rows])
+    is_unseen = distances > 1e-150
+    return _Pairs(*(column[is_unseen] for column in pairs))
+
+
+def _predict_pairs(
+    cells: Level, hidden: Sites, pairs: _Pairs, runner: Runner
+) -> tuple[Floats, Floats, Floats]:
+    """Return each pair's mean, its field variance, and its other variance."""
+    assert cells.shared
+    queries = hidden.take(pairs.sites)
+    n_pairs = len(queries)
+    shares = Shares(np.arange(n_pairs), pairs.cells, np.ones(n_pairs))
+    parts = Components.join(cells.predict(queries.points, queries.terms, shares, True, runner))
+    mean = parts.total(parts.mean, n_pairs)
+    noise = parts.total(parts.noise_variance, n_pairs) * queries.shares[:, None]
+    noise += queries.known_noise[:, None] * np.diag(cells.shared.covariance)
+    disagreement = parts.total((parts.mean - mean[parts.rows]) ** 2, n_pairs)
+    return mean, parts.total(parts.field_variance, n_pairs), noise + disagreement
+
+
+def _blends(pairs: _Pairs, n_sites: int) -> tuple[list[sparse.csc_array], list[Floats]]:
+    """Return the blends of `all_around` and `as_queried`, and each site's gap under each."""
+    all_around = pairs.blend(pairs.votes, n_sites)
+    with np.errstate(divide="ignore"):
+        mean_gaps = 1 / (all_around @ (1 / pairs.distances))
+    least_gaps = np.full(n_sites, np.inf)
+    np.minimum.at(least_gaps, pairs.sites, pairs.distances)
+    is_nearest = pairs.distances == least_gaps[pairs.sites]
+    nearest = pairs.blend(pairs.votes * is_nearest, n_sites)
+    widening = anchors_share(least_gaps[pairs.sites], pairs.reach)
+    as_queried = all_around.multiply(widening) + nearest.multiply(1 - widening)
+    return [all_around, sparse.csc_array(as_queried)], [mean_gaps, least_gaps]
+
+
+def _predict_globally(
+    wide: Level,
+    balls: HiddenBalls,
+    hidden: Sites,
+    rim: Floats,
+    blends: list[sparse.csc_array],
+    runner: Runner,
+) -> tuple[Floats, Floats, Floats, Floats]:
+    """Return the global experts' mean, field and other variance, and each blend's coarse field."""
+    is_hidden = balls.hides(wide.table.points)
+    tasks = [
+        (wide, index, hidden, is_hidden[:, rows], rim, blends)
+        for index, rows in enumerate(wide.members)
+    ]
+    means, fields = zip(*runner.map(hidden_means, tasks, "Holding out blocks"), strict=True)
+    embed = balls.search.embed
+    distances = cdist(embed(hidden.points), embed(wide.table.points))
+    distances[is_hidden] = np.inf
+    variances = [
+        hidden_variances(wide, index, hidden, distances[:, rows])
+        for index, rows in enumerate(wide.members)
+    ]
+    field, noise = np.mean(variances, axis=0)
+    return np.mean(means, axis=0), field, noise + np.var(means, axis=0), np.mean(fields, axis=0)
 
 
 def hold_out(
@@ -110,53 +154,34 @@ def hold_out(
     balls: HiddenBalls,
     targets: Floats,
     runner: Runner,
-) -> HeldOut:
-    """Predict the site of each ball without the ball. `targets` are those of all the sites."""
-    n_blocks = len(balls.sites)
-    targets = targets[balls.sites]
-    held_out = cells.table.take(balls.sites)
-    held_out = replace(held_out, terms=held_out.terms[:, : wide.table.terms.shape[1]])
-    embed = blender.search.embed
-    shares = blender.shares_around(held_out.points, balls.holes)
-    places = embed(held_out.points)
-    parts = Components.join(cells.predict(held_out.points, held_out.terms, shares, True, runner))
-    mean = parts.total(parts.mean, n_blocks)
-    noise = parts.noise_variance * held_out.shares[parts.rows, None]
-    other = parts.total(noise + (parts.mean - mean[parts.rows]) ** 2, n_blocks)
-    assert cells.shared
-    other += held_out.known_noise[:, None] * np.diag(cells.shared.covariance)
+) -> HeldOut | None:
+    """Predict the site of each ball without the ball. `targets` are those of all the sites.
 
-    # A cell's halo may reach into the block, so the gap is measured to what each cell has seen.
-    nearness = np.zeros(n_blocks)
-    rim = np.empty_like(shares.rows)
-    for group in rows_by_label(shares.experts):
-        rows = shares.rows[group]
-        seen = cells.members[shares.experts[group[0]]]
-        distances = cdist(places[rows], embed(cells.table.points[seen]))
-        nearness[rows] += shares.weights[group] / (distances.min(axis=1) + 1e-200)
-        rim[group] = seen[distances.argmin(axis=1)]
-    used = np.arange(len(rim) if is_residual else 0)
-    rim_shares = sparse.csc_array(
-        (shares.weights[used], (shares.rows[used], used)), shape=(n_blocks, len(used))
+    Return None if every cell has seen every hidden site.
+    """
+    pairs = _find_pairs(cells, blender, balls)
+    tried = np.unique(pairs.sites)
+    if not len(tried):
+        return None
+    hidden = cells.table.take(balls.sites)
+    hidden = replace(hidden, terms=hidden.terms[:, : wide.table.terms.shape[1]])
+    blends, gaps = _blends(pairs, len(hidden))
+    means, fields, others = _predict_pairs(cells, hidden, pairs, runner)
+    rim = cells.table.points[pairs.rim]
+    *global_moments, coarse_fields = _predict_globally(
+        wide, balls, hidden, rim, blends if is_residual else [], runner
     )
 
-    wide_places = embed(wide.table.points)
-    hidden = balls.hides(wide.table.points)
-    around = (cells.table.points[rim[used]], rim_shares)
-    tasks = [(wide, k, held_out, hidden[:, rows], *around) for k, rows in enumerate(wide.members)]
-    means = np.array(runner.map(hidden_means, tasks, "Holding out blocks"))
-    distances = np.where(hidden, np.inf, cdist(places, wide_places))
-    variances = [
-        hidden_variances(wide, k, held_out, distances[:, rows])
-        for k, rows in enumerate(wide.members)
-    ]
-    coarse, far = means.mean(axis=0)
-    far_field, far_noise = np.mean(variances, axis=0)
+    def trials(gaps: Floats, mean: Floats, field: Floats, other: Floats) -> Trials:
+        columns = (gaps, balls.worth, mean - targets[balls.sites], field, other)
+        return Trials(*(column[tried] for column in columns))
 
-    kept = (nearness > 0) & (nearness < 1e150)
-    field = parts.total(parts.field_variance, n_blocks)
-    of_cells = np.array([mean + coarse * is_residual - targets, field, other])
-    of_wide = np.array([far - targets, far_field, far_noise + means[:, 1].var(axis=0)])
-    return HeldOut(
-        1 / nearness[kept], balls.worth[kept], Errors(*of_cells[:, kept]), Errors(*of_wide[:, kept])
-    )
+    of_cells = []
+    for number, blend in enumerate(blends):
+        mean = blend @ means
+        other = blend @ (others + (means - mean[pairs.sites]) ** 2)
+        if is_residual:
+            mean += coarse_fields[number]
+        of_cells.append(trials(gaps[number], mean, blend @ fields, other))
+    all_around, as_queried = of_cells
+    return HeldOut(all_around, as_queried, trials(gaps[0], *global_moments))

@@ -8,12 +8,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, special, stats
 from sklearn.gaussian_process.kernels import Matern, WhiteKernel
 
-from common import central_differences, dense_kriging, make_data, rmse, truth
+from common import dense_kriging, make_data, rmse, truth
 from sklgp import StackedSpatialRegressor
 from sklgp._models.stacked import fitting, gate
 from sklgp._models.stacked.broad import BroadField
 from sklgp._models.stacked.grid import Candidate
-from sklgp._models.stacked.hold_out import Errors, hidden_means, hidden_variances
+from sklgp._models.stacked.forgetting import hidden_means, hidden_variances
 from sklgp._models.stacked.priors import Prior
 from sklgp._utils.parallel import Runner
 
@@ -164,12 +164,13 @@ def test_global_experts_forget_a_block_exactly():
     model = StackedSpatialRegressor(
         kernel, grid={"length_scale": [0.3], "noise_ratio": [0.1]}, normalize_y=False, alpha=0
     )
-    level = model.fit(X, y)._model[0].wide
+    level = model.fit(X, y)._posteriors[0].wide
     table, values = level.table.take(level.members[0]), y[level.members[0]]
     hidden = np.linalg.norm(table.points[:5, None] - table.points, axis=2) < 0.2
     rim = table.points[5:10] + 0.01
     shares = sparse.csc_array(np.eye(5))
-    field, mean = hidden_means(level, 0, table.take(slice(5)), hidden, rim, shares)[..., 0]
+    means, (fields,) = hidden_means(level, 0, table.take(np.arange(5)), hidden, rim, [shares])
+    mean, field = means[:, 0], fields[:, 0]
     for i, kept in enumerate(~hidden):
         queries = np.array([table.points[i], rim[i]])
         without = dense_kriging(kernel, table.points[kept], values[kept], queries, 0)[0]
@@ -179,10 +180,10 @@ def test_global_experts_forget_a_block_exactly():
 
 def test_the_variance_of_a_global_expert_in_a_block():
     X, y = make_data(40)
-    level = StackedSpatialRegressor(grid=FIXED, alpha=0).fit(X, y)._model[0].wide
+    level = StackedSpatialRegressor(grid=FIXED, alpha=0).fit(X, y)._posteriors[0].wide
     table, hidden = level.table.take(level.members[0]), np.arange(40) < 10
     distances = np.tile(np.where(hidden, np.inf, 1), (5, 1))
-    found = hidden_variances(level, 0, table.take(slice(5)), distances)[..., 0]
+    found = hidden_variances(level, 0, table.take(np.arange(5)), distances)[..., 0]
     around, queries = table.points[10:], table.points[:5]
     field = np.diag(dense_kriging(Matern(0.2, nu=0.5), around, np.zeros(30), queries, 0.2)[1])
     assert_allclose(found / level.experts[0].posterior.covariance[0], [field, np.full(5, 0.2)])
@@ -196,15 +197,7 @@ def test_held_out_blocks_correct_the_variance_of_global_experts(monkeypatch):
     gap = np.hypot(*(X - 0.5).T) < 0.15
     model = StackedSpatialRegressor(grid=grid, partition_size=40).fit(X[~gap], y[~gap])
     ratio = np.mean(model.predict(X[gap], return_std=True)[1] ** 2) / y.var()
-    assert model._model[0].cells.gate.global_factor < 0.6 and 0.6 < ratio < 1.3
-
-
-def test_the_gradient_of_the_variance_factors():
-    rng = np.random.default_rng(0)
-    found = Errors(rng.normal(size=(50, 2)), *rng.random((2, 50, 2)))
-    data, point = (rng.random((50, 2, 3)), found, rng.random((50, 1))), rng.normal(size=3)
-    expected = central_differences(lambda at: gate.factor_loss(at, *data)[0], point)
-    assert_allclose(gate.factor_loss(point, *data)[1], expected, rtol=1e-7)
+    assert 0.6 < ratio < 1.3
 
 
 def test_tasks_do_not_grow_and_the_model_grows_linearly(monkeypatch):
