@@ -6,10 +6,11 @@ from sklgp._core.covariance import IndefiniteKernelError
 from sklgp._core.typing import Floats, Indices
 from sklgp._data.sites import Sites
 
-from .components import Components, Kriged, Request, krige
-from .conjugate import Conjugate
+from .components import Components, ExpertQueries
+from .conjugate import ConjugatePosterior
 from .expert import MAX_NATIVE_ROWS
 from .grid import Grid
+from .kriging import KrigedField, krige
 from .solves import krige_runs
 
 # With more queries than this in a cell, whole matrices are faster.
@@ -21,28 +22,40 @@ def _starts(counts: Indices) -> Indices:
 
 
 def _krige_pairs(
-    grid: Grid, requests: list[Request], owners: Indices, candidates: Indices, with_spread: bool
-) -> Kriged:
+    grid: Grid,
+    requests: list[ExpertQueries],
+    owners: Indices,
+    candidates: Indices,
+    with_spread: bool,
+) -> KrigedField:
     """Krige each pair of a request and one of its candidates. Each query gets a row of products."""
     table = Sites.join([one.table for one in requests])
     queries = np.vstack([one.points for one in requests])
     duals = np.vstack([dual for one in requests for dual in one.expert.dual])
-    lengths = [(len(one.table.points), len(one.points)) for one in requests]
-    sizes, counts = np.array(lengths, dtype=np.intp).T
-    runs = np.column_stack([_starts(sizes), sizes, _starts(counts), counts])[owners]
-    runs = np.column_stack([runs, _starts(sizes[owners]), _starts(counts[owners])])
+    n_sites = np.array([len(one.table) for one in requests], dtype=np.intp)
+    n_queries = np.array([len(one.points) for one in requests], dtype=np.intp)
+    sizes = n_sites[owners]
+    counts = n_queries[owners]
+    # For each pair: where its sites start and their number, the same for its queries, and where
+    # its dual and its results start.
+    first_sites = _starts(n_sites)[owners]
+    first_queries = _starts(n_queries)[owners]
+    runs = np.column_stack(
+        [first_sites, sizes, first_queries, counts, _starts(sizes), _starts(counts)]
+    )
 
-    total = counts[owners].sum()
-    spread = total * with_spread
-    kriged, products = np.zeros((2, spread, table.terms.shape[1]))
-    out = Kriged(np.zeros((total, duals.shape[1])), np.zeros(spread), kriged, products)
-    is_small = (runs[:, 1] <= MAX_NATIVE_ROWS) & (runs[:, 3] <= _MAX_NATIVE_QUERIES)
+    n_results = counts.sum()
+    n_spreads = n_results if with_spread else 0
+    kriged = np.zeros((n_spreads, table.terms.shape[1]))
+    products = np.zeros(kriged.shape)
+    out = KrigedField(np.zeros((n_results, duals.shape[1])), np.zeros(n_spreads), kriged, products)
+    is_small = (sizes <= MAX_NATIVE_ROWS) & (counts <= _MAX_NATIVE_QUERIES)
     for index in np.unique(candidates[is_small]):
-        own = runs[is_small & (candidates == index)]
+        is_own = is_small & (candidates == index)
         candidate = grid[index]
-        patch = candidate.covariance.patch(table.points, queries, (own[:, 1] + own[:, 3]).max())
+        patch = candidate.covariance.patch(table.points, queries, (sizes + counts)[is_own].max())
         noise = table.noise(candidate.noise_ratio)
-        if not krige_runs(patch, own, table.terms, noise, duals, *out):
+        if not krige_runs(patch, runs[is_own], table.terms, noise, duals, *out):
             raise IndefiniteKernelError
     for pair in np.flatnonzero(~is_small):
         request = requests[owners[pair]]
@@ -58,8 +71,8 @@ def _krige_pairs(
     return out
 
 
-def answer_locally(
-    shared: Conjugate, grid: Grid, with_spread: bool, requests: list[Request]
+def predict_with_cells(
+    shared: ConjugatePosterior, grid: Grid, with_spread: bool, requests: list[ExpertQueries]
 ) -> Components:
     """Predict with experts that have each fitted a level to what `shared` coefficients leave."""
     experts = [one.expert for one in requests]
@@ -67,6 +80,7 @@ def answer_locally(
     candidates = np.concatenate([one.candidates for one in experts])
     kriged = _krige_pairs(grid, requests, owners, candidates, with_spread)
 
+    # Each component belongs to a pair of a cell and a candidate, and to one of the queries.
     counts = np.array([len(one.rows) for one in requests])
     pairs = np.repeat(np.arange(len(owners)), counts[owners])
     queries = np.arange(len(pairs)) + (_starts(counts)[owners] - _starts(counts[owners]))[pairs]
@@ -74,10 +88,9 @@ def answer_locally(
     def per_pair(arrays: list[Floats]) -> Floats:
         return np.concatenate(arrays)[pairs]
 
-    terms, rows, weights = (
-        np.concatenate([getattr(one, name) for one in requests])[queries]
-        for name in ("terms", "rows", "weights")
-    )
+    terms = np.concatenate([one.terms for one in requests])[queries]
+    rows = np.concatenate([one.rows for one in requests])[queries]
+    weights = np.concatenate([one.weights for one in requests])[queries]
     weights *= per_pair([one.weights for one in experts])
     mean = kriged.mean + per_pair([one.posterior.mean[:, 0] for one in experts])
     mean += terms @ shared.mean

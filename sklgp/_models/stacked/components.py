@@ -1,30 +1,20 @@
 """What experts predict: one Student-t component for each query and candidate."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
 
-from sklgp._core.patch import RELATIVE_NOISE_FLOOR
 from sklgp._core.typing import Floats, Indices
 from sklgp._data.sites import Sites
 from sklgp._predictive.marginals import RaggedMixtures
-from sklgp._solvers.blocks import exact_block, whiten
-from sklgp._solvers.dense import DenseKriging
-from sklgp._utils.parallel import stop_if_cancelled
 
-from .expert import MAX_NATIVE_ROWS, Expert
-from .grid import Candidate, Grid
-
-Item = TypeVar("Item")
-
-# The entries of a matrix between queries and training rows.
-_MAX_ENTRIES = 1_000_000
-_TASK_COST = 1e9
+from .expert import Expert
+from .grid import Grid
+from .kriging import krige
 
 
-class Request(NamedTuple):
+class ExpertQueries(NamedTuple):
     """Queries for one expert, their rows in the batch, and the expert's weight at each.
 
     `terms` are those of the linear mean. Zeros ask for the latent field alone.
@@ -38,6 +28,7 @@ class Request(NamedTuple):
     weights: Floats
 
     def cost(self, with_spread: bool) -> float:
+        """Estimate the multiply-adds."""
         size = len(self.table.points)
         n_queries = len(self.points)
         solving = size**2 * (30 + size / 6 + n_queries / 2) if with_spread else 0
@@ -62,7 +53,8 @@ class Components(NamedTuple):
 
     @classmethod
     def of_means(cls, rows: Indices, weights: Floats, mean: Floats) -> "Components":
-        return cls(rows, weights, mean, *[np.empty(0)] * 5)
+        empty = np.empty(0)
+        return cls(rows, weights, mean, empty, empty, empty, empty, empty)
 
     @classmethod
     def join(cls, parts: Sequence["Components"]) -> "Components":
@@ -83,72 +75,9 @@ class Components(NamedTuple):
         return out.reshape(n_rows, *values.shape[1:])
 
 
-def in_tasks(items: Sequence[Item], costs: Sequence[float]) -> list[list[Item]]:
-    """Group consecutive items into tasks of about a twentieth of a second."""
-    tasks: list[list[Item]] = []
-    spent = np.inf
-    for item, cost in zip(items, costs, strict=True):
-        if spent + cost > _TASK_COST:
-            tasks.append([])
-            spent = 0
-        tasks[-1].append(item)
-        spent += cost
-    return tasks
-
-
-def max_queries(n_rows: int) -> int:
-    """Return how many queries repay one factorisation of an expert's rows."""
-    return max(_MAX_ENTRIES // n_rows, 4 * n_rows)
-
-
-class Kriged(NamedTuple):
-    """At some queries: the field's mean, the variance that the rows leave, and kriged terms.
-
-    `term_products` is X' K^-1 X, for the training rows' terms X.
-    """
-
-    mean: Floats
-    variance: Floats
-    terms: Floats
-    term_products: Floats
-
-
-def krige(
-    candidate: Candidate, table: Sites, dual: Floats, points: Floats, with_spread: bool
-) -> Kriged:
-    """Predict the field under one candidate, as if its coefficients were known."""
-    covariance = candidate.covariance
-    size = len(dual)
-    terms = np.empty((0, 0))
-    noise = table.noise(candidate.noise_ratio)
-    step = max(_MAX_ENTRIES // size, 1)
-    factor = None
-    if with_spread and max(size, len(points)) > MAX_NATIVE_ROWS:
-        factor = DenseKriging(covariance, table.points, dual, noise).factor
-    parts = []
-    for start in range(0, len(points), step):
-        stop_if_cancelled()
-        cross = covariance.cross(points[start : start + step], table.points)
-        if not with_spread:
-            parts.append((cross @ dual, np.empty(0), np.empty(0)))
-            continue
-        columns = np.vstack([cross, table.terms.T]).T
-        if factor is None:
-            columns = np.ascontiguousarray(columns)
-            whitened = whiten(covariance, table.points, columns, noise, exact_block(size))
-        else:
-            whitened = linalg.solve_triangular(
-                factor, columns, lower=True, overwrite_b=True, check_finite=False
-            )
-        field = whitened[:, : len(cross)]
-        terms = whitened[:, len(cross) :]
-        variance = np.maximum(1 - np.einsum("ij,ij->j", field, field), 0) + RELATIVE_NOISE_FLOOR
-        parts.append((cross @ dual, variance, field.T @ terms))
-    mean, variance, kriged = map(np.concatenate, zip(*parts, strict=True))
-    return Kriged(mean, variance, kriged, terms.T @ terms)
-
-
-def _answer(grid: Grid, request: Request, with_spread: bool) -> Iterator[Components]:
+def _predict_candidates(
+    grid: Grid, request: ExpertQueries, with_spread: bool
+) -> Iterator[Components]:
     expert, table, points, terms, rows, weights = request
     for index, candidate in enumerate(grid[j] for j in expert.candidates):
         posterior = expert.posterior.take(index)
@@ -173,6 +102,10 @@ def _answer(grid: Grid, request: Request, with_spread: bool) -> Iterator[Compone
         )
 
 
-def answer_globally(grid: Grid, with_spread: bool, requests: list[Request]) -> Components:
+def predict_with_global_experts(
+    grid: Grid, with_spread: bool, requests: list[ExpertQueries]
+) -> Components:
     """Predict with experts that each have their own coefficients."""
-    return Components.join([one for each in requests for one in _answer(grid, each, with_spread)])
+    return Components.join(
+        [one for each in requests for one in _predict_candidates(grid, each, with_spread)]
+    )

@@ -18,7 +18,7 @@ from .priors import Prior
 _LEAST_SHARE = 1e-15
 
 
-class Conjugate(NamedTuple):
+class ConjugatePosterior(NamedTuple):
     """B | Sigma ~ MN(`mean`, `root` `root`', Sigma) and Sigma ~ IW(`scale`, `degrees`)."""
 
     mean: Floats
@@ -26,9 +26,9 @@ class Conjugate(NamedTuple):
     scale: Floats
     degrees: float
 
-    def take(self, candidates: Indices | int) -> "Conjugate":
+    def take(self, candidates: Indices | int) -> "ConjugatePosterior":
         """Return some of the candidates. One number drops their axis."""
-        return Conjugate(
+        return ConjugatePosterior(
             self.mean[candidates], self.root[candidates], self.scale[candidates], self.degrees
         )
 
@@ -43,7 +43,7 @@ class Conjugate(NamedTuple):
         return self.degrees - self.scale.shape[-1] + 1
 
 
-def update(prior: Prior, whitened: Floats, n_rows: int) -> Conjugate:
+def update(prior: Prior, whitened: Floats, n_rows: int) -> ConjugatePosterior:
     """Condition on rows of targets and then terms, which have been multiplied by K^-1/2."""
     n_targets = len(prior.scale)
     terms = whitened[..., n_targets:]
@@ -58,7 +58,7 @@ def update(prior: Prior, whitened: Floats, n_rows: int) -> Conjugate:
     change = root @ (root.swapaxes(-1, -2) @ (transposed @ errors))
     errors = np.concatenate([errors - terms @ change, prior_rows @ change], axis=-2)
     scale = prior.scale + errors.swapaxes(-1, -2) @ errors
-    return Conjugate(prior.mean + change, root, scale, prior.degrees + n_rows)
+    return ConjugatePosterior(prior.mean + change, root, scale, prior.degrees + n_rows)
 
 
 def _mahalanobis(errors: Floats, scale: Floats) -> tuple[Floats, Floats]:
@@ -82,7 +82,7 @@ def log_student(errors: Floats, factors: Floats, scale: Floats, degrees: float) 
     )
 
 
-def leave_one_out(posterior: Conjugate, dual: Floats, precisions: Floats) -> Floats:
+def leave_one_out(posterior: ConjugatePosterior, dual: Floats, precisions: Floats) -> Floats:
     """Return the log density of each row given all others, from its dual and diagonal of P."""
     n_targets = dual.shape[-1]
     degrees = posterior.degrees
@@ -96,7 +96,9 @@ def leave_one_out(posterior: Conjugate, dual: Floats, precisions: Floats) -> Flo
     )
 
 
-def leave_fold_out(posterior: Conjugate, dual: Floats, precision: Floats, prior: Prior) -> Floats:
+def leave_fold_out(
+    posterior: ConjugatePosterior, dual: Floats, precision: Floats, prior: Prior
+) -> Floats:
     """Return the log density of each row of a fold given the rows outside it.
 
     This is for one candidate. `precision` is the fold's block of P.

@@ -1,4 +1,4 @@
-"""The public face of double Bayesian predictive stacking."""
+"""The estimator for double Bayesian predictive stacking."""
 
 from collections.abc import Callable, Iterator
 from copy import deepcopy
@@ -79,7 +79,8 @@ class StackedSpatialRegressor(BaseGPRegressor):
         constant. With none of them, the prior mean is the sample mean.
     coef_prior_mean : float or array-like of shape (1 + n_covariates,) or \
 (n_targets, 1 + n_covariates), default=None
-        The prior mean of the intercept and the slopes, in the data's units. None means zero.
+        The prior mean of the intercept and the slopes, in the data's units. It needs
+        `coef_prior_cov`. None means zero if that is given, and else an estimate from the data.
     coef_prior_cov : float or array-like of shape (1 + n_covariates,) or \
 (1 + n_covariates, 1 + n_covariates), default=None
         Their prior covariance, as a multiple of the field's variance. None is a vague prior.
@@ -357,14 +358,18 @@ class StackedSpatialRegressor(BaseGPRegressor):
         mean : ndarray of shape (n_samples,) or (n_samples, n_targets)
             The field's posterior mean, in the units of y.
         std : ndarray of shape (n_samples,) or (n_samples, n_targets)
-            Only with `return_std`. It includes the doubt about what belongs to the intercept.
+            Only with `return_std`. The data tell the field's average from the intercept only
+            roughly, so it includes that uncertainty.
         """
         found = stream_marginals(
             self._posteriors, self._rows(X), True, False, return_std, self._runner
         )
-        parts = [[one.mean(), one.total_std()] for one in found]
-        out = np.concatenate(parts, axis=1) * self._scaling.scale
-        mean, std = out[..., 0] if out.shape[2] == 1 else out
+        means, stds = zip(*((one.mean(), one.total_std()) for one in found), strict=True)
+        mean = np.concatenate(means) * self._scaling.scale
+        std = np.concatenate(stds) * self._scaling.scale
+        if mean.shape[1] == 1:
+            mean = mean[:, 0]
+            std = std[:, 0]
         return (mean, std) if return_std else mean
 
     def sample_posterior(

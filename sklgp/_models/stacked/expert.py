@@ -14,18 +14,19 @@ from sklgp._fitting.stacking import stack_densities
 from sklgp._solvers.dense import DenseKriging
 from sklgp._utils.parallel import Runner, stop_if_cancelled
 
-from .conjugate import Conjugate, leave_fold_out, leave_one_out, update
+from .conjugate import ConjugatePosterior, leave_fold_out, leave_one_out, update
 from .grid import Candidate, Grid
 from .priors import Prior
 from .scatter import Scatter
 from .solves import SPARE_CAPACITY, PartSolver
 
+# A matrix of this order takes 200 MB, and each candidate needs one.
 MAX_ROWS = 5000
-# Up to here a matrix stays in cache, and the core's loops beat LAPACK.
+# Up to here a matrix is small enough for the core's loops. Larger ones go to LAPACK.
 MAX_NATIVE_ROWS = 600
 
 
-class Part(NamedTuple):
+class ExpertRows(NamedTuple):
     """The data of one expert. The last `n_scored` rows choose its weights."""
 
     table: Sites
@@ -41,7 +42,7 @@ class Expert(NamedTuple):
 
     candidates: Indices
     weights: Floats
-    posterior: Conjugate
+    posterior: ConjugatePosterior
     dual: Floats
 
 
@@ -54,7 +55,7 @@ class FittedExpert(NamedTuple):
 
 
 class _Scored(NamedTuple):
-    posterior: Conjugate
+    posterior: ConjugatePosterior
     dual: Floats
     log_densities: Floats
 
@@ -71,13 +72,13 @@ class ExpertFitter:
         """Estimate the multiply-adds for a part."""
         return 1e7 + len(self.grid) * n_rows**2 * (30 + n_rows / 4)
 
-    def fit_each(self, parts: list[Part]) -> list[FittedExpert]:
+    def fit_each(self, parts: list[ExpertRows]) -> list[FittedExpert]:
         """Fit every candidate in each part, and stack them."""
         if self.n_folds or max(len(part.table) for part in parts) > MAX_NATIVE_ROWS:
             return [self.fit_densely(part) for part in parts]
         return list(map(self._stack, parts, self._score_natively(parts)))
 
-    def fit_densely(self, part: Part, runner: Runner | None = None) -> FittedExpert:
+    def fit_densely(self, part: ExpertRows, runner: Runner | None = None) -> FittedExpert:
         """Fit one part through its whole inverse. A runner shares out the candidates."""
         tasks = [(part, candidate) for candidate in self.grid]
         scored = (
@@ -87,10 +88,10 @@ class ExpertFitter:
         )
         posteriors, duals, log_densities = zip(*scored, strict=True)
         means, roots, scales, degrees = map(np.array, zip(*posteriors, strict=True))
-        posterior = Conjugate(means, roots, scales, float(degrees[0]))
+        posterior = ConjugatePosterior(means, roots, scales, float(degrees[0]))
         return self._stack(part, _Scored(posterior, np.array(duals), np.array(log_densities)))
 
-    def _stack(self, part: Part, scored: _Scored) -> FittedExpert:
+    def _stack(self, part: ExpertRows, scored: _Scored) -> FittedExpert:
         posterior, dual, log_densities = scored
         if posterior.student_degrees <= 2:
             raise ValueError(
@@ -106,22 +107,23 @@ class ExpertFitter:
         return FittedExpert(expert, peak + np.log(weights @ np.exp(log_densities - peak)), gap)
 
     def _condition(
-        self, part: Part, grid: Grid, whitened: Floats, solved: Floats
-    ) -> tuple[Conjugate, Floats, Floats]:
+        self, part: ExpertRows, grid: Grid, whitened: Floats, solved: Floats
+    ) -> tuple[ConjugatePosterior, Floats, Floats]:
         """Return the posteriors, the duals, and L such that P = K^-1 - L L'."""
         n_rows, n_targets = part.table.targets.shape
         if scatter := part.scatter:
             extra = np.zeros((len(grid), len(scatter.root), whitened.shape[2]))
             extra[..., :n_targets] = [scatter.whitened(one.noise_ratio) for one in grid]
             whitened = np.concatenate([whitened, extra], axis=1)
-            n_rows = n_rows + scatter.degrees
+            n_rows += scatter.degrees
         posterior = update(self.prior, whitened, n_rows)
         terms = solved[..., n_targets:]
         return posterior, solved[..., :n_targets] - terms @ posterior.mean, terms @ posterior.root
 
-    def _score_natively(self, parts: list[Part]) -> Iterator[_Scored]:
+    def _score_natively(self, parts: list[ExpertRows]) -> Iterator[_Scored]:
         points = np.vstack([part.table.points for part in parts])
         capacity = max(len(part.table) for part in parts) + SPARE_CAPACITY
+        # Neighbours in the grid that differ only in their noise share one correlation matrix.
         patches = []
         run = slice(0, 0)
         for _, group in groupby(self.grid, lambda one: (one.nu, one.map.tobytes())):
@@ -134,7 +136,8 @@ class ExpertFitter:
         for part in parts:
             values = own_values(part.table, len(self.prior.mean))
             diagonals = np.empty((len(ratios), part.n_scored))
-            whitened, solved = np.empty((2, len(ratios), *values.shape))
+            whitened = np.empty((len(ratios), *values.shape))
+            solved = np.empty(whitened.shape)
             noises = part.table.noise(ratios)
             for patch, run in patches:
                 stop_if_cancelled()
@@ -147,7 +150,7 @@ class ExpertFitter:
             precisions = _less_loadings(diagonals, loadings[:, scored])
             yield _Scored(posterior, dual, leave_one_out(posterior, dual[:, scored], precisions))
 
-    def _score_densely(self, part: Part, candidate: Candidate) -> _Scored:
+    def _score_densely(self, part: ExpertRows, candidate: Candidate) -> _Scored:
         stop_if_cancelled()
         table = part.table
         values = own_values(part.table, len(self.prior.mean))
@@ -186,14 +189,17 @@ def _solve(candidate: Candidate, table: Sites, values: Floats) -> Floats:
     if len(table) > MAX_NATIVE_ROWS:
         return DenseKriging(candidate.covariance, table.points, values, noise).dual
     patch = candidate.covariance.patch(table.points, table.points[:0], len(table) + SPARE_CAPACITY)
-    whitened, solved = np.empty((2, 1, *values.shape))
+    whitened = np.empty((1, *values.shape))
+    solved = np.empty(whitened.shape)
     solver = PartSolver(patch, values.shape[1])
     if not solver.run(patch, 0, values, noise[None], whitened, solved, np.empty((1, 1))):
         raise IndefiniteKernelError
     return solved[0]
 
 
-def condition_expert(grid: Grid, table: Sites, weights: Floats, posterior: Conjugate) -> Expert:
+def condition_expert(
+    grid: Grid, table: Sites, weights: Floats, posterior: ConjugatePosterior
+) -> Expert:
     """Return the expert that has these weights on the grid, and their candidates' posteriors."""
     stop_if_cancelled()
     candidates = np.flatnonzero(weights)

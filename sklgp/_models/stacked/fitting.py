@@ -1,5 +1,6 @@
 """The steps that turn training rows into a fitted stack."""
 
+import math
 from dataclasses import replace
 from operator import call
 from typing import NamedTuple
@@ -14,28 +15,38 @@ from sklgp._data.training import TrainingData
 from sklgp._data.trend_basis import TrendBasis
 from sklgp._fitting.stacking import pseudo_bma, stack_densities
 
-from .across import held_out_densities
-from .cells import Blender, find_halos, split
-from .coarse import coarse_field
-from .conjugate import Conjugate
-from .expert import MAX_ROWS, ExpertFitter, FittedExpert, Part
+from .blending import CellBlender
+from .cells import find_halos, split
+from .coarse_field import coarse_field
+from .conjugate import ConjugatePosterior
+from .expert import MAX_ROWS, ExpertFitter, ExpertRows, FittedExpert
+from .expert_set import ExpertSet, fit_parts
 from .gate import learn_gate
-from .learned import Learned, LearnedCells, cell_members, cell_table, relative_to, wide_table
-from .level import LearnedLevel, Level, fit_parts
+from .learned import (
+    Learned,
+    LearnedCells,
+    LearnedExperts,
+    cell_members,
+    cell_table,
+    global_table,
+    relative_to,
+)
 from .options import SplitOptions
-from .pilot import Pilot, PilotFitter
-from .pooled import pooled_posterior
+from .pilot import PilotFit, PilotFitter
 from .priors import Prior, UserPrior
 from .scatter import SiteScatters
+from .second_level import held_out_densities
+from .shared_coefficients import shared_posterior
 from .stack import Cells, Stack
 
-# With no size given, up to this many rows make one exact model, which takes about as long.
+# With no size given, up to this many rows make one exact model, as cells would save little time.
 _MAX_UNSPLIT = 1000
-# A cell and an equal halo make a matrix that stays in cache.
+# A cell and an equal halo make a matrix of half a megabyte, which stays in cache.
 _CELL_SIZE = 128
-# The default of spBPS.
+# The size of spBPS's subsets.
 _RANDOM_SIZE = 500
-# The global experts beside cells: so many, on so many sites each.
+# The global experts beside cells: so many, on so many sites each. Their cost does not grow with
+# the data, and averaging several makes a gap depend less on which sites were drawn.
 _N_GLOBAL = 4
 _GLOBAL_SIZE = 500
 # A field from the global experts' sites is coarse only if they are a small share of all.
@@ -45,11 +56,11 @@ _LEVEL_VARIANCE = 1e3
 
 
 class StackFit(NamedTuple):
-    """A fitted stack, and what was found on the way. Two arrays have an entry per row."""
+    """A fitted stack, and what was found on the way. The arrays have an entry per row."""
 
     learned: Learned
     stack: Stack
-    pilot: Pilot
+    pilot: PilotFit
     partition_labels: Indices
     held_out_log_density: Floats
     optimality_gap: float
@@ -90,21 +101,20 @@ class StackFitter:
         is_small = options.size is None and options.labels is None and n_rows <= _MAX_UNSPLIT
         if options.partition is None or (options.partition == "spatial" and is_small):
             _check_size(n_rows, 'Use partition="spatial".')
-            return self._fit_wide(
-                np.zeros(n_rows, dtype=np.intp), self._shuffled(np.arange(n_rows))
-            )
+            one_part = np.zeros(n_rows, dtype=np.intp)
+            return self._fit_subsets(one_part, self._shuffled(np.arange(n_rows)))
         # Rows at one place need no split, and a cell pools them however many they are.
         if options.partition == "spatial" or (self.n_sites == 1 and options.labels is None):
             return self._fit_cells()
         order = self._shuffled(np.arange(n_rows))
         labels = options.labels
         if labels is None:
-            n_subsets = -(-n_rows // (options.size or _RANDOM_SIZE))
+            n_subsets = math.ceil(n_rows / (options.size or _RANDOM_SIZE))
             labels = np.empty(n_rows, dtype=np.intp)
             labels[order] = np.arange(n_rows) % n_subsets
         remedy = "Lower partition_size, or use more partition_labels."
         _check_size(np.bincount(labels).max(), remedy)
-        return self._fit_wide(labels, order)
+        return self._fit_subsets(labels, order)
 
     def _shuffled(self, rows: Indices) -> Indices:
         """Return some rows in a random order that depends on their content alone."""
@@ -112,44 +122,51 @@ class StackFitter:
         by_content = np.argsort(label_rows(np.column_stack(columns)), kind="stable")
         return rows[by_content[self.rng.permutation(len(rows))]]
 
-    def _prior(self, pilot: Pilot) -> Prior:
+    def _prior(self, pilot: PilotFit) -> Prior:
         known = float(np.median(self.rows.known_noise)) / pilot.variance
         ratio = pilot.center.noise_ratio + known
         coefficients = pilot.choice.coefficients
         return self.user_prior.complete(self.basis, coefficients, pilot.target_variances, ratio)
 
-    def _wide_level(self, pilot: Pilot, members: list[Indices]) -> tuple[Level, list[FittedExpert]]:
-        table, places = wide_table(self.rows, members, pilot.variance)
+    def _fit_global_experts(
+        self, pilot: PilotFit, members: list[Indices]
+    ) -> tuple[ExpertSet, list[FittedExpert]]:
+        table, places = global_table(self.rows, members, pilot.variance)
         fitter = ExpertFitter(pilot.grid, self._prior(pilot), self.options.n_folds)
-        fits = fit_parts(fitter, [Part(table.take(own), len(own)) for own in places], self.runner)
-        return Level(pilot.grid, table, places, [fit.expert for fit in fits]), fits
+        fits = fit_parts(
+            fitter, [ExpertRows(table.take(own), len(own)) for own in places], self.runner
+        )
+        return ExpertSet(pilot.grid, table, places, [fit.expert for fit in fits]), fits
 
-    def _fit_wide(self, labels: Indices, order: Indices) -> StackFit:
-        """Fit parts that each speak for all of space, and weigh them."""
+    def _fit_subsets(self, labels: Indices, order: Indices) -> StackFit:
+        """Fit parts that each cover all of space, and weigh them."""
         members = [order[group] for group in rows_by_label(labels[order])]
         # The grid has to suit the distances within a part.
         largest = max(members, key=len)
         pilot = self.pilots.fit(self.rows.take(largest), self.site_labels[largest], self.rng)
-        level, fits = self._wide_level(pilot, members)
+        experts, fits = self._fit_global_experts(pilot, members)
         log_density = np.empty(len(labels))
         log_density[np.concatenate(members)] = np.concatenate([fit.log_density for fit in fits])
         gap = max(fit.gap for fit in fits)
         weights = np.ones(1)
         if len(members) > 1:
-            densities = held_out_densities(level, labels, log_density, order, self.runner)
+            densities = held_out_densities(experts, labels, log_density, order, self.runner)
             if self.options.combine == "stacking":
                 weights, second_gap = stack_densities(densities)
                 gap = max(gap, second_gap)
             else:
                 weights = pseudo_bma(densities, self.rng)
-        learned = Learned(self.basis, LearnedLevel.of(level, pilot.variance), weights, members)
-        return StackFit(learned, Stack(self.basis, level, weights), pilot, labels, log_density, gap)
+        learned = Learned(self.basis, LearnedExperts.of(experts, pilot.variance), weights, members)
+        return StackFit(
+            learned, Stack(self.basis, experts, weights), pilot, labels, log_density, gap
+        )
 
     def _plan_cells(self) -> tuple[Indices | None, int, int]:
         """Return the user's cell of each site, if any, and the sizes of a cell and of a halo."""
         options = self.options
         given = None
-        size = largest = min(options.size or _CELL_SIZE, self.n_sites)
+        size = min(options.size or _CELL_SIZE, self.n_sites)
+        largest = size
         if options.labels is not None:
             # The rows of a site go together, to the least of their labels.
             given = np.full(self.n_sites, options.labels.max())
@@ -164,7 +181,7 @@ class StackFitter:
 
     def _lay_out_cells(
         self, points: Floats, metric: Floats, labels: Indices | None, size: int, halo_size: int
-    ) -> tuple[Blender, list[Indices]]:
+    ) -> tuple[CellBlender, list[Indices]]:
         """Split the sites unless the user has, and find each cell's halo."""
         places = MetricSearch(points[:1], metric).embed(points)
         if labels is None:
@@ -172,7 +189,7 @@ class StackFitter:
             search, labels = self.runner.local.map(call, tasks, "Splitting")
         else:
             search = MetricSearch(points, metric)
-        blender = Blender(points, labels, metric, search)
+        blender = CellBlender(points, labels, metric, search)
         return blender, find_halos(blender, places, halo_size, self.runner.local)
 
     def _fit_cells(self) -> StackFit:
@@ -186,7 +203,7 @@ class StackFitter:
         blender, halos = self._lay_out_cells(
             sites.points, center.map, given_labels, size, halo_size
         )
-        shared = pooled_posterior(
+        shared = shared_posterior(
             center,
             self._prior(pilot),
             sites,
@@ -197,21 +214,25 @@ class StackFitter:
             self.pilots.fits_range,
             runner,
         )
-        wide_pilot, wide_rows = self._plan_global_experts(pilot)
-        wide, wide_fits = self._wide_level(wide_pilot, wide_rows)
+        global_pilot, global_rows = self._plan_global_experts(pilot)
+        global_experts, global_fits = self._fit_global_experts(global_pilot, global_rows)
 
         cell_pilot = pilot
         is_residual = self.n_sites >= _MIN_SITES_FOR_COARSE
         if is_residual:
-            coarse = coarse_field(wide, sites.points, runner)
+            coarse = coarse_field(global_experts, sites.points, runner)
             rows = replace(rows, targets=rows.targets - coarse[self.site_labels])
-            cell_pilot = self.pilots.refit(pilot, rows, self.site_labels, False, self.rng)
-        level, fits = self._cell_level(rows, cell_pilot, shared, blender, halos)
-        gate = learn_gate(level, blender, wide, is_residual, sites.targets, self.rng, runner)
+            cell_pilot = self.pilots.refit(
+                pilot, rows, self.site_labels, self.rng, is_sparser=False
+            )
+        experts, fits = self._fit_cell_experts(rows, cell_pilot, shared, blender, halos)
+        gate = learn_gate(
+            experts, blender, global_experts, is_residual, sites.targets, self.rng, runner
+        )
 
-        weights = np.full(len(wide.experts), 1 / len(wide.experts))
+        weights = np.full(len(global_experts.experts), 1 / len(global_experts.experts))
         cells = LearnedCells(
-            LearnedLevel.of(level, cell_pilot.variance),
+            LearnedExperts.of(experts, cell_pilot.variance),
             blender.cells,
             halo_size,
             center,
@@ -224,42 +245,53 @@ class StackFitter:
         log_density[np.concatenate(blender.cores)] = np.concatenate(
             [fit.log_density for fit in fits]
         )
+        learned_global = LearnedExperts.of(global_experts, global_pilot.variance)
         return StackFit(
-            Learned(
-                self.basis, LearnedLevel.of(wide, wide_pilot.variance), weights, wide_rows, cells
+            Learned(self.basis, learned_global, weights, global_rows, cells),
+            Stack(
+                self.basis,
+                global_experts,
+                weights,
+                Cells(experts, blender, center, gate, is_residual),
             ),
-            Stack(self.basis, wide, weights, Cells(level, blender, center, gate, is_residual)),
             pilot,
             blender.cells[self.site_labels],
             log_density[self.site_labels],
-            max(fit.gap for fit in fits + wide_fits),
+            max(fit.gap for fit in fits + global_fits),
         )
 
-    def _cell_level(
-        self, rows: Sites, pilot: Pilot, shared: Conjugate, blender: Blender, halos: list[Indices]
-    ) -> tuple[Level, list[FittedExpert]]:
+    def _fit_cell_experts(
+        self,
+        rows: Sites,
+        pilot: PilotFit,
+        shared: ConjugatePosterior,
+        blender: CellBlender,
+        halos: list[Indices],
+    ) -> tuple[ExpertSet, list[FittedExpert]]:
         """Fit what the shared coefficients leave, with a free level in each cell."""
         ratio = pilot.center.noise_ratio
         table = cell_table(rows, self.site_labels, pilot.variance, ratio, shared)
         scatters = SiteScatters(table, ratio) if table.replicates else None
         members = cell_members(blender, halos)
         parts = [
-            Part(table.take(sites), len(core), scatters.within(sites) if scatters else None)
+            ExpertRows(table.take(sites), len(core), scatters.within(sites) if scatters else None)
             for sites, core in zip(members, blender.cores, strict=True)
         ]
         prior = self._prior(pilot)._replace(
             mean=np.zeros((1, table.n_targets)), precision=np.array([[1 / _LEVEL_VARIANCE]])
         )
         fits = fit_parts(ExpertFitter(pilot.grid, prior, self.options.n_folds), parts, self.runner)
-        return Level(pilot.grid, table, members, [fit.expert for fit in fits], shared), fits
+        return ExpertSet(pilot.grid, table, members, [fit.expert for fit in fits], shared), fits
 
-    def _plan_global_experts(self, pilot: Pilot) -> tuple[Pilot, list[Indices]]:
+    def _plan_global_experts(self, pilot: PilotFit) -> tuple[PilotFit, list[Indices]]:
         """Share out one row of each of the first sites, and fit a grid to their wider spacing."""
         order = self._shuffled(np.flatnonzero(self.site_labels < _N_GLOBAL * _GLOBAL_SIZE))
         rows = order[first_rows(self.site_labels[order])]
-        members = np.array_split(rows, -(-len(rows) // _GLOBAL_SIZE))
+        members = np.array_split(rows, math.ceil(len(rows) / _GLOBAL_SIZE))
         if len(members) > 1:
             first = members[0]
             table = self.rows.take(first)
-            pilot = self.pilots.refit(pilot, table, self.site_labels[first], True, self.rng)
+            pilot = self.pilots.refit(
+                pilot, table, self.site_labels[first], self.rng, is_sparser=True
+            )
         return pilot, members

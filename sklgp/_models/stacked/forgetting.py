@@ -11,14 +11,14 @@ from sklgp._solvers.leave_out import solve_within
 from sklgp._solvers.neighbors import NeighborKriging
 from sklgp._utils.parallel import batches
 
-from .level import Level
+from .expert_set import ExpertSet
 
 # The nearest rows outside a ball give the variance inside it. They screen off the rest.
 _N_AROUND = 30
 
 
 def hidden_means(
-    wide: Level,
+    global_experts: ExpertSet,
     index: int,
     queries: Sites,
     is_hidden: NDArray[np.bool_],
@@ -34,10 +34,10 @@ def hidden_means(
     The shapes are (queries, targets) and (blends, queries, targets). Only the expert's leading
     candidate is used, as in the coarse field.
     """
-    expert = wide.experts[index]
-    table = wide.table.take(wide.members[index])
+    expert = global_experts.experts[index]
+    table = global_experts.table.take(global_experts.members[index])
     place = int(expert.weights.argmax())
-    candidate = wide.grid[expert.candidates[place]]
+    candidate = global_experts.grid[expert.candidates[place]]
     dual = expert.dual[place]
     posterior = expert.posterior.take(place)
     noise = table.noise(candidate.noise_ratio)
@@ -59,18 +59,20 @@ def hidden_means(
     return field + queries.terms @ posterior.mean - changes[0], field - changes[1:]
 
 
-def hidden_variances(wide: Level, index: int, queries: Sites, distances: Floats) -> Floats:
+def hidden_variances(
+    global_experts: ExpertSet, index: int, queries: Sites, distances: Floats
+) -> Floats:
     """Return the variances of an expert's field and of its noise, as (2, queries, targets).
 
     `distances` are from each query to the expert's rows, and infinite to those that are hidden.
     """
-    expert = wide.experts[index]
-    table = wide.table.take(wide.members[index])
+    expert = global_experts.experts[index]
+    table = global_experts.table.take(global_experts.members[index])
     count = min(_N_AROUND, np.isfinite(distances).sum(axis=1).min())
     nearest = np.argpartition(distances, max(count - 1, 0), axis=1)[:, :count]
     out = np.zeros((2, len(queries), table.n_targets))
     for place, weight in enumerate(expert.weights):
-        candidate = wide.grid[expert.candidates[place]]
+        candidate = global_experts.grid[expert.candidates[place]]
         posterior = expert.posterior.take(place)
         noise = table.noise(candidate.noise_ratio)
         solver = NeighborKriging(candidate.covariance, table.points, table.terms, noise)

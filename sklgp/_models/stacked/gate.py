@@ -11,9 +11,9 @@ from sklgp._fitting.calibration import HeldOutErrors, VarianceModel, constant_fa
 from sklgp._fitting.holdout import HiddenBalls
 from sklgp._utils.parallel import Runner
 
-from .cells import Blender, smoothstep
+from .blending import CellBlender, smoothstep
+from .expert_set import ExpertSet
 from .hold_out import HeldOut, Trials, hold_out
-from .level import Level
 
 # So many balls for each cell, within these limits. More would cost more than the cells' own fit.
 _BALLS_PER_CELL = 3
@@ -115,7 +115,9 @@ def _fit_global_factor(gate: Gate, trials: Trials) -> Gate:
     return gate._replace(global_factor=constant_factor(_all_targets(trials)))
 
 
-def _radii(cells: Level, blender: Blender, wide: Level) -> tuple[float, float]:
+def _radii(
+    cells: ExpertSet, blender: CellBlender, global_experts: ExpertSet
+) -> tuple[float, float]:
     """Return the typical radii of the narrowest ball and of the widest."""
     embed = blender.search.embed
     # Fifty cells, and as many sites as the fewest balls, are enough for a median.
@@ -123,15 +125,15 @@ def _radii(cells: Level, blender: Blender, wide: Level) -> tuple[float, float]:
     spans = [np.ptp(embed(cells.table.points[sites]), axis=0) for sites in some_cells]
     # A third of the diagonal is about the radius of the circle that fits in a square.
     narrowest = float(np.median(np.linalg.norm(spans, axis=1))) / 3 or 1.0
-    distances = cdist(embed(cells.table.points[:_MIN_BALLS]), embed(wide.table.points))
+    distances = cdist(embed(cells.table.points[:_MIN_BALLS]), embed(global_experts.table.points))
     widest = float(np.median(np.quantile(distances, _HIDDEN_SHARE, axis=1)))
     return narrowest, max(widest, 2 * narrowest)
 
 
 def learn_gate(
-    cells: Level,
-    blender: Blender,
-    wide: Level,
+    cells: ExpertSet,
+    blender: CellBlender,
+    global_experts: ExpertSet,
     is_residual: bool,
     targets: Floats,
     rng: np.random.Generator,
@@ -144,7 +146,7 @@ def learn_gate(
     """
     search = blender.search
     points = cells.table.points
-    narrowest, widest = _radii(cells, blender, wide)
+    narrowest, widest = _radii(cells, blender, global_experts)
     gate = Gate(widest / 2, 4 * widest, VarianceModel.constant(), np.ones(targets.shape[1]))
     if blender.n_cells < _MIN_CELLS:
         return gate
@@ -155,7 +157,7 @@ def learn_gate(
     sizes = (min(0.7 * cell_size, largest / 2), largest)
     n_balls = int(np.clip(_BALLS_PER_CELL * blender.n_cells, _MIN_BALLS, _MAX_BALLS))
     balls = HiddenBalls.draw(search, points, 0, n_balls, sizes, rng, runner.local)
-    held_out = hold_out(cells, blender, wide, is_residual, balls, targets, runner)
+    held_out = hold_out(cells, blender, global_experts, is_residual, balls, targets, runner)
     if held_out is None:
         return gate
 

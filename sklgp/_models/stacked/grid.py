@@ -20,7 +20,11 @@ GridSpec: TypeAlias = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
 
 AXES = ("nu", "length_scale", "noise_ratio")
 MAX_CANDIDATES = 1000
+# An automatic axis has these multiples of the fitted value.
 _STEPS = np.array([1, 1 / 3, 3])
+# Noise is negligible below this share of what its neighbours leave of a row's variance. Even its
+# largest multiple is then under a tenth of that.
+_NEGLIGIBLE_NOISE = 1 / 30
 
 
 def matern_form(kernel: Kernel, points: Floats) -> NativeCovariance:
@@ -41,7 +45,10 @@ def matern_form(kernel: Kernel, points: Floats) -> NativeCovariance:
 
 
 class Candidate(NamedTuple):
-    """`map` is a diagonal or an upper triangle, that turns offsets into units of the range."""
+    """A Matern correlation, and the noise's variance over the field's.
+
+    `map` is a diagonal or an upper triangle, that turns offsets into units of the range.
+    """
 
     nu: float
     map: Floats
@@ -82,34 +89,47 @@ def candidate_of(kernel: Kernel, points: Floats) -> tuple[Candidate, float]:
     return Candidate(float(form.shapes[0]), form.maps[0], form.white / variance), variance
 
 
+def _read_map(label: str, value: Any, n_dims: int) -> Floats:
+    lengths = as_floats(label, value)
+    if lengths.shape not in {(), (n_dims,)} or (lengths < 1e-100).any():
+        raise ValueError(
+            f"{label} must hold positive numbers, or lists of {n_dims}, got {value!r}."
+        )
+    return 1 / np.full(n_dims, lengths)
+
+
+def _read_nu(label: str, value: Any) -> float:
+    if np.isscalar(value) and value == np.inf:
+        return np.inf
+    nu = as_floats(label, value)
+    if nu.ndim or not 0 < nu <= MAX_NU:
+        raise ValueError(
+            f"{label} must hold numbers above 0 and up to {MAX_NU:g}, or infinity, got {value!r}."
+        )
+    return float(nu)
+
+
+def _read_noise_ratio(label: str, value: Any) -> float:
+    ratio = as_floats(label, value)
+    if ratio.ndim or not 0 <= ratio <= 1e100:
+        raise ValueError(f"{label} must hold numbers from 0 up, got {value!r}.")
+    return float(ratio)
+
+
 def _axis(name: str, values: Any, n_dims: int) -> list[Any]:
     label = f"grid[{name!r}]"
     if not (isinstance(values, list | tuple | range) or np.ndim(values)) or len(values) == 0:
         raise ValueError(f"{label} must be a list with at least one value, got {values!r}.")
-    out: list[Any] = []
-    for value in values:
-        is_gaussian = name == "nu" and np.isscalar(value) and value == np.inf
-        array = np.array(value) if is_gaussian else as_floats(label, value)
-        if name == "length_scale":
-            if array.shape not in {(), (n_dims,)} or (array < 1e-100).any():
-                raise ValueError(
-                    f"{label} must hold positive numbers, or lists of {n_dims}, got {value!r}."
-                )
-            out.append(1 / np.full(n_dims, array))
-            continue
-        is_valid = not array.ndim and (
-            is_gaussian or 0 < array <= MAX_NU if name == "nu" else 0 <= array <= 1e100
-        )
-        if not is_valid:
-            limits = f"above 0 and up to {MAX_NU:g}, or infinity" if name == "nu" else "from 0 up"
-            raise ValueError(f"{label} must hold numbers {limits}, got {value!r}.")
-        out.append(float(array))
-    return out
+    if name == "length_scale":
+        return [_read_map(label, value, n_dims) for value in values]
+    read = _read_nu if name == "nu" else _read_noise_ratio
+    return [read(label, value) for value in values]
 
 
 def read_grid(spec: GridSpec, n_dims: int) -> list[dict[str, list[Any]]]:
     """Check the user's grid, and return it as a list of products. Lengths become maps."""
-    products = [{}] if spec is None else [spec] if isinstance(spec, Mapping) else spec
+    given = {} if spec is None else spec
+    products = [given] if isinstance(given, Mapping) else given
     if not (
         isinstance(products, Sequence)
         and products
@@ -130,7 +150,7 @@ def read_grid(spec: GridSpec, n_dims: int) -> list[dict[str, list[Any]]]:
 
 
 @dataclass(frozen=True)
-class Center:
+class GridCenter:
     """A fitted kernel, and how far an automatic grid strays from it.
 
     `unexplained` is what its neighbours leave of a row's variance, relative to the field's.
@@ -142,19 +162,20 @@ class Center:
     varies_noise: bool = True
 
     def maps(self) -> list[Floats]:
-        return [self.candidate.map / step for step in _STEPS[: 3 if self.varies_length else 1]]
+        steps = _STEPS if self.varies_length else [1.0]
+        return [self.candidate.map / step for step in steps]
 
     def noise_ratios(self) -> list[float]:
         ratio = self.candidate.noise_ratio
         if not (self.varies_noise and ratio):
             return [ratio]
-        if 30 * ratio < self.unexplained:
+        if ratio < _NEGLIGIBLE_NOISE * self.unexplained:
             # Multiples of a negligible noise would be the same candidate thrice.
             return [ratio, self.unexplained / 10, self.unexplained / 2]
         return list(ratio * _STEPS)
 
 
-def expand(products: list[dict[str, list[Any]]], centers: list[Center]) -> Grid:
+def expand(products: list[dict[str, list[Any]]], centers: list[GridCenter]) -> Grid:
     """Multiply out the products. An axis that is left out surrounds the center of the same nu."""
     by_nu = {center.candidate.nu: center for center in reversed(centers)}
     grid = []
@@ -164,7 +185,7 @@ def expand(products: list[dict[str, list[Any]]], centers: list[Center]) -> Grid:
             maps = axes.get("length_scale") or center.maps()
             ratios = axes.get("noise_ratio") or center.noise_ratios()
             # A longer range fits the same data with a larger variance, so the same noise is a
-            # smaller share of it.
+            # smaller share of it. Near zero the variogram goes as distance to the min(2 nu, 2).
             shares = np.ones(len(maps))
             if center.varies_noise and not {"length_scale", "noise_ratio"} & set(axes):
                 shares = _STEPS[: len(maps)] ** -min(2 * nu, 2)

@@ -17,10 +17,10 @@ from sklgp._data.sites import Sites
 from sklgp._fitting.holdout import HiddenBalls
 from sklgp._utils.parallel import Runner
 
-from .cells import Blender, anchors_share
+from .blending import CellBlender, anchors_share
 from .components import Components
+from .expert_set import ExpertSet, ExpertWeights
 from .forgetting import hidden_means, hidden_variances
-from .level import Level, Shares
 
 
 class Trials(NamedTuple):
@@ -72,7 +72,7 @@ class _Pairs(NamedTuple):
         return sparse.csc_array((weights, entries), shape=(n_sites, len(weights)))
 
 
-def _find_pairs(cells: Level, blender: Blender, balls: HiddenBalls) -> _Pairs:
+def _find_pairs(cells: ExpertSet, blender: CellBlender, balls: HiddenBalls) -> _Pairs:
     """Let the anchors outside each ball vote, and drop the cells that have seen its site."""
     embed = blender.search.embed
     places = embed(balls.points)
@@ -91,13 +91,13 @@ def _find_pairs(cells: Level, blender: Blender, balls: HiddenBalls) -> _Pairs:
 
 
 def _predict_pairs(
-    cells: Level, hidden: Sites, pairs: _Pairs, runner: Runner
+    cells: ExpertSet, hidden: Sites, pairs: _Pairs, runner: Runner
 ) -> tuple[Floats, Floats, Floats]:
     """Return each pair's mean, its field variance, and its other variance."""
     assert cells.shared
     queries = hidden.take(pairs.sites)
     n_pairs = len(queries)
-    shares = Shares(np.arange(n_pairs), pairs.cells, np.ones(n_pairs))
+    shares = ExpertWeights(np.arange(n_pairs), pairs.cells, np.ones(n_pairs))
     parts = Components.join(cells.predict(queries.points, queries.terms, shares, True, runner))
     mean = parts.total(parts.mean, n_pairs)
     noise = parts.total(parts.noise_variance, n_pairs) * queries.shares[:, None]
@@ -121,7 +121,7 @@ def _blends(pairs: _Pairs, n_sites: int) -> tuple[list[sparse.csc_array], list[F
 
 
 def _predict_globally(
-    wide: Level,
+    global_experts: ExpertSet,
     balls: HiddenBalls,
     hidden: Sites,
     rim: Floats,
@@ -129,27 +129,27 @@ def _predict_globally(
     runner: Runner,
 ) -> tuple[Floats, Floats, Floats, Floats]:
     """Return the global experts' mean, field and other variance, and each blend's coarse field."""
-    is_hidden = balls.hides(wide.table.points)
+    is_hidden = balls.hides(global_experts.table.points)
     tasks = [
-        (wide, index, hidden, is_hidden[:, rows], rim, blends)
-        for index, rows in enumerate(wide.members)
+        (global_experts, index, hidden, is_hidden[:, rows], rim, blends)
+        for index, rows in enumerate(global_experts.members)
     ]
     means, fields = zip(*runner.map(hidden_means, tasks, "Holding out blocks"), strict=True)
     embed = balls.search.embed
-    distances = cdist(embed(hidden.points), embed(wide.table.points))
+    distances = cdist(embed(hidden.points), embed(global_experts.table.points))
     distances[is_hidden] = np.inf
     variances = [
-        hidden_variances(wide, index, hidden, distances[:, rows])
-        for index, rows in enumerate(wide.members)
+        hidden_variances(global_experts, index, hidden, distances[:, rows])
+        for index, rows in enumerate(global_experts.members)
     ]
     field, noise = np.mean(variances, axis=0)
     return np.mean(means, axis=0), field, noise + np.var(means, axis=0), np.mean(fields, axis=0)
 
 
 def hold_out(
-    cells: Level,
-    blender: Blender,
-    wide: Level,
+    cells: ExpertSet,
+    blender: CellBlender,
+    global_experts: ExpertSet,
     is_residual: bool,
     balls: HiddenBalls,
     targets: Floats,
@@ -164,12 +164,12 @@ def hold_out(
     if not len(tried):
         return None
     hidden = cells.table.take(balls.sites)
-    hidden = replace(hidden, terms=hidden.terms[:, : wide.table.terms.shape[1]])
+    hidden = replace(hidden, terms=hidden.terms[:, : global_experts.table.terms.shape[1]])
     blends, gaps = _blends(pairs, len(hidden))
     means, fields, others = _predict_pairs(cells, hidden, pairs, runner)
     rim = cells.table.points[pairs.rim]
     *global_moments, coarse_fields = _predict_globally(
-        wide, balls, hidden, rim, blends if is_residual else [], runner
+        global_experts, balls, hidden, rim, blends if is_residual else [], runner
     )
 
     def trials(gaps: Floats, mean: Floats, field: Floats, other: Floats) -> Trials:

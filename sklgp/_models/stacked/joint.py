@@ -26,9 +26,10 @@ from sklgp._solvers.neighbors import NeighborKriging
 from sklgp._solvers.solver import Solver
 from sklgp._utils.parallel import Runner, batches
 
-from .components import krige
-from .conjugate import Conjugate
+from .components import Components
+from .conjugate import ConjugatePosterior
 from .grid import Candidate
+from .kriging import krige
 from .stack import Stack
 
 # Up to this many sites, the errors of a blend of cells have their kernel's exact correlation.
@@ -45,15 +46,14 @@ class Draws(NamedTuple):
 
 
 def _draw_parameters(
-    posterior: Conjugate, count: int, rng: np.random.Generator
+    posterior: ConjugatePosterior, count: int, rng: np.random.Generator
 ) -> tuple[Floats, Floats]:
     """Return roots of Sigma, and the standardised errors in B. Draws are on the first axis."""
     n_terms, n_targets = posterior.mean.shape
     roots = np.empty((count, n_targets, n_targets))
     errors = np.empty((count, n_terms, n_targets))
     for part in batches(count, 200 * n_targets * (n_targets + n_terms)):
-        # Bartlett's triangle is a root of a standard Wishart matrix. SciPy's invwishart loops
-        # over the draws, and takes five times as long.
+        # Bartlett's triangle is a root of a standard Wishart matrix. The draws need that root.
         triangle = np.tril(rng.standard_normal(roots[part].shape), -1)
         squares = rng.chisquare(posterior.degrees - np.arange(n_targets), triangle.shape[:2])
         np.einsum("kii->ki", triangle)[:] = np.sqrt(squares)
@@ -63,7 +63,7 @@ def _draw_parameters(
 
 
 def _as_draws(
-    posterior: Conjugate, roots: Floats, errors: Floats, noise_ratio: float, values: Floats
+    posterior: ConjugatePosterior, roots: Floats, errors: Floats, noise_ratio: float, values: Floats
 ) -> Draws:
     return Draws(
         np.moveaxis(posterior.mean + posterior.root @ errors, 0, -1),
@@ -95,7 +95,7 @@ class _Query(ABC):
         """Draw the parameters, and the rows given them."""
 
 
-class _Errors(NamedTuple):
+class _RowErrors(NamedTuple):
     """A row is its mean, plus a field, noise, and the effect of the coefficients' errors.
 
     `field` and `noise` are spreads, as the parts of a `JointSum` take them.
@@ -130,21 +130,23 @@ class _Errors(NamedTuple):
 class ExactJoint(_Query):
     """The mixture of global experts. A draw picks one expert and one candidate for all rows."""
 
-    def _component(self, index: int, place: int) -> tuple[Candidate, Conjugate]:
-        expert = self.stack.wide.experts[index]
-        return self.stack.wide.grid[expert.candidates[place]], expert.posterior.take(place)
+    def _component(self, index: int, place: int) -> tuple[Candidate, ConjugatePosterior]:
+        expert = self.stack.global_experts.experts[index]
+        return self.stack.global_experts.grid[expert.candidates[place]], expert.posterior.take(
+            place
+        )
 
-    def _unit_errors(self, index: int, place: int) -> _Errors:
+    def _unit_errors(self, index: int, place: int) -> _RowErrors:
         """Return one component's errors, for a field of unit variance."""
-        level = self.stack.wide
+        experts = self.stack.global_experts
         points = self.rows.points
-        table = level.table.take(level.members[index])
+        table = experts.table.take(experts.members[index])
         candidate, posterior = self._component(index, place)
-        kriged = krige(candidate, table, level.experts[index].dual[place], points, True)
+        kriged = krige(candidate, table, experts.experts[index].dual[place], points, True)
         terms = self.stack.basis(self.rows) * (not self.latent)
         noise = table.noise(candidate.noise_ratio)
         solver = DenseKriging(candidate.covariance, table.points, table.terms, noise)
-        return _Errors(
+        return _RowErrors(
             kriged.mean + terms @ posterior.mean,
             np.sqrt(kriged.variance)[:, None],
             np.full((len(points), 1), np.sqrt(self.include_noise * candidate.noise_ratio)),
@@ -153,7 +155,7 @@ class ExactJoint(_Query):
         )
 
     def add_covariance(self, total: CovarianceSum) -> None:
-        indices, places, weights = zip(*self.stack.wide_mixture(), strict=True)
+        indices, places, weights = zip(*self.stack.global_mixture(), strict=True)
 
         def component(number: int) -> JointSum:
             posterior = self._component(indices[number], places[number])[1]
@@ -163,7 +165,7 @@ class ExactJoint(_Query):
         JointMixture(self.shape, np.array(weights), component).add_covariance(total)
 
     def draw(self, n_samples: int, rng: np.random.Generator) -> Draws:
-        indices, places, weights = zip(*self.stack.wide_mixture(), strict=True)
+        indices, places, weights = zip(*self.stack.global_mixture(), strict=True)
         n_targets = self.stack.n_targets
         out = Draws(
             np.empty((len(self.stack.basis.terms), n_targets, n_samples)),
@@ -189,6 +191,12 @@ class ExactJoint(_Query):
         return _as_draws(posterior, roots, shifts, candidate.noise_ratio, values)
 
 
+def _mean_covariance(parts: Components, variances: Floats, n_rows: int) -> Floats:
+    """Return each row's covariance between targets, averaged over its components."""
+    std = np.sqrt(variances)
+    return parts.total(parts.correlation * std[..., None] * std[:, None], n_rows)
+
+
 def _root(covariances: Floats, variances: Floats) -> Floats:
     """Return roots that change continuously, and whose rows have these sums of squares."""
     std = np.sqrt(np.maximum(np.einsum("itt->it", covariances), 1e-300))
@@ -204,23 +212,21 @@ class BlendedJoint(_Query):
     """
 
     @property
-    def _shared(self) -> Conjugate:
-        assert self.stack.cells and self.stack.cells.level.shared
-        return self.stack.cells.level.shared
+    def _shared(self) -> ConjugatePosterior:
+        assert self.stack.cells and self.stack.cells.experts.shared
+        return self.stack.cells.experts.shared
 
     def _batches(self) -> Iterator[tuple[Floats, Floats, Floats, Floats]]:
-        """Yield the first four entries of `_Errors`, for consecutive rows."""
+        """Yield the mean, field, noise and loadings of `_RowErrors`, for consecutive rows."""
         for start in range(0, len(self.rows.points), self.stack.batch_size):
             rows = self.rows.take(slice(start, start + self.stack.batch_size))
             parts = self.stack.predict(rows, self.latent, True, self.runner)
-            n_rows = len(rows[0])
+            n_rows = len(rows.points)
             mean = parts.total(parts.mean, n_rows)
             loadings = parts.total(parts.loadings, n_rows)
             offsets = parts.mean - mean[parts.rows]
-            field, noise = (
-                parts.total(parts.correlation * std[..., None] * std[:, None], n_rows)
-                for std in map(np.sqrt, (parts.field_variance, parts.noise_variance))
-            )
+            field = _mean_covariance(parts, parts.field_variance, n_rows)
+            noise = _mean_covariance(parts, parts.noise_variance, n_rows)
             field += parts.total(offsets[..., None] * offsets[:, None], n_rows)
             common = (loadings**2).sum(axis=1)[:, None, None] * self._shared.covariance
             yield (
@@ -230,10 +236,10 @@ class BlendedJoint(_Query):
                 loadings,
             )
 
-    def _errors(self) -> _Errors:
+    def _errors(self) -> _RowErrors:
         assert self.stack.cells
         mean, field, noise, loadings = map(np.concatenate, zip(*self._batches(), strict=True))
-        table = self.stack.main.table
+        table = self.stack.partitions.table
         center = self.stack.cells.center
         system = (center.covariance, table.points, table.terms, table.noise(center.noise_ratio))
         if len(table) <= _MAX_DENSE_SITES:
@@ -241,7 +247,7 @@ class BlendedJoint(_Query):
         else:
             solver = NeighborKriging(*system, search=self.stack.cells.blender.search)
         correlation = solver.error_correlation(self.rows.points, self.runner.local)
-        return _Errors(mean, field, noise, loadings, correlation)
+        return _RowErrors(mean, field, noise, loadings, correlation)
 
     def add_covariance(self, total: CovarianceSum) -> None:
         std = np.sqrt(np.diag(self._shared.covariance))

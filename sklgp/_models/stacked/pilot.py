@@ -16,16 +16,16 @@ from sklgp._fitting.kernel_choice import DefaultFits, KernelChoice, KernelChoose
 from sklgp._fitting.kernel_search import Families, KernelSearch
 from sklgp._solvers.vecchia import VecchiaLikelihood
 
-from .grid import Candidate, Center, Grid, candidate_of, expand, matern_form
+from .grid import Candidate, Grid, GridCenter, candidate_of, expand, matern_form
 
 # Larger data can afford a more exact pilot: the budget grows beyond so many sites, up to a point.
 _SITES_PER_BUDGET = 25_000
 _MAX_GROWTH = 4
-# A search that starts from a fit, or only for a variance, needs this share of the budget.
+# A search that starts from a fit, or only for a variance, gets this share of the budget.
 _SECOND_SHARE = 0.5
 
 
-class Pilot(NamedTuple):
+class PilotFit(NamedTuple):
     """The grid, its central candidate with that one's kernel and variance, and their fit."""
 
     grid: Grid
@@ -36,6 +36,7 @@ class Pilot(NamedTuple):
 
     @property
     def target_variances(self) -> Floats:
+        """The field's variance in each target."""
         defaults = self.choice.defaults
         shares = defaults.target_shares if defaults else np.ones(self.choice.coefficients.shape[1])
         return self.variance * shares
@@ -89,11 +90,12 @@ class PilotFitter:
         return Families(asked if is_settled else SMOOTHNESSES, asked, two_scales=False)
 
     def _chooser(self, rows: Sites, site_labels: Indices) -> KernelChooser:
-        growth = np.clip((site_labels.max() + 1) / _SITES_PER_BUDGET, 1, _MAX_GROWTH)
+        sites, labels = np.unique(site_labels, return_inverse=True)
+        growth = np.clip(len(sites) / _SITES_PER_BUDGET, 1, _MAX_GROWTH)
         search = replace(self.search, budget=self.search.budget.scaled(growth))
-        return KernelChooser(rows, np.unique(site_labels, return_inverse=True)[1], search)
+        return KernelChooser(rows, labels, search)
 
-    def fit(self, rows: Sites, site_labels: Indices, rng: np.random.Generator) -> Pilot:
+    def fit(self, rows: Sites, site_labels: Indices, rng: np.random.Generator) -> PilotFit:
         """Fit a kernel and coefficients from scratch, and lay the grid around them."""
         chooser = self._chooser(rows, site_labels)
         if self.kernel is not None:
@@ -106,12 +108,13 @@ class PilotFitter:
 
     def refit(
         self,
-        pilot: Pilot,
+        pilot: PilotFit,
         rows: Sites,
         site_labels: Indices,
-        is_sparser: bool,
         rng: np.random.Generator,
-    ) -> Pilot:
+        *,
+        is_sparser: bool,
+    ) -> PilotFit:
         """Move the grid of `fit` to suit fewer rows, or else other targets at the same rows."""
         if not self.is_searched:
             return pilot
@@ -123,8 +126,9 @@ class PilotFitter:
             fit = search.fit_given(pilot.choice.kernel, chooser.residuals(coefficients), rng)
             return self._lay_grid(KernelChoice(fit.kernel, coefficients), chooser)
 
-        kernels, (best, *_), _, _ = pilot.choice.defaults
-        shares = chooser.residual_variances(coefficients)[1]
+        kernels = pilot.choice.defaults.kernels
+        best = pilot.choice.defaults.candidates[0]
+        _, shares = chooser.residual_variances(coefficients)
         sites = chooser.residuals(coefficients, shares)
         likelihood = search.likelihood(sites, pilot.kernel, _SECOND_SHARE if is_sparser else 1.0)
         likelihood = likelihood.on_columns(kernels.columns)
@@ -138,14 +142,14 @@ class PilotFitter:
         defaults = DefaultFits(kernels, found, likelihood, shares)
         return self._lay_grid(KernelChoice(kernel, coefficients, defaults=defaults), chooser)
 
-    def _centers(self, choice: KernelChoice, points: Floats) -> list[Center]:
+    def _centers(self, choice: KernelChoice, points: Floats) -> list[GridCenter]:
         """Return a centre for each fitted smoothness, the best first."""
         candidate, variance = candidate_of(choice.kernel, points)
         defaults = choice.defaults
         if defaults is None:
             varies_length = self.kernel is None or _is_free(self.kernel, "length_scale")
             varies_noise = self.kernel is None or _is_free(self.kernel, "noise_level")
-            return [Center(candidate, 0.0, varies_length, varies_noise)]
+            return [GridCenter(candidate, 0.0, varies_length, varies_noise)]
         unexplained = 0.0
         if not self.has_known_noise:
             # The loss per entry is half of 1 + log(2 pi v), for a typical conditional variance v.
@@ -153,9 +157,9 @@ class PilotFitter:
             log_variance = 2 * defaults.candidates[0].loss / n_entries - 1 - np.log(2 * np.pi)
             unexplained = np.exp(min(log_variance - np.log(variance), 0))
         kernels = [defaults.kernels.kernel(one, all_columns=True) for one in defaults.candidates]
-        return [Center(candidate_of(kernel, points)[0], unexplained) for kernel in kernels]
+        return [GridCenter(candidate_of(kernel, points)[0], unexplained) for kernel in kernels]
 
-    def _lay_grid(self, choice: KernelChoice, chooser: KernelChooser) -> Pilot:
+    def _lay_grid(self, choice: KernelChoice, chooser: KernelChooser) -> PilotFit:
         points = chooser.rows.points
         grid = expand(self.products, self._centers(choice, points))
         kernel = choice.kernel
@@ -168,9 +172,9 @@ class PilotFitter:
             likelihood = VecchiaLikelihood(sites, blocks)
             tasks = [(candidate, likelihood, total) for candidate in grid]
             ends = self.search.runner.map(_profile, tasks, "Scoring the grid")
-            kernel = min(ends, key=lambda end: end[0])[1]
+            _, kernel = min(ends, key=lambda end: end[0])
         center, variance = candidate_of(kernel, points)
-        return Pilot(grid, center, kernel, variance, choice)
+        return PilotFit(grid, center, kernel, variance, choice)
 
 
 def _profile(candidate: Candidate, loss_of: LossOf, total: float) -> tuple[float, Kernel]:

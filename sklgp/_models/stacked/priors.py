@@ -82,16 +82,13 @@ class UserPrior:
                     f"covariance_prior_degrees must be above {n_targets - 1}, the number of "
                     f"targets less one, and at most 1e12, got {degrees!r}."
                 )
-        return cls(
-            mean / scaling.scale,
-            None if coef_cov is None else _definite("coef_prior_cov", coef_cov, size),
-            None
-            if scale is None
-            else _definite("covariance_prior_scale", scale, n_targets)
-            / scaling.scale
-            / scaling.scale[:, None],
-            None if degrees is None else float(degrees),
-        )
+            degrees = float(degrees)
+        coef_matrix = None if coef_cov is None else _definite("coef_prior_cov", coef_cov, size)
+        scale_matrix = None
+        if scale is not None:
+            scale_matrix = _definite("covariance_prior_scale", scale, n_targets)
+            scale_matrix = scale_matrix / scaling.scale / scaling.scale[:, None]
+        return cls(mean / scaling.scale, coef_matrix, scale_matrix, degrees)
 
     def of_target(self, target: int) -> "UserPrior":
         """Return the marginal prior of one target."""

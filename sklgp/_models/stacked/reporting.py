@@ -1,6 +1,6 @@
 """The fitted attributes and the posterior draws, in the user's units."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -17,16 +17,24 @@ from .joint import Draws
 from .stack import Stack
 
 
-def _moments(stack: Stack, n_covariates: int) -> tuple[Floats, Floats, Floats, Floats]:
-    """Return the raw coefficients' means and variances, Sigma's mean and the noise's."""
+class _Moments(NamedTuple):
+    """The raw coefficients' means and variances, and the means of Sigma and of the noise."""
+
+    mean: Floats
+    variance: Floats
+    covariance: Floats
+    noise: Floats
+
+
+def _moments(stack: Stack, n_covariates: int) -> _Moments:
     if stack.cells:
-        mixture = [(1.0, stack.main.shared, stack.cells.center)]
+        mixture = [(1.0, stack.partitions.shared, stack.cells.center)]
     else:
-        experts = stack.wide.experts
-        grid = stack.wide.grid
+        experts = stack.global_experts.experts
+        grid = stack.global_experts.grid
         mixture = [
             (weight, experts[k].posterior.take(place), grid[experts[k].candidates[place]])
-            for k, place, weight in stack.wide_mixture()
+            for k, place, weight in stack.global_mixture()
         ]
     to_raw = stack.basis.to_raw_covariates(n_covariates)
     means = []
@@ -38,9 +46,10 @@ def _moments(stack: Stack, n_covariates: int) -> tuple[Floats, Floats, Floats, F
         means.append(to_raw @ posterior.mean)
         variances.append(np.outer(factors, np.diag(posterior.covariance)))
         covariances.append(posterior.covariance)
-    weights, ratios = np.array([(weight, one.noise_ratio) for weight, _, one in mixture]).T
+    weights = np.array([weight for weight, _, _ in mixture])
+    ratios = np.array([candidate.noise_ratio for _, _, candidate in mixture])
     mean = np.tensordot(weights, means, 1)
-    return (
+    return _Moments(
         mean,
         np.tensordot(weights, variances + (means - mean) ** 2, 1),
         np.tensordot(weights, covariances, 1),
@@ -57,19 +66,21 @@ def describe(fits: list[StackFit], data: TrainingData, scaling: TargetScaling) -
     ]
     scale = scaling.scale
     with np.errstate(over="ignore"):
-        covariance = linalg.block_diag(*(one[2] for one in moments)) * scale * scale[:, None]
+        covariance = (
+            linalg.block_diag(*(one.covariance for one in moments)) * scale * scale[:, None]
+        )
     intercept_std = scale * np.concatenate([one.coefficient_std[:, 0] for one in estimates])
     log_density = sum(fit.held_out_log_density for fit in fits) - np.log(scale).sum()
     stack = fits[0].stack
     cells = stack.cells
-    shares = np.bincount(cells.blender.cells) if cells else stack.wide_weights
+    shares = np.bincount(cells.blender.cells) if cells else stack.global_weights
     return noise_and_trend(estimates, scaling) | {
         "kernel_": fits[0].pilot.kernel,
         "grid_": [
             {"length_scale": one.length_scale, "noise_ratio": float(one.noise_ratio), "nu": one.nu}
-            for one in stack.main.grid
+            for one in stack.partitions.grid
         ],
-        "weights_": stack.main.candidate_weights(),
+        "weights_": stack.partitions.candidate_weights(),
         "partition_weights_": shares / shares.sum(),
         "partition_labels_": fits[0].partition_labels[data.positions],
         "optimality_gap_": max(fit.optimality_gap for fit in fits),

@@ -13,15 +13,17 @@ from sklgp._predictive.marginals import Marginals, padded_batches
 from sklgp._utils.parallel import Runner, batches
 from sklgp._utils.validation import check_output_size
 
-from .cells import Blender
-from .coarse import coarse_field
+from .blending import CellBlender
+from .coarse_field import coarse_field
 from .components import Components
+from .expert_set import ExpertSet, ExpertWeights
 from .gate import Gate
 from .grid import Candidate
-from .level import Level, Shares
 
-# The components that a batch of queries may have, for each target squared.
+# The components that a batch of queries may have, for each target, which bounds its memory.
 _MAX_COMPONENTS = 300_000
+# With cells, a batch has as many queries as there are sites, within these limits.
+_MIN_BATCH = 8192
 _MAX_BATCH = 131_072
 
 
@@ -32,13 +34,13 @@ class Cells:
     If `is_residual`, they have fitted what the global experts' coarse field leaves.
     """
 
-    level: Level
-    blender: Blender
+    experts: ExpertSet
+    blender: CellBlender
     center: Candidate
     gate: Gate
     is_residual: bool
 
-    def shares(self, points: Floats, runner: Runner) -> tuple[Shares, Floats]:
+    def shares(self, points: Floats, runner: Runner) -> tuple[ExpertWeights, Floats]:
         """Return the cells' weights after global experts have had theirs, and each query's gap."""
         parts = batches(len(points), self.blender.cost, max_rows=8192)
         found = runner.local.map(
@@ -51,20 +53,22 @@ class Cells:
         ]
         rows, experts, weights = map(np.concatenate, zip(*moved, strict=True))
         weights *= 1 - self.gate.global_weight(gaps)[rows]
-        return Shares(rows[weights > 0], experts[weights > 0], weights[weights > 0]), gaps
+        kept = weights > 0
+        return ExpertWeights(rows[kept], experts[kept], weights[kept]), gaps
 
     def predict(
         self, points: Floats, terms: Floats, with_spread: bool, runner: Runner
     ) -> tuple[list[Components], Floats]:
         """Return the cells' components, and the weight that they leave to global experts."""
         shares, gaps = self.shares(points, runner)
-        parts = self.level.predict(points, terms, shares, with_spread, runner)
+        parts = self.experts.predict(points, terms, shares, with_spread, runner)
         left = self.gate.global_weight(gaps)
         if not (with_spread and parts):
             return parts, left
-        assert self.level.shared
+        assert self.experts.shared
         joined = Components.join(parts)
-        common = (joined.loadings**2).sum(axis=1)[:, None] * np.diag(self.level.shared.covariance)
+        # The factor leaves alone the variance that comes from the shared coefficients.
+        common = (joined.loadings**2).sum(axis=1)[:, None] * np.diag(self.experts.shared.covariance)
         own = np.maximum(joined.field_variance - common, 0)
         average = joined.total(own, len(points)) / np.maximum(1 - left, 1e-300)[:, None]
         factors = self.gate.variance_factor(gaps, average)[joined.rows]
@@ -73,36 +77,36 @@ class Cells:
 
 @dataclass(frozen=True)
 class Stack:
-    """Experts that each speak for all of space, with constant weights, and perhaps cells."""
+    """Experts that each predict anywhere in space, with constant weights, and perhaps cells."""
 
     basis: TrendBasis
-    wide: Level
-    wide_weights: Floats
+    global_experts: ExpertSet
+    global_weights: Floats
     cells: Cells | None = None
 
     @property
     def n_targets(self) -> int:
-        return int(self.wide.experts[0].dual.shape[2])
+        return int(self.global_experts.experts[0].dual.shape[2])
 
     @property
-    def main(self) -> Level:
+    def partitions(self) -> ExpertSet:
         """The experts among which the rows were split."""
-        return self.cells.level if self.cells else self.wide
+        return self.cells.experts if self.cells else self.global_experts
 
-    def wide_mixture(self) -> Iterator[tuple[int, int, float]]:
+    def global_mixture(self) -> Iterator[tuple[int, int, float]]:
         """Yield each global expert that counts, a place among its candidates, and its weight."""
-        for index in np.flatnonzero(self.wide_weights):
-            for place, weight in enumerate(self.wide.experts[index].weights):
-                yield int(index), place, self.wide_weights[index] * weight
+        for index in np.flatnonzero(self.global_weights):
+            for place, weight in enumerate(self.global_experts.experts[index].weights):
+                yield int(index), place, self.global_weights[index] * weight
 
     @property
     def batch_size(self) -> int:
         """The queries to predict at once. Each batch factorises the experts that it needs."""
         if self.cells:
-            size = min(max(len(self.cells.blender.cells), 8192), _MAX_BATCH)
+            size = min(max(len(self.cells.blender.cells), _MIN_BATCH), _MAX_BATCH)
         else:
-            size = _MAX_COMPONENTS // sum(1 for _ in self.wide_mixture())
-            size = max(size, 4 * max(map(len, self.wide.members)))
+            size = _MAX_COMPONENTS // sum(1 for _ in self.global_mixture())
+            size = max(size, 4 * max(map(len, self.global_experts.members)))
         return max(size // self.n_targets, 256)
 
     def partition_weights(self, points: Floats, runner: Runner) -> sparse.csr_array:
@@ -110,10 +114,10 @@ class Stack:
         if self.cells:
             shares = self.cells.shares(points, runner)[0]
         else:
-            size = 3 * len(points) * int(np.count_nonzero(self.wide_weights))
+            size = 3 * len(points) * int(np.count_nonzero(self.global_weights))
             check_output_size("The weights", size, "They are constant: see partition_weights_.")
-            shares = Shares.constant(np.ones(len(points)), self.wide_weights)
-        shape = (len(points), len(self.main.experts))
+            shares = ExpertWeights.constant(np.ones(len(points)), self.global_weights)
+        shape = (len(points), len(self.partitions.experts))
         return sparse.csr_array((shares.weights, (shares.rows, shares.experts)), shape=shape)
 
     def predict(self, rows: Rows, latent: bool, with_spread: bool, runner: Runner) -> Components:
@@ -125,11 +129,11 @@ class Stack:
         if self.cells:
             parts, left = self.cells.predict(points, terms, with_spread, runner)
             if self.cells.is_residual:
-                coarse = coarse_field(self.wide, points, runner)
+                coarse = coarse_field(self.global_experts, points, runner)
                 parts = [part._replace(mean=part.mean + coarse[part.rows]) for part in parts]
-        shares = Shares.constant(left, self.wide_weights)
+        shares = ExpertWeights.constant(left, self.global_weights)
         factor = self.cells.gate.global_factor if self.cells else 1.0
-        for part in self.wide.predict(points, terms, shares, with_spread, runner):
+        for part in self.global_experts.predict(points, terms, shares, with_spread, runner):
             parts.append(part._replace(field_variance=factor * part.field_variance))
         return Components.join(parts)
 

@@ -11,9 +11,9 @@ from sklearn.gaussian_process.kernels import Matern, WhiteKernel
 from common import dense_kriging, make_data, rmse, truth
 from sklgp import StackedSpatialRegressor
 from sklgp._models.stacked import fitting, gate
-from sklgp._models.stacked.broad import BroadField
-from sklgp._models.stacked.grid import Candidate
+from sklgp._models.stacked.broad_field import BroadField
 from sklgp._models.stacked.forgetting import hidden_means, hidden_variances
+from sklgp._models.stacked.grid import Candidate
 from sklgp._models.stacked.priors import Prior
 from sklgp._utils.parallel import Runner
 
@@ -164,7 +164,7 @@ def test_global_experts_forget_a_block_exactly():
     model = StackedSpatialRegressor(
         kernel, grid={"length_scale": [0.3], "noise_ratio": [0.1]}, normalize_y=False, alpha=0
     )
-    level = model.fit(X, y)._posteriors[0].wide
+    level = model.fit(X, y)._posteriors[0].global_experts
     table, values = level.table.take(level.members[0]), y[level.members[0]]
     hidden = np.linalg.norm(table.points[:5, None] - table.points, axis=2) < 0.2
     rim = table.points[5:10] + 0.01
@@ -180,7 +180,7 @@ def test_global_experts_forget_a_block_exactly():
 
 def test_the_variance_of_a_global_expert_in_a_block():
     X, y = make_data(40)
-    level = StackedSpatialRegressor(grid=FIXED, alpha=0).fit(X, y)._posteriors[0].wide
+    level = StackedSpatialRegressor(grid=FIXED, alpha=0).fit(X, y)._posteriors[0].global_experts
     table, hidden = level.table.take(level.members[0]), np.arange(40) < 10
     distances = np.tile(np.where(hidden, np.inf, 1), (5, 1))
     found = hidden_variances(level, 0, table.take(np.arange(5)), distances)[..., 0]

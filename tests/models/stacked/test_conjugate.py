@@ -123,7 +123,7 @@ def test_leave_one_out_of_a_large_part_matches_a_refit():
 def test_every_fold_is_scored_and_matches_a_refit(n_targets):
     (X, Y), candidate = make_case(43, n_targets), (1.5, 0.4, 0.2)
     model = fit(X, Y, [candidate], cv=5)
-    order = model._posteriors[0].wide.members[0]
+    order = model._posteriors[0].global_experts.members[0]
     for fold in (order[first::5] for first in range(5)):
         rest = np.delete(X, fold, 0), np.delete(Y, fold, 0)
         expected = reference_density(*rest, X[fold], Y[fold], candidate)

@@ -1,6 +1,6 @@
-"""A second field, as wide as the data, that keeps the coefficients' error bars honest.
+"""A second field, as wide as the data, that widens the coefficients' intervals as they need.
 
-A fitted kernel owes almost everything to short distances, but the errors of the intercept and of a
+A kernel is fitted almost wholly to short distances, but the errors of the intercept and of a
 smooth covariate's slope depend on the longest. The broad field stands for what it misses there.
 """
 
@@ -11,12 +11,14 @@ from sklgp._core.typing import Floats
 from sklgp._covariance.search import MetricSearch
 from sklgp._utils.linalg import reduce_rows
 
-from .conjugate import Conjugate, update
+from .conjugate import ConjugatePosterior, update
 from .grid import Candidate
 from .priors import Prior
 
+# A field as wide as the data varies slowly, so few knots represent it.
 N_KNOTS = 48
-# Relative to a row's standard deviation under the fitted kernel.
+# The nodes of the integral over its standard deviation, from negligible to dominant. They are
+# relative to a row's under the fitted kernel.
 _AMPLITUDES = np.geomspace(1e-4, 30, 23)
 
 
@@ -34,7 +36,7 @@ class BroadField:
         """Return the field's terms, with shape (points, knots)."""
         return self._covariance.cross(points, self._knots)
 
-    def integrate_out(self, prior: Prior, whitened: Floats, n_rows: int) -> Conjugate:
+    def integrate_out(self, prior: Prior, whitened: Floats, n_rows: int) -> ConjugatePosterior:
         """Do as `update`, on rows that end with the field's terms. The amplitude's prior is flat.
 
         The result has the mean and variances of the mixture over amplitudes. Several targets
@@ -53,6 +55,7 @@ class BroadField:
             volume = np.log(np.abs(np.diag(root))).sum() - n_knots * np.log(amplitude)
             log_evidence.append(n_targets * volume - degrees / 2 * np.linalg.slogdet(scale)[1])
             fits.append((mean[:n_terms], root[:n_terms], scale))
+        # The nodes are even in the log, so a flat prior weighs each by its amplitude.
         weights = special.softmax(np.log(self.amplitudes) + log_evidence)
         means, roots, scales = map(np.array, zip(*fits, strict=True))
         mean = np.tensordot(weights, means, 1)
@@ -62,4 +65,4 @@ class BroadField:
         spreads = np.concatenate([roots, (means - mean) / np.sqrt(n_targets * variances)], axis=2)
         weighted = np.sqrt(weights)[:, None, None] * spreads.swapaxes(1, 2)
         root = reduce_rows(weighted)
-        return Conjugate(mean, root.T, scale, degrees)
+        return ConjugatePosterior(mean, root.T, scale, degrees)

@@ -7,12 +7,14 @@ from sklgp._core.typing import Floats, Indices
 from sklgp._data.sites import Sites
 from sklgp._utils.parallel import Runner
 
-from .components import in_tasks, krige
 from .conjugate import log_student
 from .expert import Expert
+from .expert_set import ExpertSet
 from .grid import Grid
-from .level import Level
+from .kriging import krige
+from .tasks import in_tasks
 
+# Every part predicts every one of these rows, so scoring all rows would take quadratic time.
 _N_VALIDATED = 2000
 
 
@@ -34,7 +36,7 @@ def _score(grid: Grid, rows: Sites, experts: list[tuple[Expert, Sites]]) -> list
 
 
 def held_out_densities(
-    level: Level,
+    subsets: ExpertSet,
     labels: Indices,
     own_log_density: Floats,
     order: Indices,
@@ -45,9 +47,9 @@ def held_out_densities(
     At its own rows, an expert is scored by the held-out densities of its fit.
     """
     rows = order[:_N_VALIDATED]
-    experts = list(zip(level.experts, map(level.table.take, level.members), strict=True))
+    experts = list(zip(subsets.experts, map(subsets.table.take, subsets.members), strict=True))
     costs = [len(one.candidates) * len(rows) * len(own.points) ** 2 for one, own in experts]
-    shared = (level.grid, level.table.take(rows))
+    shared = (subsets.grid, subsets.table.take(rows))
     tasks = [(*shared, task) for task in in_tasks(experts, costs)]
     table = np.concatenate(runner.map(_score, tasks, "Weighing partitions"))
     table[labels[rows], np.arange(len(rows))] = own_log_density[rows]

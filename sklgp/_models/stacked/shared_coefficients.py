@@ -16,23 +16,24 @@ from sklgp._solvers.trend import replicate_contrasts
 from sklgp._utils.linalg import reduce_rows
 from sklgp._utils.parallel import Runner
 
-from .broad import N_KNOTS, BroadField
-from .components import in_tasks
-from .conjugate import Conjugate, update
-from .expert import MAX_NATIVE_ROWS, Part
+from .broad_field import N_KNOTS, BroadField
+from .conjugate import ConjugatePosterior, update
+from .expert import MAX_NATIVE_ROWS, ExpertRows
 from .grid import Candidate
 from .priors import Prior
+from .tasks import in_tasks
 
-# These carry the dependence over long distances, which decides the intercept.
-_N_SKELETON = 120
+# Sites from all over. They carry the dependence over long distances, which decides the intercept.
+_N_SPREAD_SITES = 120
 
 
-def _triangle(candidate: Candidate, broad: BroadField | None, parts: list[Part]) -> Floats:
+def _triangle(candidate: Candidate, broad: BroadField | None, parts: list[ExpertRows]) -> Floats:
     """Return a triangle with the inner products of the parts' whitened, scored rows."""
     table = Sites.join([part.table for part in parts])
     sizes = [len(part.table) for part in parts]
     rows = np.full((len(parts), max(sizes)), -1, dtype=np.intp)
-    rows[np.arange(max(sizes)) < np.c_[sizes]] = np.arange(sum(sizes))
+    is_filled = np.arange(max(sizes)) < np.array(sizes)[:, None]
+    rows[is_filled] = np.arange(sum(sizes))
     blocks = Blocks(rows, np.array([part.n_scored for part in parts], np.intp), np.ones(len(rows)))
     values = np.hstack([table.values, broad(table.points)]) if broad else table.values
     covariance = candidate.covariance
@@ -45,7 +46,7 @@ def _triangle(candidate: Candidate, broad: BroadField | None, parts: list[Part])
     return reduce_rows([whitened])
 
 
-def pooled_posterior(
+def shared_posterior(
     candidate: Candidate,
     prior: Prior,
     sites: Sites,
@@ -53,27 +54,26 @@ def pooled_posterior(
     cells: Indices,
     cores: list[Indices],
     halos: list[Indices],
-    doubts_range: bool,
+    with_broad_field: bool,
     runner: Runner,
-) -> Conjugate:
-    """Return the posterior under one candidate, and with `doubts_range` a broad field.
+) -> ConjugatePosterior:
+    """Return the posterior under one candidate, and perhaps a broad field.
 
     The sites are in random order.
     """
-    skeleton = np.arange(min(_N_SKELETON, len(cells)))
-    parts = [Part(sites.take(skeleton), len(skeleton))]
+    spread = np.arange(min(_N_SPREAD_SITES, len(cells)))
+    parts = [ExpertRows(sites.take(spread), len(spread))]
     for cell, (core, halo) in enumerate(zip(cores, halos, strict=True)):
-        scored = core[core >= len(skeleton)]
-        rows = np.concatenate(
-            [skeleton, halo[(cells[halo] < cell) & (halo >= len(skeleton))], scored]
-        )
+        scored = core[core >= len(spread)]
+        earlier = halo[(cells[halo] < cell) & (halo >= len(spread))]
+        rows = np.concatenate([spread, earlier, scored])
         if len(scored):
-            parts.append(Part(sites.take(rows), len(scored)))
+            parts.append(ExpertRows(sites.take(rows), len(scored)))
     broad = None
     width = sites.n_targets + sites.terms.shape[1]
-    if doubts_range and len(prior.mean) and len(cells) >= N_KNOTS:
+    if with_broad_field and len(prior.mean) and len(cells) >= N_KNOTS:
         broad = BroadField(sites.points[:N_KNOTS], candidate)
-        width = width + N_KNOTS
+        width += N_KNOTS
     tasks = in_tasks(parts, [3e6 + (len(part.table) + width) ** 3 / 3 for part in parts])
     triangles = runner.stream(
         _triangle, [(candidate, broad, task) for task in tasks], "Pooling cells"
@@ -84,6 +84,6 @@ def pooled_posterior(
         for chunk in replicate_contrasts(candidate.covariance, sites)
     )
     whitened = reduce_rows(chain(triangles, contrasts))
-    return (
-        broad.integrate_out(prior, whitened, n_rows) if broad else update(prior, whitened, n_rows)
-    )
+    if broad:
+        return broad.integrate_out(prior, whitened, n_rows)
+    return update(prior, whitened, n_rows)
