@@ -43,7 +43,7 @@ from .stack import Cells, Stack
 _MAX_UNSPLIT = 1000
 # A cell and an equal halo make a matrix of half a megabyte, which stays in cache.
 _CELL_SIZE = 128
-# The size of spBPS's subsets.
+# The default of spBPS.
 _RANDOM_SIZE = 500
 # The global experts beside cells: so many, on so many sites each. Their cost does not grow with
 # the data, and averaging several makes a gap depend less on which sites were drawn.

@@ -15,7 +15,8 @@ from .blending import CellBlender, smoothstep
 from .expert_set import ExpertSet
 from .hold_out import HeldOut, Trials, hold_out
 
-# So many balls for each cell, within these limits. More would cost more than the cells' own fit.
+# So many balls for each cell, within these limits. Few trials set a factor poorly, and the
+# cap keeps their cost from growing with the data.
 _BALLS_PER_CELL = 3
 _MIN_BALLS = 400
 _MAX_BALLS = 2000

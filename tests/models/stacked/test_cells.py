@@ -53,6 +53,32 @@ def test_cells_come_close_to_the_exact_model(two_targets):
         assert rmse(std / expected[1], 1) < 0.08
 
 
+def test_sites_from_all_over_tie_cells_that_have_no_halo():
+    X, field = simulator(500)
+    y, options = field(), {"spatial_features": [0, 1], "grid": FIXED}
+    cells = StackedSpatialRegressor(partition_size=25, halo=0, **options).fit(X, y)
+    exact = StackedSpatialRegressor(**options).fit(X, y)
+    assert_allclose(cells.intercept_std_, exact.intercept_std_, rtol=0.1)
+    assert_allclose(cells.coef_std_, exact.coef_std_, rtol=0.1)
+
+
+def test_one_cell_counts_the_uncertainty_of_the_intercept_once():
+    X, field = simulator(40)
+    y, options = field(), {"spatial_features": [0, 1], "grid": FIXED}
+    cell = StackedSpatialRegressor(partition_size=40, **options).fit(X, y)
+    exact = StackedSpatialRegressor(**options).fit(X, y)
+    # Beyond the data, but short of where the global experts take over.
+    Z = np.array([[1.2, 0.5, 0, 0], [-0.2, 0.3, 1, 2]])
+    assert_allclose(cell.partition_weights(Z).sum(axis=1), 1)
+    assert_allclose(cell.predict(Z, return_std=True), exact.predict(Z, return_std=True), rtol=2e-3)
+
+
+def test_small_data_make_one_exact_model():
+    for n_rows, n_partitions in [(1000, 1), (1001, 8)]:
+        model = StackedSpatialRegressor(grid=FIXED).fit(*make_data(n_rows))
+        assert len(model.weights_) == n_partitions
+
+
 def test_intervals_for_coefficients_cover_when_the_kernel_misses_a_scale():
     (X, _), rng, scores = simulator(500), np.random.default_rng(0), []
     kernel = Matern(0.03) + 0.3 * Matern(0.4) + WhiteKernel(0.05)
