@@ -18,6 +18,7 @@ from sklgp._core.typing import Floats
 from .blas import single_threaded_blas
 from .shipping import call, shipped
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # The multiply-adds that one core does in about a twentieth of a second.
@@ -175,3 +176,19 @@ def batches(n_rows: int, cost_per_row: float, max_rows: int = 65536) -> list[sli
 def product_batches(n_columns: int, cost_per_column: float) -> list[slice]:
     """Split a large matrix product, which BLAS runs fastest in pieces of half a second."""
     return batches(n_columns, cost_per_column / 20)
+
+
+def in_tasks(items: Sequence[Item], costs: Sequence[float]) -> list[list[Item]]:
+    """Group consecutive items into tasks of about equal cost.
+
+    Each is twice the usual size, to repay sending its own rows to a worker.
+    """
+    tasks: list[list[Item]] = []
+    spent = np.inf
+    for item, cost in zip(items, costs, strict=True):
+        if spent + cost > 2 * TASK_COST:
+            tasks.append([])
+            spent = 0
+        tasks[-1].append(item)
+        spent += cost
+    return tasks

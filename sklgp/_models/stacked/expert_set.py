@@ -10,7 +10,7 @@ import numpy as np
 from sklgp._core.typing import Floats, Indices
 from sklgp._data.labels import rows_by_label
 from sklgp._data.sites import Sites
-from sklgp._utils.parallel import Runner
+from sklgp._utils.parallel import Runner, in_tasks
 
 from .cell_components import predict_with_cells
 from .components import Components, ExpertQueries, predict_with_global_experts
@@ -24,7 +24,6 @@ from .expert import (
 )
 from .grid import Grid
 from .kriging import max_queries
-from .tasks import in_tasks
 
 
 class ExpertWeights(NamedTuple):

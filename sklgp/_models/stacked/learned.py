@@ -14,7 +14,7 @@ from sklgp._data.labels import first_rows
 from sklgp._data.sites import Sites
 from sklgp._data.training import TrainingData
 from sklgp._data.trend_basis import TrendBasis
-from sklgp._utils.parallel import Runner
+from sklgp._utils.parallel import Runner, in_tasks
 
 from .blending import CellBlender
 from .cells import find_halos
@@ -25,7 +25,6 @@ from .expert_set import ExpertSet
 from .gate import Gate
 from .grid import Candidate, Grid
 from .stack import Cells, Stack
-from .tasks import in_tasks
 
 
 class LearnedExperts(NamedTuple):

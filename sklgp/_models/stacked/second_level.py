@@ -5,14 +5,13 @@ from scipy import special
 
 from sklgp._core.typing import Floats, Indices
 from sklgp._data.sites import Sites
-from sklgp._utils.parallel import Runner
+from sklgp._utils.parallel import Runner, in_tasks
 
 from .conjugate import log_student
 from .expert import Expert
 from .expert_set import ExpertSet
 from .grid import Grid
 from .kriging import krige
-from .tasks import in_tasks
 
 # Every part predicts every one of these rows, so scoring all rows would take quadratic time.
 _N_VALIDATED = 2000

@@ -14,14 +14,13 @@ from sklgp._solvers.blocks import Blocks, whiten
 from sklgp._solvers.dense import DenseKriging
 from sklgp._solvers.trend import replicate_contrasts
 from sklgp._utils.linalg import reduce_rows
-from sklgp._utils.parallel import Runner
+from sklgp._utils.parallel import Runner, in_tasks
 
 from .broad_field import N_KNOTS, BroadField
 from .conjugate import ConjugatePosterior, update
 from .expert import MAX_NATIVE_ROWS, ExpertRows
 from .grid import Candidate
 from .priors import Prior
-from .tasks import in_tasks
 
 # Sites from all over. They carry the dependence over long distances, which decides the intercept.
 _N_SPREAD_SITES = 120
