@@ -9,15 +9,14 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from sklgp._data.inputs import as_frame, is_series
+
 from .wrappers import column_names, unwrap
 
 
 def _as_frame(X: Any) -> nw.DataFrame[Any] | None:
     """Return X in narwhals' wrapper, or None if it is not a frame."""
-    frame = nw.from_native(X, pass_through=True)
-    if isinstance(frame, nw.LazyFrame):
-        return frame.collect()
-    return frame if isinstance(frame, nw.DataFrame) else None
+    return None if is_series(X) else as_frame(X)
 
 
 def is_frame(X: Any) -> bool:

@@ -12,6 +12,9 @@ from sklgp._core.typing import Floats
 
 def as_frame(data: Any) -> nw.DataFrame | None:
     """Return a frame or a series as a narwhals frame in memory, and anything else as None."""
+    # narwhals leaves Dask to a plugin, which computing the frame does not need.
+    if hasattr(data, "__dask_graph__") and hasattr(data, "columns"):
+        data = data.compute()
     wrapped = nw.from_native(data, pass_through=True, allow_series=True)
     if isinstance(wrapped, nw.LazyFrame):
         return wrapped.collect()
