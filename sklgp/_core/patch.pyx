@@ -4,6 +4,7 @@ import numpy as np
 
 from .matern import matern_slope_table, matern_table
 
+from libc.math cimport fabs
 from libc.string cimport memcpy
 
 from .simd cimport (
@@ -98,6 +99,8 @@ cdef class NativePatch(Patch):
     cdef Correlation* forms
     cdef idx n_terms, stride, packed_size
     cdef bint has_full_maps
+    cdef bint has_origin
+    cdef double* origin
     cdef double* offsets
     cdef double* factors
     cdef double* mapped
@@ -122,6 +125,7 @@ cdef class NativePatch(Patch):
         self.n_parameters = self.n_terms * (2 + maps.shape[1])
         self.stride = row_stride(capacity)
         self.packed_size = padded(padded(capacity) * (capacity // 2 + MAX_LANES))
+        self.origin = self.doubles(self.n_dims)
         self.offsets = self.doubles(self.n_dims * self.stride)
         self.factors = self.doubles(self.n_dims)
         self.mapped = self.doubles(self.n_terms * self.n_dims * self.stride)
@@ -135,10 +139,28 @@ cdef class NativePatch(Patch):
         for term in range(self.n_terms):
             describe(self.forms + term, self, self.families[term], self.shapes[term], for_gradient)
 
+    cdef void find_origin(self, const idx* rows, idx size) noexcept nogil:
+        """Take each column's value nearest zero, among the rows or, for NULL, the first points.
+
+        Offsets from it are as precise as the points themselves, whatever wild entry is there.
+        """
+        cdef idx i, k
+        cdef const double* point
+        for i in range(size):
+            point = self.point(rows[i] if rows else i)
+            for k in range(self.n_dims):
+                if i == 0 or fabs(point[k]) < fabs(self.origin[k]):
+                    self.origin[k] = point[k]
+        self.has_origin = True
+
     cdef int load(self, const idx* rows, idx size) except -1 nogil:
         cdef idx i, k
-        cdef const double* origin = self.point(0 if self.shares_origin else rows[0])
+        cdef const double* origin = self.origin
         cdef const double* point
+        if not self.shares_origin:
+            self.find_origin(rows, size)
+        elif not self.has_origin:
+            self.find_origin(NULL, self.n_points)
         self.size = size
         for i in range(size):
             point = self.point(rows[i])
@@ -269,6 +291,7 @@ cdef class NativePatch(Patch):
             self.families, self.variances, self.shapes, self.maps,
             np.asarray(self.points), self.queries, 2,
         )
+        probe.shares_origin = True
         with nogil:
             self.load(&rows[0], n)
             for q in range(out.shape[0]):

@@ -5,6 +5,7 @@ import numpy as np
 from sklgp._core.covariance import Covariance
 from sklgp._core.neighbors import Holes, KDTree
 from sklgp._core.typing import Floats, Indices
+from sklgp._data.columns import nearest_zero
 from sklgp._data.inputs import is_numeric_table
 
 
@@ -12,7 +13,7 @@ class MetricSearch:
     """Nearest neighbours after a linear map, which is a diagonal or a square matrix."""
 
     def __init__(self, points: Floats, metric: Floats) -> None:
-        self._origin = points[0].copy()
+        self._origin = nearest_zero(points)[0]
         self._metric = metric
         self._tree = KDTree(self.embed(points))
         n_dims = points.shape[1]

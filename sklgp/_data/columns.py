@@ -7,6 +7,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from sklgp._core.typing import Floats, Indices
 
+from .inputs import is_numeric_table
+
 # Longitude and latitude become this many Cartesian columns.
 SPHERE_DIMS = 3
 
@@ -92,3 +94,13 @@ def to_unit_sphere(longitude: Floats, latitude: Floats) -> Floats:
 def varying_columns(table: Floats) -> NDArray[np.bool_]:
     """Mark the columns that vary by more than rounding."""
     return np.ptp(table, axis=0) > 4 * np.finfo(float).eps * np.abs(table).max(axis=0)
+
+
+def nearest_zero(points: NDArray) -> NDArray:
+    """Return one row, of each column's value nearest zero: the origin that loses no precision.
+
+    The core takes the same origin. Of objects, it is the first.
+    """
+    if not is_numeric_table(points):
+        return points[:1]
+    return np.array([[column[np.abs(column).argmin()] for column in points.T]])

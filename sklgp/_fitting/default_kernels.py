@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy.spatial.distance import cdist
 from sklearn.gaussian_process.kernels import ConstantKernel, Kernel, Matern, WhiteKernel
 
 from sklgp._core.covariance import noise_floor
@@ -13,6 +14,7 @@ from sklgp._core.typing import Floats, Indices
 from sklgp._data.columns import SPHERE_DIMS, varying_columns
 from sklgp._data.scales import column_scale
 from sklgp._solvers.kernel_loss import KernelLoss
+from sklgp._solvers.vecchia import VecchiaLikelihood
 from sklgp.kernels import RotatedMatern
 
 from .budgets import MAX_SPATIAL_DIMS
@@ -44,6 +46,18 @@ _SPANNING_LENGTH = 1.4
 # A fit may be chance if its range holds fewer points than this, and less than this share of all.
 _FEW_POINTS = 30
 _SMALL_SHARE = 0.2
+# Noise is checked for a signal at these multiples of the rows' spacing, with this share of it.
+_FINE_LENGTHS = (1.5, 5)
+_FINE_SHARE = 0.5
+# So many points' nearest neighbours give the spacing to about a tenth.
+_N_SPACINGS = 100
+
+
+def _least_spacing(points: Floats) -> float:
+    """Return the usual distance to the nearest other point, among the last, which lie closest."""
+    distances = cdist(points[-_N_SPACINGS:], points)
+    nearest = np.where(distances > 0, distances, np.inf).min(axis=1)
+    return float(np.clip(np.median(nearest), *np.exp(_LENGTH_BOUNDS)))
 
 
 def noise_penalty(log_noise: float) -> tuple[float, float]:
@@ -254,6 +268,26 @@ class DefaultKernels:
         lengths = np.sqrt(self.n_dims) * np.array([3, 1, 0.3, 0.1, 0.02, 1e-3, 1e-5])
         starts = [self.isotropic(nu, length, noise) for length in lengths for noise in (0.3, 0.01)]
         return best_of(self.score(starts, loss_of))
+
+    def hidden_in_noise(
+        self, fitted: Candidate, likelihood: VecchiaLikelihood, nu: float
+    ) -> Candidate | None:
+        """Return a fit with most of its noise turned into a fine term, if that is more likely.
+
+        A broad fit has no slope toward a signal at the rows' spacing, such as a weekly cycle
+        under a trend, and so a search leaves that in the noise.
+        """
+        spacing = _least_spacing(likelihood.sites.points / self.scales)
+        trials = []
+        for multiple in _FINE_LENGTHS:
+            (fine,) = self.isotropic(nu, multiple * spacing, 1.0).terms
+            fine = fine._replace(variance=fitted.noise + np.log(_FINE_SHARE))
+            trials.append(Candidate((fine, fitted.terms[0]), fitted.noise + np.log1p(-_FINE_SHARE)))
+        # The likelihood alone decides, since the fit that follows answers to the prior.
+        losses = [likelihood(kernel)(kernel.theta, False) for kernel in map(self.kernel, trials)]
+        kernel = self.kernel(fitted)
+        gain = likelihood(kernel)(kernel.theta, False) - min(losses)
+        return trials[np.argmin(losses)] if gain > np.log(likelihood.n_rows) else None
 
     def best_single_column(self, nu: float, loss_of: LossOf) -> Candidate:
         """Scan starts in which one column alone has a short length.

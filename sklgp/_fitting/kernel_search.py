@@ -36,6 +36,8 @@ _GIVEN_TOLERANCE_FACTOR = 1e-4
 _FIELD_BUDGET_FACTOR = 5
 # With fewer sites, two ranges cannot be told from one.
 _MIN_SITES_FOR_TWO_SCALES = 200
+# The shares of a rough term's variance that may have stood in for noise.
+_ROUGH_SHARES = (0.003, 0.03)
 
 
 class KernelFit(NamedTuple):
@@ -148,7 +150,22 @@ class KernelSearch:
         """Find a rough metric, to choose neighbours by."""
         likelihood = self.pilot_likelihood(kernels, sites)
         start = kernels.best_start(nu, likelihood)
-        return kernels.fit(start, likelihood, self.optimizer, PILOT_TOLERANCE)
+        fitted = kernels.fit(start, likelihood, self.optimizer, PILOT_TOLERANCE)
+        return self.checked(kernels, fitted, likelihood, PILOT_TOLERANCE)
+
+    def checked(
+        self,
+        kernels: DefaultKernels,
+        fitted: Candidate,
+        likelihood: VecchiaLikelihood,
+        tolerance: float,
+    ) -> Candidate:
+        """Return a fit of one term, or a better one that sees a signal in what it calls noise."""
+        both = kernels.hidden_in_noise(fitted, likelihood, fitted.nu)
+        if both is None:
+            return fitted
+        start = Candidate(both.terms[:1], both.noise).with_term(variance=0.0)
+        return best_of([fitted, kernels.fit(start, likelihood, self.optimizer, tolerance)])
 
     def climb(
         self,
@@ -179,11 +196,28 @@ class KernelSearch:
             if families.two_scales and len(likelihood.sites) >= _MIN_SITES_FOR_TWO_SCALES:
                 starts.append(_with_second_scale(best))
             candidates += self.fit_each(kernels, starts, likelihood)
+        if families.two_scales:
+            candidates += self._finer_scale(kernels, likelihood, best_of(candidates))
 
         starts = self.restarts(kernels, best_of(candidates), rng)
         if starts:
             candidates.append(best_of(self.fit_each(kernels, starts, likelihood)))
         return kernels.credible(candidates, likelihood)
+
+    def _finer_scale(
+        self, kernels: DefaultKernels, likelihood: VecchiaLikelihood, best: Candidate
+    ) -> list[Candidate]:
+        """Fit a smooth fine term beside a broad one, if a start of that kind beats the best fit."""
+        if len(best.terms) == 1:
+            start = kernels.hidden_in_noise(best, likelihood, np.inf)
+        elif best.nu == np.inf:
+            start = None
+        else:
+            # Alone, the fine term had to be rough enough to pass for the broad one too.
+            starts = [_smoothed(best, share) for share in _ROUGH_SHARES]
+            start = best_of(kernels.score(starts, likelihood))
+            start = start if start.loss < best.loss else None
+        return self.fit_each(kernels, [start] if start else [], likelihood)
 
 
 def _with_smoothness(candidate: Candidate, nu: float) -> Candidate:
@@ -206,3 +240,9 @@ def _with_second_scale(candidate: Candidate) -> Candidate:
     broad = term._replace(nu=0.5, variance=-1.0, lengths=term.lengths + 2, shear=0 * term.shear)
     narrow = term._replace(variance=term.variance - 0.5, lengths=term.lengths - 0.3)
     return Candidate((narrow, broad), candidate.noise)
+
+
+def _smoothed(candidate: Candidate, share: float) -> Candidate:
+    """Return a start whose first term is Gaussian, and leaves a share of itself to the noise."""
+    noise = np.logaddexp(candidate.noise, candidate.terms[0].variance + np.log(share))
+    return replace(candidate.with_term(nu=np.inf), noise=float(noise))

@@ -9,6 +9,7 @@ from scipy import linalg
 from sklgp._core.covariance import Covariance, IndefiniteKernelError, noise_floor
 from sklgp._core.dense import cholesky
 from sklgp._core.typing import Floats, Indices
+from sklgp._data.columns import nearest_zero
 from sklgp._predictive.correlation import Blocks, Correlation, standard_normal
 from sklgp._predictive.covariance_sum import row_blocks
 from sklgp._predictive.sequential import distinct_sites
@@ -40,7 +41,7 @@ class DenseKriging(Solver):
         self.is_floored = floor
         self.factor = np.zeros((len(points), len(points)), order="F")
         for part in batches(len(points), 100 * len(points), max_rows=256):
-            self.factor[:, part] = np.triu(self._cross(points[part], points), part.start).T
+            self.factor[:, part] = np.triu(covariance.cross(points[part], points), part.start).T
         diagonal = np.einsum("ii->i", self.factor)
         if floor:
             self.noise = np.maximum(noise, noise_floor(diagonal))
@@ -48,10 +49,6 @@ class DenseKriging(Solver):
         if not cholesky(self.factor, stop_if_cancelled):
             raise IndefiniteKernelError
         self.dual = solve_lower(self.factor, solve_lower(self.factor, values), transposed=True)
-
-    def _cross(self, left: Floats, right: Floats) -> Floats:
-        """Round every point about the same origin. Parts of a matrix must agree to be definite."""
-        return self.covariance.cross(left, np.concatenate([self.points[:1], right]))[:, 1:]
 
     @property
     def cost(self) -> float:
@@ -87,8 +84,8 @@ class DenseKriging(Solver):
         prior = self.covariance.variance(queries)
         explained = np.einsum("ij,ij->i", whitened, whitened)
         variances = np.maximum(prior - explained, 0) + noise_floor(prior)
-        # The first point gives every block the same origin, as in `_cross`.
-        anchored = np.concatenate([self.points[:1], queries])
+        # Parts of a matrix must be rounded alike to be definite, so each gets the same origin.
+        anchored = np.concatenate([nearest_zero(queries), queries])
 
         def blocks() -> Blocks:
             for part in row_blocks(len(queries), n_points):
