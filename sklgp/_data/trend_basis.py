@@ -1,6 +1,6 @@
 """The terms of the linear mean: a polynomial in the spatial columns, plus the covariates."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -12,6 +12,9 @@ from .columns import Rows, varying_columns
 TREND_DEGREES = {None: 0, "constant": 0, "linear": 1, "quadratic": 2}
 # A solve for more coefficients takes seconds for every batch of rows.
 MAX_TERMS = 2000
+# The prior std of the mean of normalised targets. It says a quarter of what one row does. A flat
+# prior would let a very smooth kernel carry the mean far from all the data.
+_MEAN_STD = 2.0
 
 
 @dataclass(frozen=True)
@@ -19,12 +22,13 @@ class TrendBasis:
     """Products of two standardised inputs.
 
     Input 0 is the constant 1, then come the spatial columns, then the covariates. With any
-    terms at all, the first is the intercept.
+    terms at all, the first is the intercept. Its prior has the std `intercept_std`, about zero.
     """
 
     centers: Floats
     scales: Floats
     terms: Indices
+    intercept_std: float = np.inf
 
     @classmethod
     def from_rows(cls, rows: Rows, trend: str | None) -> "TrendBasis":
@@ -49,6 +53,18 @@ class TrendBasis:
         scales = np.ones(inputs.shape[1])
         scales[varying - 1] = inputs.std(axis=0)[varying - 1]
         return cls(inputs.mean(axis=0), scales, np.array(terms, dtype=np.intp))
+
+    def with_unknown_mean(self) -> "TrendBasis":
+        """Give an empty basis an intercept, as the targets' own mean is only an estimate."""
+        if len(self.terms):
+            return self
+        return replace(self, terms=np.zeros((1, 2), dtype=np.intp), intercept_std=_MEAN_STD)
+
+    def as_asked(self) -> "TrendBasis":
+        """Undo `with_unknown_mean`. Kernels are fitted under this basis."""
+        if np.isinf(self.intercept_std):
+            return self
+        return replace(self, terms=self.terms[:0], intercept_std=np.inf)
 
     def __call__(self, rows: Rows) -> Floats:
         """Return the terms at each row, with shape (rows, terms)."""

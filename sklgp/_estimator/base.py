@@ -19,7 +19,7 @@ from sklgp._data.columns import Rows
 from sklgp._data.inputs import as_frame, is_series, read_objects, read_table, read_targets
 from sklgp._data.labels import originals, shuffled_sites
 from sklgp._data.roles import ColumnRoles
-from sklgp._data.training import TargetScaling, TrainingData
+from sklgp._data.training import DEFAULT_ALPHA, TargetScaling, TrainingData
 from sklgp._data.trend_basis import TREND_DEGREES, TrendBasis
 from sklgp._fitting.budgets import THOROUGH, Budget
 from sklgp._fitting.kernel_search import KernelSearch
@@ -79,7 +79,7 @@ class BaseGPRegressor(MultiOutputMixin, RegressorMixin, PredictionMethods, BaseE
     spatial_features: ArrayLike | slice | None = None
     categorical_features: ArrayLike | slice | None = None
     coordinates: str = "cartesian"
-    alpha: ArrayLike = 1e-10
+    alpha: ArrayLike = DEFAULT_ALPHA
     optimizer: str | Callable[..., tuple[Floats, float]] | None = "fmin_l_bfgs_b"
     n_restarts_optimizer: int = 0
     normalize_y: bool | str = True
@@ -131,6 +131,11 @@ class BaseGPRegressor(MultiOutputMixin, RegressorMixin, PredictionMethods, BaseE
     def _normalizes_y(self) -> bool:
         check_option("normalize_y", self.normalize_y, (True, False))
         return bool(self.normalize_y)
+
+    def _trend_basis(self, rows: Rows) -> TrendBasis:
+        """Return the terms of the mean. A user's kernel is their whole model, and gets no more."""
+        basis = TrendBasis.from_rows(rows, self.trend)
+        return basis.with_unknown_mean() if self.kernel is None and self._normalizes_y() else basis
 
     def _generator(self) -> np.random.Generator:
         # The randomness only picks subsets and starts, and users expect a refit to agree.
@@ -211,6 +216,9 @@ class BaseGPRegressor(MultiOutputMixin, RegressorMixin, PredictionMethods, BaseE
         features = self._read_columns(X)
         targets = read_targets(y, len(features))
         alpha = check_variances("alpha", self.alpha, *targets.shape)
+        if self.kernel is None and (alpha == DEFAULT_ALPHA).all():
+            # The floor does this jitter's job, and follows what a steep trend leaves of y.
+            alpha = np.zeros_like(alpha)
         given = 0.0 if noise_variance is None else noise_variance
         noise = check_variances("noise_variance", given, *targets.shape)
 

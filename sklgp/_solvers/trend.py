@@ -17,6 +17,8 @@ from .solver import Solver
 # Terms count as collinear where their condition number passes the inverse of this. Its square,
 # which the coefficients' covariance has, still leaves two digits.
 COLLINEAR = 1e-7
+# Opposite effects of collinear terms cancel in the data, so each may be this many times their std.
+_OPEN_EFFECT = 10
 
 
 class Trend(NamedTuple):
@@ -38,10 +40,10 @@ def in_chunks(rows: Floats) -> Iterator[Floats]:
         yield rows[part]
 
 
-def least_squares(whitened: Iterable[Floats], n_targets: int) -> Trend:
+def least_squares(whitened: Iterable[Floats], n_targets: int, open_std: float = 0.0) -> Trend:
     """Regress the first `n_targets` columns on the rest, over chunks of rows of unit noise.
 
-    Collinear terms share their effect.
+    Collinear terms share their effect. Any contrast that they leave open gets the std `open_std`.
     """
     reduced = reduce_rows(np.roll(chunk, -n_targets, axis=1) for chunk in whitened)
     terms = reduced[:, :-n_targets]
@@ -51,7 +53,11 @@ def least_squares(whitened: Iterable[Floats], n_targets: int) -> Trend:
     left, singular, right = np.linalg.svd(terms / norms, full_matrices=False)
     kept = singular > COLLINEAR * singular[0]
     root = right[kept].T / singular[kept] / norms[:, None]
-    return Trend(root @ (left[:, kept].T @ targets), root)
+    coefficients = root @ (left[:, kept].T @ targets)
+    if open_std and not kept.all():
+        contrasts = np.linalg.qr(right[~kept].T / norms[:, None]).Q
+        root = np.hstack([root, open_std * contrasts])
+    return Trend(coefficients, root)
 
 
 def replicate_contrasts(covariance: Covariance, sites: Sites) -> Iterator[Floats]:
@@ -61,9 +67,11 @@ def replicate_contrasts(covariance: Covariance, sites: Sites) -> Iterator[Floats
         yield from in_chunks(sites.contrasts(covariance.noise(sites.points), floor))
 
 
-def fit_trend(solver: Solver, sites: Sites, runner: Runner) -> Trend:
+def fit_trend(solver: Solver, sites: Sites, runner: Runner, intercept_std: float = np.inf) -> Trend:
     """Fit the trend of sites whose targets and terms are the solver's values."""
     if not sites.terms.size:
         return Trend.none(sites.n_targets)
-    whitened = chain(solver.whitened(runner), replicate_contrasts(solver.covariance, sites))
-    return least_squares(whitened, sites.n_targets)
+    prior = np.eye(1, sites.n_targets + sites.terms.shape[1], sites.n_targets) / intercept_std
+    contrasts = replicate_contrasts(solver.covariance, sites)
+    whitened = chain(solver.whitened(runner), contrasts, [prior])
+    return least_squares(whitened, sites.n_targets, _OPEN_EFFECT * sites.targets.std())

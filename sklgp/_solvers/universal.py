@@ -33,7 +33,7 @@ class UniversalKriging:
     @classmethod
     def condition(cls, solver: Solver, sites: Sites, basis: TrendBasis, runner: Runner) -> Self:
         """Fit the trend, and take it off a solver whose values are those of the sites."""
-        trend = fit_trend(solver, sites, runner)
+        trend = fit_trend(solver, sites, runner, basis.intercept_std)
         solver.subtract_trend(trend.coefficients)
         return cls(solver, basis, trend)
 

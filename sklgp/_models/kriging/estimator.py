@@ -17,7 +17,6 @@ from sklgp._core.typing import Floats, Seed
 from sklgp._data.columns import Rows
 from sklgp._data.sites import Sites
 from sklgp._data.training import TargetScaling, TrainingData
-from sklgp._data.trend_basis import TrendBasis
 from sklgp._estimator.base import BaseGPRegressor, Choice
 from sklgp._estimator.reporting import Estimates, noise_and_trend
 from sklgp._solvers.criteria import CRITERIA
@@ -212,13 +211,14 @@ class KrigingRegressor(BaseGPRegressor):
             n_rows**2 * len(groups),
             "Use LocalApproxGPRegressor, which takes the same kernels.",
         )
-        basis = TrendBasis.from_rows(first.rows, self.trend)
-        if self.criterion == "loo" and n_rows <= len(basis.terms):
+        basis = self._trend_basis(first.rows)
+        asked = basis.as_asked()
+        if self.criterion == "loo" and n_rows <= len(asked.terms):
             raise ValueError('criterion="loo" needs more rows than the trend has coefficients.')
 
-        tables = [group.table(basis) for group in groups]
+        tables = [group.table(asked) for group in groups]
         search = replace(self._kernel_search(), runner=self._runner_for(n_rows))
-        fitter = ExactFitter(tables, first.site_labels, basis, self.criterion, search)
+        fitter = ExactFitter(tables, first.site_labels, asked, self.criterion, search)
         if self.kernel is None:
             kernels = [replace(fitter, groups=[rows]).fit_default(deepcopy(rng)) for rows in tables]
         else:
@@ -260,7 +260,7 @@ class KrigingRegressor(BaseGPRegressor):
     def _tables(self) -> list[Sites]:
         """Return the rows of each group of targets."""
         groups = self._data.split_targets(together=len(self._learned) == 1)
-        return [group.table(self._learned[0].basis) for group in groups]
+        return [group.table(self._learned[0].basis.as_asked()) for group in groups]
 
     @property
     def _is_fitted(self) -> bool:

@@ -12,7 +12,6 @@ from sklearn.utils import Bunch
 from sklgp._core.typing import Floats, Indices, Seed
 from sklgp._data.labels import first_rows
 from sklgp._data.training import TrainingData
-from sklgp._data.trend_basis import TrendBasis
 from sklgp._estimator.base import BaseGPRegressor, Choice
 from sklgp._estimator.convergence import warn_unless_settled
 from sklgp._estimator.reporting import Estimates, noise_and_trend
@@ -223,7 +222,7 @@ class LocalApproxGPRegressor(BaseGPRegressor):
             designs,
             self.local_fit,
             bool(refits_each_column),
-            TrendBasis.from_rows(groups[0].rows, self.trend),
+            self._trend_basis(groups[0].rows),
             self._kernel_search(budget),
         )
         # The same random numbers for each target, so that none depends on the others.

@@ -29,6 +29,8 @@ _N_TRIALS = 2000
 _N_FEW_TRIALS = 500
 # The exact GP solves for a whole ball in each gap, so it gets fewer gaps by this factor.
 _EXACT_GAP_COST = 5
+# So many sites set the mean to a hundredth of their spread, or as well as their field lets any do.
+_N_SITES_FOR_MEAN = 10_000
 
 
 @dataclass(frozen=True)
@@ -44,8 +46,9 @@ class LocalFitter:
 
     def fit(self, data: TrainingData, rng: np.random.Generator) -> tuple[Learned, bool]:
         """Return what was learned, and whether the search for a user's kernel converged."""
+        chooser = KernelChooser(data.table(self.basis.as_asked()), data.site_labels, self.search)
+        choice = chooser.choose(self.kernel, rng)
         rows = data.table(self.basis)
-        choice = KernelChooser(rows, data.site_labels, self.search).choose(self.kernel, rng)
         defaults = choice.defaults
         kernels = [choice.kernel]
         if defaults and not self.local_fit:
@@ -77,9 +80,11 @@ class LocalFitter:
     def _fit_trend(self, kernel: Kernel, sites: Sites) -> Trend:
         if not sites.terms.size:
             return Trend.none(sites.n_targets)
-        (solver,) = neighbor_solvers([kernel], sites)
-        is_exact = self.designs[0].method == "all"
-        return fit_trend(dense_twin(solver) if is_exact else solver, sites, self.search.runner)
+        if not len(self.basis.as_asked().terms):
+            sites = sites.take(np.arange(min(len(sites), _N_SITES_FOR_MEAN)))
+        (nearby,) = neighbor_solvers([kernel], sites)
+        solver = dense_twin(nearby) if self.designs[0].method == "all" else nearby
+        return fit_trend(solver, sites, self.search.runner, self.basis.intercept_std)
 
     def _draw_trials(
         self, kernel: Kernel, leader: NeighborKriging, sites: Sites, rng: np.random.Generator
