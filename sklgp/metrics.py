@@ -14,9 +14,11 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
 from sklgp._adapters.frames import some_rows
-from sklgp._adapters.normal import with_distributions
-from sklgp._adapters.wrappers import unwrap
+from sklgp._adapters.normal import marginal_batches, with_distributions
+from sklgp._adapters.wrappers import Layers, unwrap
 from sklgp._core.typing import Floats
+from sklgp._predictive.marginals import Marginals
+from sklgp._predictive.quantile_curve import QuantileCurve
 from sklgp._utils.parallel import batches
 from sklgp._utils.validation import as_floats, interval_quantiles
 
@@ -30,13 +32,12 @@ __all__ = [
     "negative_log_predictive_density",
 ]
 
-# The normal scores at which a predictive distribution is read for its CRPS. Beyond them lies
-# a probability of 3e-5 on each side.
-_SCORE_GRID = np.linspace(-4, 4, 33)
-# Values of y scored at a time. Their 33 quantiles each then take 5 MB.
+# Values of y scored at a time. Their quantiles then take 10 MB.
 _BATCH_VALUES = 20000
 # A normal score that stands for infinity: the density there is zero in float64.
 _FAR_SCORE = 40
+# A narrower piece of a quantile curve is a jump, which has no area, and whose slope is rounding.
+_LEAST_WIDTH = 1e-7
 
 
 def _table(name: str, values: ArrayLike, like: Floats | None = None) -> Floats:
@@ -161,8 +162,8 @@ def interval_coverage(
     return float(np.mean(np.abs(errors) <= spread * ndtri(interval_quantiles(confidence)[1])))
 
 
-def _crps_from_quantiles(errors: Floats) -> Floats:
-    """Integrate the pinball loss, given quantiles minus the truth on the last axis.
+def _crps_from_quantiles(scores: Floats, errors: Floats) -> Floats:
+    """Integrate the pinball loss, given quantiles minus the truth at some normal scores.
 
     Between grid points the quantile is taken as linear in the normal score, which makes the
     result exact for a normal distribution. With e(z) the error of the quantile at normal score z,
@@ -171,12 +172,14 @@ def _crps_from_quantiles(errors: Floats) -> Floats:
 
     and both terms have closed forms on each linear piece.
     """
-    slopes = np.diff(errors) / np.diff(_SCORE_GRID)
-    intercepts = errors[..., :-1] - slopes * _SCORE_GRID[:-1]
+    widths = np.diff(scores)
+    slopes = np.diff(errors) / np.where(widths > _LEAST_WIDTH, widths, np.inf)
+    intercepts = errors[..., :-1] - slopes * scores[..., :-1]
     # The first and the last piece run on into the tails.
-    edges = np.r_[-_FAR_SCORE, _SCORE_GRID[1:-1], _FAR_SCORE]
-    low = edges[:-1]
-    high = edges[1:]
+    edges = scores.copy()
+    edges[..., [0, -1]] = -_FAR_SCORE, _FAR_SCORE
+    low = edges[..., :-1]
+    high = edges[..., 1:]
 
     # The first term: e is positive from its zero crossing to the end of the piece.
     with np.errstate(over="ignore"):
@@ -186,30 +189,28 @@ def _crps_from_quantiles(errors: Floats) -> Floats:
     above = intercepts * mass_above + slopes * moment_above
 
     # The second term: Phi * phi integrates to Phi**2 / 2, and z * Phi * phi to `first_moment`.
-    first_moment = ndtr(np.sqrt(2) * edges) / (2 * np.sqrt(np.pi)) - _normal_density(edges) * ndtr(
-        edges
-    )
+    first_moment = ndtr(np.sqrt(2) * edges) / (2 * np.sqrt(np.pi))
+    first_moment -= _normal_density(edges) * ndtr(edges)
     weighted = intercepts * np.diff(ndtr(edges) ** 2) / 2 + slopes * np.diff(first_moment)
     return 2 * (above - weighted).sum(axis=-1)
 
 
-def _quantile_errors(
-    estimator: Any, X: ArrayLike, truth: Floats, levels: ArrayLike
-) -> Iterator[Floats]:
-    """Yield quantiles minus the truth, as (rows, targets, levels), for levels symmetric in 0.5."""
-    layers = unwrap(estimator)
-    model = with_distributions(layers.model)
+def _distributions(
+    layers: Layers, X: ArrayLike, truth: Floats
+) -> Iterator[tuple[Marginals, Floats]]:
+    """Yield the inner model's distributions of consecutive rows, and the truth there."""
     rows = layers.rows(X)
     n_rows = rows.shape[0] if hasattr(rows, "shape") else len(rows)
     if n_rows != len(truth):
         raise ValueError(f"X has {n_rows} rows, but y has {len(truth)}.")
+    done = 0
     for part in batches(n_rows, 1, max(_BATCH_VALUES // truth.shape[1], 1)):
-        quantiles = model.predict_quantiles(some_rows(rows, part), levels)
-        quantiles = quantiles.reshape(len(quantiles), -1, quantiles.shape[-1])
-        # Called for its checks: the predictions must be finite, and have the shape of y.
-        _table("The prediction", quantiles[..., 0], truth[part])
-        # A decreasing transform of y reverses their order.
-        yield np.sort(layers.transform.backward(quantiles)) - truth[part, :, None]
+        for marginals in marginal_batches(layers.model, some_rows(rows, part)):
+            own = truth[done : done + marginals.location.shape[1]]
+            done += len(own)
+            # Called for its checks: the predictions must be finite, and have the shape of y.
+            _table("The prediction", marginals.mean() + marginals.total_std(), own)
+            yield marginals, own
 
 
 def neg_crps_scorer(estimator: Any, X: ArrayLike, y: ArrayLike) -> float:
@@ -230,8 +231,16 @@ def neg_crps_scorer(estimator: Any, X: ArrayLike, y: ArrayLike) -> float:
         The average over rows and targets.
     """
     truth = _table("y", y)
-    parts = _quantile_errors(estimator, X, truth, ndtr(_SCORE_GRID))
-    return -float(sum(_crps_from_quantiles(errors).sum() for errors in parts) / truth.size)
+    layers = unwrap(estimator)
+    total = 0.0
+    for marginals, own in _distributions(layers, X, truth):
+        scores, quantiles = QuantileCurve.of(marginals)
+        errors = layers.transform.backward(quantiles) - own[..., None]
+        # A decreasing transform of y reverses the curve.
+        is_reversed = errors[..., :1] > errors[..., -1:]
+        scores = np.where(is_reversed, -scores[..., ::-1], scores)
+        total += _crps_from_quantiles(scores, np.sort(errors)).sum()
+    return -float(total / truth.size)
 
 
 def log_density_scorer(estimator: Any, X: ArrayLike, y: ArrayLike) -> float:
@@ -281,6 +290,11 @@ def neg_interval_score_scorer(
         The average over rows and targets.
     """
     truth = _table("y", y)
-    parts = _quantile_errors(estimator, X, truth, interval_quantiles(confidence))
-    total = sum(_interval_losses(ends[..., 0], ends[..., 1], confidence).sum() for ends in parts)
+    levels = interval_quantiles(confidence)
+    layers = unwrap(estimator)
+    total = 0.0
+    for marginals, own in _distributions(layers, X, truth):
+        ends = np.dstack([marginals.quantile(level) for level in levels])
+        errors = np.sort(layers.transform.backward(ends)) - own[..., None]
+        total += _interval_losses(errors[..., 0], errors[..., 1], confidence).sum()
     return -float(total / truth.size)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import integrate, stats
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import Matern, WhiteKernel
 from sklearn.model_selection import GridSearchCV, cross_val_score
@@ -9,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from common import make_data
-from sklgp import LocalApproxGPRegressor, metrics
+from sklgp import KrigingRegressor, LocalApproxGPRegressor, metrics
 from sklgp._predictive.marginals import Marginals
 
 SCORERS = {
@@ -115,3 +116,21 @@ def test_quantiles_between_far_modes():
     mixture = Marginals(np.reshape([-1e3, 0, 5e4], (3, 1, 1)), np.ones((3, 1, 1)), 5.0, 1 / 3)
     for level in (0.1, 0.3333, 0.34, 0.9):
         assert_allclose(mixture.cdf(mixture.quantile(level)), level)
+
+
+@pytest.mark.parametrize("minor", [0.5, 0.1, 0.02])
+@pytest.mark.parametrize("value", [0.0, 0.4, 1.0])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_crps_of_two_far_modes(minor, value, sign, monkeypatch):
+    weights, means, std = np.array([1 - minor, minor]), np.array([0.0, 1.0]), 0.002
+    mixture = Marginals(
+        sign * means[:, None, None], np.full((2, 1, 1), std), np.inf, weights[:, None, None]
+    )
+    monkeypatch.setattr(metrics, "marginal_batches", lambda model, rows: [mixture])
+    model = TransformedTargetRegressor(
+        KrigingRegressor(), func=lambda y: sign * y, inverse_func=lambda y: sign * y
+    ).fit([[0.0], [1.0]], [0.0, 1.0])
+    grid = np.linspace(-0.1, 1.1, 1_200_001)
+    cdf = stats.norm.cdf(grid[:, None], means, std) @ weights
+    exact = np.trapezoid((cdf - (grid >= value)) ** 2, grid)
+    assert_allclose(-metrics.neg_crps_scorer(model, [[0.5]], [value]), exact, rtol=0.01)

@@ -1,5 +1,6 @@
 """Normal predictive distributions for the models of other packages."""
 
+from collections.abc import Iterator
 from inspect import signature
 from typing import Any
 
@@ -53,3 +54,12 @@ class _NormalPredictions:
 def with_distributions(model: Any) -> Any:
     """Return a bare model or, if it has only a mean and a std, a normal stand-in."""
     return model if is_sklgp(model) else _NormalPredictions(model)
+
+
+def marginal_batches(model: Any, X: Any) -> Iterator[Marginals]:
+    """Yield a bare model's distributions of consecutive rows, in the units of its y."""
+    if not is_sklgp(model):
+        yield _NormalPredictions(model)._marginals(X)
+        return
+    for _, marginals in model._batches(model._rows(X), include_noise=True, with_spread=True):
+        yield marginals

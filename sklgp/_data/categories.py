@@ -12,7 +12,7 @@ from sklgp._core.typing import Floats, Indices
 from sklgp._utils.validation import as_floats
 
 from .columns import resolve_columns
-from .inputs import as_frame, frame_to_objects, refuse_times
+from .inputs import as_frame, frame_to_objects, is_series
 
 # As in scikit-learn's histogram boosting. A split of more labels has too many subsets to search.
 MAX_CATEGORIES = 255
@@ -24,20 +24,41 @@ def as_objects(X: Any) -> NDArray:
     if sparse.issparse(X):
         raise ValueError("Input X cannot be sparse. Use X.toarray().")
     frame = as_frame(X)
-    if frame is not None:
-        refuse_times("X", frame)
     table = np.array(X, dtype=object) if frame is None else frame_to_objects(frame)
     if table.ndim != 2 or table.size == 0:
         raise ValueError(f"Input X must be a table with rows and columns, got shape {table.shape}.")
     return table
 
 
+def _is_number(text: str) -> bool:
+    try:
+        float(text.replace(",", "."))
+    except ValueError:
+        return False
+    return True
+
+
+def _holds_labels(column: nw.Series) -> bool:
+    """Say whether a column is categorical, or text that cannot be numbers with a few slips."""
+    if column.dtype != nw.String:
+        return column.dtype in (nw.Categorical, nw.Enum)
+    values = set(column.drop_nulls().to_list())
+    words = {value for value in values if isinstance(value, str) and not _is_number(value)}
+    if words and words != values:
+        raise ValueError(
+            f"Input X cannot be read as numbers: column {column.name!r} holds both numbers and "
+            f"text, such as {min(words)!r}. Mend those entries or, if all are labels, give the "
+            "column a categorical type."
+        )
+    return bool(words)
+
+
 def categorical_columns(X: Any, selection: ArrayLike | slice | None) -> Indices:
     """Return the columns that `categorical_features` names."""
     frame = as_frame(X)
     if isinstance(selection, str) and selection == "from_dtype":
-        kinds = [] if frame is None else frame.schema.dtypes()
-        return np.flatnonzero([kind in (nw.Categorical, nw.Enum) for kind in kinds])
+        columns = [] if frame is None or is_series(X) else frame.iter_columns()
+        return np.flatnonzero([_holds_labels(column) for column in columns])
     if selection is None or (not isinstance(selection, slice) and np.size(selection) == 0):
         return np.empty(0, dtype=np.intp)
     names = None if frame is None else np.array(frame.columns, dtype=object)
@@ -71,7 +92,7 @@ def find_categories(table: NDArray, columns: Indices) -> Categories:
         if len(labels) > MAX_CATEGORIES:
             raise ValueError(
                 f"Column {column} of categorical_features has {len(labels):,} categories, and the "
-                f"limit is {MAX_CATEGORIES}. Group the rare ones."
+                f"limit is {MAX_CATEGORIES}. Group the rare ones or, if they are dates, parse them."
             )
         categories[column] = np.array(labels, dtype=object)
     return categories
@@ -88,3 +109,20 @@ def encode(table: NDArray, categories: Categories) -> Floats:
             codes.update((label, code) for code, label in enumerate(labels))
             out[:, column] = [codes[label] for label in table[:, column]]
     return out
+
+
+def as_corners(codes: Floats, n_labels: int) -> Floats:
+    """Return a column for each label, so that any two labels lie equally far apart.
+
+    An unseen label lies at one more such corner.
+    """
+    corners = np.vstack(
+        [np.eye(n_labels), np.full(n_labels, (1 - np.sqrt(1 + n_labels)) / n_labels)]
+    )
+    return corners[codes.astype(np.intp)]
+
+
+def as_dummies(codes: Floats, n_labels: int) -> Floats:
+    """Return a column for each label but the first. An unseen label is the average of all."""
+    dummies = np.vstack([np.eye(n_labels), np.full(n_labels, 1 / n_labels)])
+    return dummies[codes.astype(np.intp), 1:]

@@ -14,14 +14,16 @@ SPHERE_DIMS = 3
 
 
 class Rows(NamedTuple):
-    """Rows of X, split by role."""
+    """Rows of X, split by role. `novelty` is as `ColumnRoles.novelty` returns it."""
 
     points: Floats
     covariates: Floats
+    novelty: Indices | None = None
 
     def take(self, rows: slice | Indices) -> "Rows":
         """Return some of the rows."""
-        return Rows(self.points[rows], self.covariates[rows])
+        novelty = None if self.novelty is None else self.novelty[rows]
+        return Rows(self.points[rows], self.covariates[rows], novelty)
 
 
 def _numbered_slice(name: str, selection: slice, column_names: NDArray | None) -> slice:
@@ -104,3 +106,23 @@ def nearest_zero(points: NDArray) -> NDArray:
     if not is_numeric_table(points):
         return points[:1]
     return np.array([[column[np.abs(column).argmin()] for column in points.T]])
+
+
+def indicator_groups(points: Floats) -> list[slice]:
+    """Return the runs of columns that code one category: each row has a 1 in just one of them."""
+    groups = []
+    start = 0
+    total = np.zeros(len(points))
+    for place, column in enumerate(points.T):
+        is_binary = column[0] in (0, 1) and ((column == 0) | (column == 1)).all()
+        if is_binary and not (total * column).any():
+            total += column
+        else:
+            start = place + (not is_binary)
+            total = column * is_binary
+        if is_binary and total.all():
+            if place > start:
+                groups.append(slice(start, place + 1))
+            start = place + 1
+            total = np.zeros(len(points))
+    return groups

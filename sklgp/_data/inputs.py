@@ -1,5 +1,6 @@
 """X and y as users hold them, turned into arrays. Frames of any library go through narwhals."""
 
+import math
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils.validation import check_array
 
-from sklgp._core.typing import Floats
+from sklgp._core.typing import Floats, Indices
 
 
 def as_frame(data: Any) -> nw.DataFrame | None:
@@ -28,6 +29,35 @@ def is_series(data: Any) -> bool:
     return bool(nw.dependencies.is_into_series(data))
 
 
+def _is_time(kind: Any) -> bool:
+    return kind in (nw.Date, nw.Datetime, nw.Duration)
+
+
+def time_columns(X: Any) -> Indices:
+    """Return the columns that hold dates or durations."""
+    frame = as_frame(X)
+    if frame is not None:
+        return np.flatnonzero([_is_time(kind) for kind in frame.schema.dtypes()])
+    is_time = isinstance(X, np.ndarray) and X.dtype.kind in "mM"
+    return np.arange(math.prod(X.shape[1:]) if is_time else 0)
+
+
+def _seconds(times: NDArray) -> Floats:
+    """Return durations, or dates since 1970 in UTC, as seconds, whatever unit they are kept in."""
+    if times.dtype.kind == "M":
+        # Adding no days turns years and months, whose lengths vary, into days.
+        times = times + np.timedelta64(0, "D") - np.datetime64(0, "D")
+    return times.astype(np.result_type(times, "timedelta64[s]")) / np.timedelta64(1, "s")
+
+
+def _column_values(column: nw.Series) -> Any:
+    if not _is_time(column.dtype) or column.null_count():
+        return column.to_list()
+    if column.dtype == nw.Date:
+        column = column.cast(nw.Datetime("ms"))
+    return _seconds(column.to_numpy())
+
+
 def frame_to_array(frame: nw.DataFrame) -> NDArray:
     """Return a frame's values: as numbers if every column holds them, and else as objects."""
     if all(kind.is_numeric() or kind == nw.Boolean for kind in frame.schema.dtypes()):
@@ -36,33 +66,24 @@ def frame_to_array(frame: nw.DataFrame) -> NDArray:
 
 
 def frame_to_objects(frame: nw.DataFrame) -> NDArray:
-    """Return a frame's values, each with its own type. Categories become their labels."""
+    """Return a frame's values, each with its own type. Categories are labels, and times seconds."""
     table = np.empty(frame.shape, dtype=object)
     for place, column in enumerate(frame.iter_columns()):
-        table[:, place] = np.fromiter(column.to_list(), dtype=object, count=len(column))
+        table[:, place] = np.fromiter(_column_values(column), dtype=object, count=len(column))
     return table
-
-
-def refuse_times(name: str, data: Any) -> None:
-    """Refuse dates and durations, which would be read in whichever unit they are stored in."""
-    if isinstance(data, nw.DataFrame):
-        has_times = any(kind.is_temporal() for kind in data.schema.dtypes())
-    else:
-        has_times = getattr(getattr(data, "dtype", None), "kind", None) in ("m", "M")
-    if has_times:
-        raise ValueError(f"Input {name} holds dates or times. Convert them to numbers in one unit.")
 
 
 def read_table(name: str, data: Any, **options: Any) -> Floats:
     """Return numbers as a C-ordered float64 array. The options are `check_array`'s."""
     frame = as_frame(data)
-    refuse_times(name, data if frame is None else frame)
     if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
         raise ValueError(f"Input {name} has masked entries. Drop those rows.")
     if frame is not None:
         data = frame_to_array(frame)[:, 0] if is_series(data) else frame_to_array(frame)
         if data.dtype == object and any(column.null_count() for column in frame.iter_columns()):
             raise ValueError(f"Input {name} contains NaN, or other missing values.")
+    elif len(time_columns(data)):
+        data = _seconds(data)
     try:
         table = check_array(data, dtype=np.float64, order="C", input_name=name, **options)
     except ValueError as error:
@@ -98,6 +119,8 @@ def read_targets(y: ArrayLike, n_rows: int) -> Floats:
     """Return y with shape (rows, targets)."""
     if np.isscalar(y):
         raise ValueError(f"y must have one entry per row of X, got {y!r}.")
+    if len(time_columns(y)):
+        raise ValueError("Input y holds dates or times. Convert them to numbers in one unit.")
     targets = read_table("y", y, ensure_2d=False)
     if len(targets) != n_rows:
         raise ValueError(

@@ -59,22 +59,3 @@ def rows_by_label(labels: Indices) -> list[Indices]:
     """Return the rows that have each of the labels in use, in order."""
     order = np.argsort(labels, kind="stable")
     return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1) if len(labels) else []
-
-
-def originals(X: Floats, y: Floats, noise: Floats) -> Indices:
-    """Return, for each row, the first row of which it is a mere copy, or else itself.
-
-    Taken as replicates, copies would prove that there is no noise. They are kept where chance
-    explains them: most repeated inputs differ in y; or some do, and y takes the same few values
-    elsewhere too, as counts do.
-    """
-    inputs = label_rows(X)
-    if inputs.max() == len(X) - 1:
-        return np.arange(len(X))
-    labels = label_rows(np.column_stack([inputs, y, noise]))
-    kept = first_rows(labels)
-    n_repeated, n_varied = ((np.bincount(rows) > 1).sum() for rows in (inputs, inputs[kept]))
-    # Continuous values never tie, and a tenth of the rows is more than rounding ties.
-    is_discrete = label_rows(y[kept]).max() + 1 < 0.9 * len(kept)
-    is_chance = 2 * n_varied > n_repeated or (n_varied > 0 and is_discrete)
-    return np.arange(len(X)) if is_chance else kept[labels]

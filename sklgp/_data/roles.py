@@ -1,6 +1,6 @@
 """What a fit found out about the columns of X, and how later rows are read by it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,12 +8,15 @@ from numpy.typing import ArrayLike, NDArray
 
 from sklgp._core.typing import Floats, Indices
 
-from .categories import Categories, as_objects, encode, find_categories
-from .columns import Rows, resolve_columns, to_unit_sphere
-from .inputs import is_numeric_table, read_objects, read_table
+from .categories import Categories, as_corners, as_dummies, as_objects, encode, find_categories
+from .columns import Rows, resolve_columns, to_unit_sphere, varying_columns
+from .inputs import is_numeric_table, read_objects, read_table, time_columns
+from .labels import label_rows
 
 # Squares of offsets, over squares of length scales, must stay within the range of a double.
 _MAX_COLUMN_SIZE = 1e100
+# A value that went through single precision still counts as the same.
+_ROUNDING = float(np.finfo(np.float32).eps)
 
 
 @dataclass(frozen=True)
@@ -28,15 +31,28 @@ class ColumnRoles:
         Whether the first two of those are longitude and latitude.
     categories : list or None
         Each column's labels, or None for a numeric one. None if all are numeric.
+    expands_categories : bool
+        Whether a category becomes a column for each label, or else one column of their numbers.
+    times : ndarray of int or None
+        The columns that held dates or durations.
+    constants : ndarray or None
+        The one value of each column of whose effect the model can know nothing, and else NaN.
     """
 
     spatial: Indices | None
     on_sphere: bool
     categories: Categories | None = None
+    expands_categories: bool = False
+    times: Indices | None = None
+    constants: Floats | None = None
 
     def __post_init__(self) -> None:
-        if self.on_sphere and (self.spatial is None or len(self.spatial) < 2):
+        if not self.on_sphere:
+            return
+        if self.spatial is None or len(self.spatial) < 2:
             raise ValueError('coordinates="lonlat" needs at least two spatial columns.')
+        if any(map(self._n_labels, self.spatial[:2])):
+            raise ValueError('coordinates="lonlat" needs numbers in the first two spatial columns.')
 
     @classmethod
     def find(
@@ -60,8 +76,26 @@ class ColumnRoles:
         spatial = resolve_columns("spatial_features", spatial_features, len(sizes), names)
         return cls(spatial, on_sphere, categories)
 
+    def with_constants(self, features: NDArray, kernel_sees_all: bool) -> "ColumnRoles":
+        """Note the training rows' constant columns, bar those that a kernel has its own view of."""
+        if self.spatial is None:
+            return self
+        table = self.encode(features)
+        is_unknown = ~varying_columns(table)
+        if kernel_sees_all:
+            is_unknown[self.spatial] = False
+        if self.on_sphere:
+            is_unknown[self.spatial[:2]] = is_unknown[self.spatial[:2]].all()
+        is_unknown[self.categorical_covariates] = False
+        constants = np.where(is_unknown, table[0], np.nan) if is_unknown.any() else None
+        return replace(self, constants=constants)
+
     def read(self, X: Any) -> NDArray:
         """Return query rows in the form that the training rows had."""
+        if self.times is not None and len(wrong := np.setdiff1d(time_columns(X), self.times)):
+            raise ValueError(
+                f"Input X holds dates or times in column {wrong[0]}, unlike the fit's."
+            )
         if self.categories is not None:
             return as_objects(X)
         return read_objects(X, keeps_integers=True) if self.spatial is None else read_table("X", X)
@@ -70,13 +104,66 @@ class ColumnRoles:
         """Replace each category's label by its number."""
         return features if self.categories is None else encode(features, self.categories)
 
+    def _n_labels(self, column: int) -> int:
+        labels = self.categories[column] if self.categories and self.expands_categories else None
+        return 0 if labels is None else len(labels)
+
+    def _covariates(self, n_columns: int) -> Indices:
+        assert self.spatial is not None
+        return np.delete(np.arange(n_columns), self.spatial)
+
+    @property
+    def categorical_covariates(self) -> list[int]:
+        """The columns of labels that the kernel does not see."""
+        columns = self._covariates(len(self.categories)) if self.categories else []
+        return [column for column in columns if self._n_labels(column)]
+
+    def covariate_sources(self, n_columns: int) -> list[tuple[int, Any]]:
+        """Return, for each covariate, its column of X and any label that it marks."""
+        sources: list[tuple[int, Any]] = []
+        for column in [] if self.spatial is None else self._covariates(n_columns):
+            labels = self.categories[column] if self.categories else None
+            sources += [(column, label) for label in ([None] if labels is None else labels[1:])]
+        return sources
+
+    def _expanded(self, table: Floats, columns: Indices, expand: Any) -> Floats:
+        if not any(map(self._n_labels, columns)):
+            return (
+                table if np.array_equal(columns, np.arange(table.shape[1])) else table[:, columns]
+            )
+        parts = [(table[:, column], self._n_labels(column)) for column in columns]
+        return np.column_stack([expand(values, n) if n else values for values, n in parts])
+
     def split(self, features: NDArray) -> Rows:
         """Return the kernel's inputs and the covariates."""
         if self.spatial is None:
             return Rows(features, np.empty((len(features), 0)))
         table = self.encode(features)
-        is_whole = np.array_equal(self.spatial, np.arange(table.shape[1]))
-        points = table if is_whole else table[:, self.spatial]
+        points = self._expanded(table, self.spatial, as_corners)
         if self.on_sphere:
             points = np.column_stack([to_unit_sphere(points[:, 0], points[:, 1]), points[:, 2:]])
-        return Rows(np.ascontiguousarray(points), np.delete(table, self.spatial, axis=1))
+        covariates = self._expanded(table, self._covariates(table.shape[1]), as_dummies)
+        novelty = self.novelty(features, table)
+        return Rows(np.ascontiguousarray(points), np.ascontiguousarray(covariates), novelty)
+
+    def novelty(self, features: NDArray, table: Floats) -> Indices | None:
+        """Label the rows by what the training rows never showed, with -1 for nothing.
+
+        The first column stands for all those that were constant, and has a label for each pattern
+        of higher and lower values. Each categorical covariate follows, with its unseen labels.
+        """
+        if self.constants is None and not self.categorical_covariates:
+            return None
+        labels = np.full((len(table), 1 + len(self.categorical_covariates)), -1)
+        if self.constants is not None:
+            columns = np.flatnonzero(~np.isnan(self.constants))
+            constants = self.constants[columns]
+            offsets = table[:, columns] - constants
+            signs = np.sign(offsets) * (np.abs(offsets) > _ROUNDING * np.abs(constants))
+            labels[:, 0] = np.where(signs.any(axis=1), label_rows(signs), -1)
+        for place, column in enumerate(self.categorical_covariates, start=1):
+            is_unseen = table[:, column] < 0
+            numbers: dict[Any, int] = {}
+            unseen = features[is_unseen, column]
+            labels[is_unseen, place] = [numbers.setdefault(one, len(numbers)) for one in unseen]
+        return labels if (labels >= 0).any() else None

@@ -41,7 +41,7 @@ class TargetScaling(NamedTuple):
 
 @dataclass(frozen=True)
 class TrainingData:
-    """Validated rows without mere copies, with targets and known noise in normalised units.
+    """The rows that carry information, with targets and known noise in normalised units.
 
     Attributes
     ----------
@@ -59,7 +59,7 @@ class TrainingData:
     row_numbers : ndarray of shape (n_rows,)
         Each row's place in the caller's X.
     positions : ndarray of shape (n_samples,)
-        For each of the caller's rows, the row here that stands for it.
+        For each of the caller's rows, the row here that stands for it, or -1 if it is masked.
     on_sphere : bool
         Whether the first three columns of the points lie on the unit sphere.
     has_noise_variance : bool
@@ -84,6 +84,12 @@ class TrainingData:
     def shares_noise(self) -> bool:
         """Whether all targets have the same known noise, and so can share a factorisation."""
         return bool((self.known_noise == self.known_noise[:, :1]).all())
+
+    def per_sample(self, values: NDArray, masked: float) -> NDArray:
+        """Return values for each of the caller's rows, given those of the rows here."""
+        spread = values[self.positions]
+        spread[self.positions < 0] = masked
+        return spread
 
     def split_targets(self, together: bool) -> list["TrainingData"]:
         """Return the groups of targets that are fitted as one: all of them, or each alone."""

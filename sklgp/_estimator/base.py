@@ -16,8 +16,16 @@ from sklgp._core.typing import Floats, Indices, Seed
 from sklgp._covariance.kernel_checks import check_kernel, may_take_ids
 from sklgp._data.categories import as_objects, categorical_columns
 from sklgp._data.columns import Rows
-from sklgp._data.inputs import as_frame, is_series, read_objects, read_table, read_targets
-from sklgp._data.labels import originals, shuffled_sites
+from sklgp._data.idle_rows import informative_rows
+from sklgp._data.inputs import (
+    as_frame,
+    is_series,
+    read_objects,
+    read_table,
+    read_targets,
+    time_columns,
+)
+from sklgp._data.labels import shuffled_sites
 from sklgp._data.roles import ColumnRoles
 from sklgp._data.training import DEFAULT_ALPHA, TargetScaling, TrainingData
 from sklgp._data.trend_basis import TREND_DEGREES, TrendBasis
@@ -77,7 +85,7 @@ class BaseGPRegressor(MultiOutputMixin, RegressorMixin, PredictionMethods, BaseE
     kernel: Kernel | None = None
     trend: str | None = None
     spatial_features: ArrayLike | slice | None = None
-    categorical_features: ArrayLike | slice | None = None
+    categorical_features: ArrayLike | slice | None = "from_dtype"
     coordinates: str = "cartesian"
     alpha: ArrayLike = DEFAULT_ALPHA
     optimizer: str | Callable[..., tuple[Floats, float]] | None = "fmin_l_bfgs_b"
@@ -88,10 +96,13 @@ class BaseGPRegressor(MultiOutputMixin, RegressorMixin, PredictionMethods, BaseE
     n_jobs: int | None = None
     verbose: int = 0
 
+    # A model that splits on labels wants each category as one column of their numbers.
+    _expands_categories: ClassVar[bool] = True
     # A dataclass or named tuple, of arrays, kernels and other such records.
     _learned_type: ClassVar[Any]
     _learned: list[Any]
     _posteriors: list[Any]
+    coef_: Floats
 
     @abstractmethod
     def _choose(self, groups: list[TrainingData], rng: np.random.Generator) -> list[Choice]:
@@ -132,10 +143,14 @@ class BaseGPRegressor(MultiOutputMixin, RegressorMixin, PredictionMethods, BaseE
         check_option("normalize_y", self.normalize_y, (True, False))
         return bool(self.normalize_y)
 
+    @property
+    def _estimates_mean(self) -> bool:
+        """Whether the mean of y is in doubt. A user's kernel is their whole model, and says not."""
+        return self.kernel is None and self._normalizes_y()
+
     def _trend_basis(self, rows: Rows) -> TrendBasis:
-        """Return the terms of the mean. A user's kernel is their whole model, and gets no more."""
         basis = TrendBasis.from_rows(rows, self.trend)
-        return basis.with_unknown_mean() if self.kernel is None and self._normalizes_y() else basis
+        return basis.with_unknown_mean() if self._estimates_mean else basis
 
     def _generator(self) -> np.random.Generator:
         # The randomness only picks subsets and starts, and users expect a refit to agree.
@@ -225,8 +240,7 @@ class BaseGPRegressor(MultiOutputMixin, RegressorMixin, PredictionMethods, BaseE
         rows = self._roles.split(features)
         kept = positions = np.arange(len(features))
         if self.kernel is None:
-            sources = originals(self._roles.encode(features), targets, np.hstack([alpha, noise]))
-            kept, positions = np.unique(sources, return_inverse=True)
+            kept, positions = informative_rows(self._roles.encode(features), targets, alpha, noise)
         else:
             self._check_kernel(rows.points)
         rows = rows.take(kept)
@@ -240,10 +254,12 @@ class BaseGPRegressor(MultiOutputMixin, RegressorMixin, PredictionMethods, BaseE
         known_noise = alpha + noise / scale / scale if noise.any() else alpha
 
         self.X_train_ = features.copy() if self.copy_X_train else features
-        self.outliers_ = np.flatnonzero(is_wild[positions].any(axis=1))
+        self.outliers_ = np.flatnonzero(is_wild[positions].any(axis=1) & (positions >= 0))
         with np.errstate(over="ignore"):
             normalized = (targets - offset) / scale
-            self.known_noise_ = per_target(np.median(known_noise, axis=0) * scale * scale)
+            self.known_noise_ = per_target(
+                np.median(known_noise[positions >= 0], axis=0) * scale * scale
+            )
         self.y_train_ = normalized[:, 0] if np.ndim(np.asarray(y)) == 1 else normalized
         return TrainingData(
             rows=rows,
@@ -274,20 +290,50 @@ class BaseGPRegressor(MultiOutputMixin, RegressorMixin, PredictionMethods, BaseE
         """Return the training inputs, and record their columns' names and roles."""
         X = self._check_names(X, reset=True)
         on_sphere = self.coordinates == "lonlat"
-        categorical = categorical_columns(X, self.categorical_features)
+        takes_vectors = self.kernel is None or self.kernel.requires_vector_input
+        categorical = categorical_columns(X, self.categorical_features if takes_vectors else None)
         if len(categorical):
             features = as_objects(X)
-        elif self.kernel is None or self.kernel.requires_vector_input:
+        elif takes_vectors:
             features = read_table("X", X)
         else:
             has_roles = self.spatial_features is not None or on_sphere
             features = read_objects(X, keeps_integers=may_take_ids(self.kernel) and not has_roles)
         self._check_width(X, features, reset=True)
         names = getattr(self, "feature_names_in_", None)
-        self._roles = ColumnRoles.find(
-            features, names, self.spatial_features, categorical, on_sphere
-        )
+        roles = ColumnRoles.find(features, names, self.spatial_features, categorical, on_sphere)
+        roles = replace(roles, expands_categories=self._expands_categories, times=time_columns(X))
+        self._roles = roles.with_constants(features, kernel_sees_all=self.kernel is not None)
+        if roles.spatial is not None:
+            self.categories_ = roles.categories or [None] * features.shape[1]
         return features
+
+    @property
+    def coef_names_(self) -> NDArray:
+        """The covariate of each entry of `coef_`. A category's have the form ``column=label``."""
+        n_columns = self.X_train_.shape[-1]
+        names = getattr(self, "feature_names_in_", [f"x{place}" for place in range(n_columns)])
+        return np.array(
+            [
+                names[column] if label is None else f"{names[column]}={label}"
+                for column, label in self._roles.covariate_sources(n_columns)
+            ],
+            dtype=object,
+        )
+
+    def _novelty_std(self) -> Floats:
+        """Let an unknown column matter as much as all the others, and a label as its fellows do."""
+        stds = [self._data.targets.std(axis=0)]
+        columns = [column for column, _ in self._roles.covariate_sources(self.X_train_.shape[1])]
+        for column in self._roles.categorical_covariates:
+            slopes = np.atleast_2d(self.coef_)[:, np.equal(columns, column)]
+            effects = np.pad(slopes, ((0, 0), (1, 0))) / self._scaling.scale[:, None]
+            n_labels = effects.shape[1]
+            if n_labels == 1:
+                stds.append(stds[0])
+            else:
+                stds.append(effects.std(axis=1, ddof=1) * np.sqrt(1 + 1 / n_labels))
+        return np.array(stds)
 
     def _check_names(self, X: Any, reset: bool) -> Any:
         """Record or check a frame's columns, and return it in memory.

@@ -12,7 +12,7 @@ import numpy as np
 
 from sklgp._core.covariance import NativeCovariance
 from sklgp._core.typing import Floats, Indices
-from sklgp._data.labels import first_rows, label_rows, label_sites, originals
+from sklgp._data.labels import first_rows, label_rows, label_sites
 from sklgp._data.roles import ColumnRoles
 from sklgp._data.trend_basis import TrendBasis
 
@@ -31,8 +31,8 @@ class _Training:
     """The training data of format 2, first as the public attributes give them."""
 
     def __init__(self, state: Plain, roles: Plain, scaling: Plain) -> None:
-        self._fixed = roles | scaling
         self._roles = ColumnRoles(**roles)
+        self._fixed = vars(self._roles) | scaling
         self._features = state["X_train_"]
         self._all_targets = state["y_train_"].reshape(len(self._features), -1)
         self.typical_noise = np.ravel(state["known_noise_"]) / scaling["scale"] / scaling["scale"]
@@ -49,8 +49,15 @@ class _Training:
         self.site_labels = label_sites(self.rows.points)
 
     def drop_copies(self) -> None:
-        table = self._roles.encode(self._features)
-        sources = originals(table, self._all_targets, np.zeros((len(table), 1)))
+        """Drop the rows that format 1 took for copies, and did not record."""
+        inputs = label_rows(self._roles.encode(self._features))
+        labels = label_rows(np.column_stack([inputs, self._all_targets]))
+        kept = first_rows(labels)
+        n_repeated = (np.bincount(inputs) > 1).sum()
+        n_varied = (np.bincount(inputs[kept]) > 1).sum()
+        is_discrete = label_rows(self._all_targets[kept]).max() + 1 < 0.9 * len(kept)
+        is_chance = 2 * n_varied > n_repeated or (n_varied > 0 and is_discrete)
+        sources = np.arange(len(labels)) if is_chance else kept[labels]
         self.use_rows(np.unique(sources, return_inverse=True)[1])
 
     def number_sites_as(self, points: Floats) -> None:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,7 +12,7 @@ from sklgp._core.typing import Floats, Seed
 from sklgp._data.columns import Rows
 from sklgp._data.inputs import read_targets
 from sklgp._data.training import TargetScaling
-from sklgp._predictive.joint import Joint, covariance_of
+from sklgp._predictive.joint import Joint, SharedByLabel, Widened, covariance_of
 from sklgp._predictive.marginals import Marginals
 from sklgp._utils.validation import (
     check_count,
@@ -47,6 +48,16 @@ class PredictionMethods(ABC):
     def _joint(self, rows: Rows, include_noise: bool) -> Joint:
         """Return the distribution of all the rows together."""
 
+    @abstractmethod
+    def _novelty_std(self) -> Floats:
+        """Return the std of the effect of each kind of novelty, with shape (kinds, targets)."""
+
+    def _whole_joint(self, rows: Rows, include_noise: bool) -> Joint:
+        joint = self._joint(rows, include_noise)
+        if rows.novelty is None:
+            return joint
+        return Widened(joint, list(map(SharedByLabel, rows.novelty.T, self._novelty_std())))
+
     def _batches(
         self, rows: Rows, include_noise: bool, with_spread: bool
     ) -> Iterator[tuple[slice, Marginals]]:
@@ -55,6 +66,9 @@ class PredictionMethods(ABC):
         part = slice(0, 0)
         for marginals in self._marginals(rows, include_noise, with_spread):
             part = slice(part.stop, part.stop + marginals.location.shape[1])
+            if rows.novelty is not None and with_spread:
+                added = np.sqrt((rows.novelty[part] >= 0) @ self._novelty_std() ** 2)
+                marginals = replace(marginals, std=np.hypot(marginals.std, added))
             yield part, marginals.rescaled(*self._target_scaling())
 
     def _summarize(
@@ -70,6 +84,11 @@ class PredictionMethods(ABC):
         for part, marginals in self._batches(rows, include_noise, with_spread):
             out[:, part] = summaries(marginals, part)
         return out[..., 0] if out.shape[2] == 1 else out
+
+    def _mean_and_std(self, rows: Rows, include_noise: bool) -> Floats:
+        return self._summarize(
+            rows, lambda batch, _: [batch.mean(), batch.total_std()], 2, include_noise
+        )
 
     def predict(
         self,
@@ -105,9 +124,7 @@ class PredictionMethods(ABC):
             raise RuntimeError("At most one of return_std or return_cov can be requested.")
         rows = self._rows(X)
         if return_std:
-            mean, std = self._summarize(
-                rows, lambda batch, _: [batch.mean(), batch.total_std()], 2, include_noise
-            )
+            mean, std = self._mean_and_std(rows, include_noise)
             return mean, std
         n_rows = len(rows.points)
         scale = self._target_scaling().scale
@@ -121,7 +138,7 @@ class PredictionMethods(ABC):
         if not return_cov:
             return mean
         with self._blas_limit():
-            covariance = covariance_of(self._joint(rows, include_noise))
+            covariance = covariance_of(self._whole_joint(rows, include_noise))
         covariance *= scale**2
         return mean, covariance[..., 0] if len(scale) == 1 else covariance
 
@@ -158,7 +175,7 @@ class PredictionMethods(ABC):
             "Draw fewer at a time, with another random_state for each call.",
         )
         with self._blas_limit():
-            draws = self._joint(rows, include_noise).sample(n_samples, rng)
+            draws = self._whole_joint(rows, include_noise).sample(n_samples, rng)
         draws *= scale[:, None]
         draws += offset[:, None]
         return draws[:, 0] if len(scale) == 1 else draws

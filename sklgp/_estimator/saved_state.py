@@ -81,10 +81,11 @@ def _pack_training(data: TrainingData, roles: ColumnRoles, scaling: TargetScalin
 
 def _unpack_training(saved: dict[str, Any], features: Any) -> dict[str, Any]:
     saved = {name: _aligned(value) for name, value in saved.items()}
-    roles = ColumnRoles(saved["spatial"], saved["on_sphere"], saved["categories"])
+    roles = ColumnRoles(**{name: saved[name] for name in _field_types(ColumnRoles)})
     targets = saved["targets"]
     positions = np.arange(len(targets)) if saved["positions"] is None else saved["positions"]
-    row_numbers = np.unique(positions, return_index=True)[1]
+    places, first = np.unique(positions, return_index=True)
+    row_numbers = first[places >= 0]
     is_wild = np.zeros(targets.shape, dtype=bool)
     is_wild[tuple(saved["wild_values"].T)] = True
     known_noise = np.empty((len(targets), saved["known_noise"].shape[1]))

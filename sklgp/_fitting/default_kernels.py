@@ -11,7 +11,7 @@ from sklearn.gaussian_process.kernels import ConstantKernel, Kernel, Matern, Whi
 
 from sklgp._core.covariance import noise_floor
 from sklgp._core.typing import Floats, Indices
-from sklgp._data.columns import SPHERE_DIMS, varying_columns
+from sklgp._data.columns import SPHERE_DIMS, indicator_groups, varying_columns
 from sklgp._data.scales import column_scale
 from sklgp._solvers.kernel_loss import KernelLoss
 from sklgp._solvers.vecchia import VecchiaLikelihood
@@ -41,6 +41,8 @@ _WEAK_SIGNAL_SLOPE = 0.1
 # The slope toward little noise. It keeps a few rows from being interpolated with confidence, and
 # is less than one row's 1/2, so exact data still win.
 _NOISE_SLOPE = 0.3
+# At this scale two labels are as far apart as two rows of a standardised column usually are.
+_INDICATOR_SCALE = 1.0
 # A length of this many standard deviations spans a uniform column, in a kernel's sense.
 _SPANNING_LENGTH = 1.4
 # A fit may be chance if its range holds fewer points than this, and less than this share of all.
@@ -123,7 +125,8 @@ class DefaultKernels:
     """Builds and fits candidates for some points, and a variance of the targets.
 
     Constant columns are left out: fits run on ``points[:, columns]``. The three columns of the
-    sphere share one length scale. With `rotate`, spatial kernels may stretch in any direction.
+    sphere share one length scale, as do those of a category. With `rotate`, spatial kernels may
+    stretch in any direction.
     """
 
     def __init__(self, points: Floats, variance: float, on_sphere: bool, rotate: bool) -> None:
@@ -137,6 +140,10 @@ class DefaultKernels:
             varies[:SPHERE_DIMS] = varies[:SPHERE_DIMS].any()
             scales[:SPHERE_DIMS] = np.linalg.norm(scales[:SPHERE_DIMS]) / np.sqrt(2)
             length_numbers[:SPHERE_DIMS] = 0
+        categories = indicator_groups(points)
+        for group in categories:
+            scales[group] = _INDICATOR_SCALE
+            length_numbers[group] = group.start
         self.columns = np.flatnonzero(varies)
         self._is_one_place = not varies.any()
         if self._is_one_place:
@@ -146,8 +153,8 @@ class DefaultKernels:
         self._length_numbers = np.unique(length_numbers[self.columns], return_inverse=True)[1]
         self.n_lengths = int(self._length_numbers.max()) + 1
         n_seen = len(self.columns)
-        self.n_dims = n_seen - int(on_sphere and varies[0])
-        is_rotated = rotate and not on_sphere and n_seen <= MAX_SPATIAL_DIMS
+        self.n_dims = self.n_lengths + int(on_sphere and varies[0])
+        is_rotated = rotate and self.n_lengths == n_seen <= MAX_SPATIAL_DIMS
         self._n_shears = n_seen * (n_seen - 1) // 2 if is_rotated else 0
 
     def with_variance(self, variance: float) -> Self:

@@ -7,7 +7,7 @@ from sklgp._covariance.kernel_forms import covariance_of_kernel
 from sklgp._data.labels import label_sites
 from sklgp._data.sites import Sites
 from sklgp._fitting.budgets import QUICK
-from sklgp._fitting.default_kernels import DefaultKernels
+from sklgp._fitting.default_kernels import DefaultKernels, best_of
 from sklgp._fitting.kernel_search import KernelFit, KernelSearch
 from sklgp._solvers.dense import DenseKriging
 
@@ -37,6 +37,7 @@ def fit_stationary(
         starts.append(kernels.best_single_column(np.inf, likelihood))
     starts += search.restarts(kernels, starts[0], rng)
     fits = search.fit_each(kernels, starts, likelihood, _START_TOLERANCE)
+    fits.append(search.checked(kernels, best_of(fits), likelihood, _START_TOLERANCE))
     best = kernels.credible(fits, likelihood)[0]
     return KernelFit(kernels.kernel(best, all_columns=True))
 

@@ -127,6 +127,26 @@ class LowRank:
 
 
 @dataclass(frozen=True)
+class SharedByLabel:
+    """One error for all the rows that have a label, with a std for each target. -1 has none."""
+
+    labels: Indices
+    std: Floats
+
+    def add_covariance(self, total: CovarianceSum) -> None:
+        scales = (self.labels >= 0)[:, None] * self.std
+        for part in row_blocks(len(self.labels), 1):
+            is_same = self.labels[part, None] == self.labels[: part.stop]
+            total.add_block(part.start, is_same.astype(np.float64), scales)
+
+    def add_draws(self, out: Floats, rng: np.random.Generator) -> None:
+        errors = self.std[:, None] * standard_normal(rng, (self.labels.max() + 2, *out.shape[1:]))
+        errors[-1] = 0
+        for part in draw_batches(out):
+            out[part] += errors[self.labels[part]]
+
+
+@dataclass(frozen=True)
 class OnRows:
     """A part that only some of the rows have. They ascend."""
 
@@ -184,6 +204,28 @@ class JointSum:
         out = np.empty((*self.shape, n_samples))
         for rows in draw_batches(out):
             out[rows] = self.mean[rows, :, None]
+        for part in self.parts:
+            part.add_draws(out, rng)
+        return out
+
+
+@dataclass(frozen=True)
+class Widened:
+    """Any distribution, plus independent parts."""
+
+    joint: Joint
+    parts: Sequence[Part]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.joint.shape
+
+    def add_covariance(self, total: CovarianceSum) -> None:
+        for part in [self.joint, *self.parts]:
+            part.add_covariance(total)
+
+    def sample(self, n_samples: int, rng: np.random.Generator) -> Floats:
+        out = self.joint.sample(n_samples, rng)
         for part in self.parts:
             part.add_draws(out, rng)
         return out

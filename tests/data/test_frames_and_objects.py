@@ -1,5 +1,7 @@
 """X and y from other libraries, and kernels that take something other than numbers."""
 
+from datetime import datetime
+
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -75,9 +77,8 @@ def test_a_slice_of_unknown_names_is_refused(rows, cause):
     [
         ([1.0, None, 2.0], "contains NaN"),
         ([True, None, False], "contains NaN"),
-        (["low", "high", "low"], "cannot be read as numbers"),
-        (np.arange(3).astype("datetime64[ms]"), "dates"),
-        (np.arange(3).astype("timedelta64[ms]"), "dates"),
+        (["1.5", "n/a", "2"], "'b' holds both numbers and text, such as 'n/a'"),
+        ([datetime(2020, 1, 1), None, datetime(2020, 1, 3)], "missing"),
     ],
 )
 def test_a_column_that_is_not_numbers_is_named_in_every_library(library, column, cause):

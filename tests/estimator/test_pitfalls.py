@@ -72,9 +72,15 @@ def test_nothing_to_learn(make, rows, values):
 
 
 @every_variant
-def test_a_constant_column_is_ignored(make):
-    widened = answer(make, X=np.insert(X, 1, 0.7, axis=1), Z=np.insert(Z, 1, -3.0, axis=1))
-    assert_same(widened, answer(make))
+def test_a_constant_column_is_ignored_until_it_changes(make):
+    model = make().fit(np.insert(X, 1, 0.7, axis=1), y)
+    same, rounded, changed = (
+        np.array(model.predict(np.insert(Z, 1, value, axis=1), return_std=True))
+        for value in (0.7, np.float32(0.7), -3.0)
+    )
+    assert_same(same, answer(make))
+    assert_array_equal(rounded, same)
+    assert_allclose(changed, [same[0], np.hypot(same[1], y.std())])
 
 
 @every_variant
@@ -358,14 +364,6 @@ def test_one_wild_entry_in_X(make):
 
 
 @defaults_only
-def test_dates_and_masked_values_are_refused(make):
-    days = np.datetime64("2020-01-01") + np.arange(200)
-    for rows in (
-        days[:, None],
-        pd.DataFrame({"day": days, "a": y}),
-        pl.DataFrame({"day": days, "a": y}),
-    ):
-        with pytest.raises(ValueError, match="X holds dates"):
-            make().fit(rows, y)
+def test_masked_values_are_refused(make):
     with pytest.raises(ValueError, match="y has masked"):
         make().fit(X, np.ma.masked_greater(y, 1))

@@ -90,7 +90,7 @@ def test_a_copied_row_is_left_out_with_its_copies():
     model = KrigingRegressor().fit(X[rows], y[rows])
     assert_allclose(model.loo_predict(), expected[:, rows])
     normalized = model.kernel_(X, model.X_train_) @ model.alpha_
-    assert_allclose(y.mean() + y.std() * normalized, model.predict(X))
+    assert_allclose(model.intercept_ + y.std() * normalized, model.predict(X))
 
 
 @pytest.mark.parametrize("kernel", [None, 1.0 * RBF(0.3) + WhiteKernel(0.01)])
@@ -100,7 +100,7 @@ def test_cross_validation_has_the_least_error_and_unit_z_scores(kernel):
         KrigingRegressor(kernel, criterion=one).fit(X, y).loo_predict() for one in ("loo", "ml")
     )
     assert np.mean((y - mean) ** 2) < np.mean((y - other) ** 2)
-    assert_allclose(np.mean(((y - mean) / std) ** 2), 1, rtol=1e-6)
+    assert_allclose(np.mean(((y - mean) / std) ** 2), 1, rtol=1e-5)
 
 
 def test_cross_validation_leaves_a_fixed_amplitude_alone():

@@ -55,6 +55,11 @@ class KrigingRegressor(BaseGPRegressor):
         uncertainty is part of the predictive one. Covariates always bring a constant.
     spatial_features : array-like of int, str or bool, or slice, default=None
         The columns that the kernel sees. The rest are linear covariates. None means all.
+    categorical_features : array-like of int, str or bool, slice, "from_dtype" or None, \
+default="from_dtype"
+        Columns of labels, at most 255 in each. "from_dtype" takes a data frame's categorical and
+        text columns. The kernel sees a column for each label, and a covariate has a slope for each
+        label but the first.
     coordinates : {"cartesian", "lonlat"}, default="cartesian"
         "lonlat" reads the first two spatial columns as longitude and latitude in degrees. The
         kernel sees them as three columns, of a point on the unit sphere.
@@ -103,6 +108,10 @@ class KrigingRegressor(BaseGPRegressor):
         The median over the rows of `alpha` plus `noise_variance`, in the units of y squared.
     coef_, coef_std_ : ndarray of shape (n_covariates,) or (n_targets, n_covariates)
         The slopes of the covariates, and their standard errors.
+    coef_names_ : ndarray of shape (n_covariates,)
+        The covariate of each slope.
+    categories_ : list of ndarray or None
+        Each column's labels, or None for a numeric one.
     intercept_ : float or ndarray of shape (n_targets,)
         The prior mean at the average position, with all covariates zero.
     X_train_ : ndarray of shape (n_samples, n_features) or (n_samples,)
@@ -141,6 +150,7 @@ class KrigingRegressor(BaseGPRegressor):
         criterion: str = "ml",
         trend: str | None = None,
         spatial_features: ArrayLike | slice | None = None,
+        categorical_features: ArrayLike | slice | None = "from_dtype",
         coordinates: str = "cartesian",
         alpha: ArrayLike = 1e-10,
         optimizer: str | Callable[..., tuple[Floats, float]] | None = "fmin_l_bfgs_b",
@@ -156,6 +166,7 @@ class KrigingRegressor(BaseGPRegressor):
         self.criterion = criterion
         self.trend = trend
         self.spatial_features = spatial_features
+        self.categorical_features = categorical_features
         self.coordinates = coordinates
         self.alpha = alpha
         self.optimizer = optimizer
@@ -218,7 +229,7 @@ class KrigingRegressor(BaseGPRegressor):
 
         tables = [group.table(asked) for group in groups]
         search = replace(self._kernel_search(), runner=self._runner_for(n_rows))
-        fitter = ExactFitter(tables, first.site_labels, asked, self.criterion, search)
+        fitter = ExactFitter(tables, first.site_labels, basis, self.criterion, search)
         if self.kernel is None:
             kernels = [replace(fitter, groups=[rows]).fit_default(deepcopy(rng)) for rows in tables]
         else:
@@ -283,8 +294,8 @@ class KrigingRegressor(BaseGPRegressor):
         self._require_fit()
         positions = self._data.positions
         dual = np.hstack([posterior.dual for posterior in self._posteriors])
-        per_copy = dual / np.bincount(positions)[:, None]
-        return per_copy[positions].reshape(self.y_train_.shape)
+        per_copy = dual / np.bincount(positions[positions >= 0])[:, None]
+        return self._data.per_sample(per_copy, masked=0).reshape(self.y_train_.shape)
 
     def _rows(self, X: ArrayLike) -> Rows:
         if self._is_fitted:
@@ -373,4 +384,10 @@ class KrigingRegressor(BaseGPRegressor):
         offset, scale = self._scaling
         mean = (offset + scale * (self._data.targets - np.hstack(errors)))[self._data.positions]
         std = (scale * np.hstack(stds))[self._data.positions]
-        return (mean[:, 0], std[:, 0]) if len(scale) == 1 else (mean, std)
+        if len(scale) == 1:
+            mean = mean[:, 0]
+            std = std[:, 0]
+        if (is_masked := self._data.positions < 0).any():
+            rows = self._roles.split(self.X_train_[is_masked])
+            mean[is_masked], std[is_masked] = self._mean_and_std(rows, include_noise)
+        return mean, std

@@ -100,6 +100,8 @@ class ExactFitter:
             return kernel
         squares = []
         for rows in self.groups:
+            if self.basis.as_asked() is not self.basis:
+                rows = replace(rows, terms=np.ones((len(rows), 1)))
             errors, variances = ExactPosterior.of_rows(kernel, rows, self.basis).leave_one_out()
             squares.append(errors**2 / variances[:, None])
         misfit = np.log(np.mean(squares) + 1e-300)

@@ -75,6 +75,11 @@ class LocalApproxGPRegressor(BaseGPRegressor):
         uncertainty is part of the predictive one. Covariates always bring a constant.
     spatial_features : array-like of int, str or bool, or slice, default=None
         The columns that the kernel sees. The rest are linear covariates. None means all.
+    categorical_features : array-like of int, str or bool, slice, "from_dtype" or None, \
+default="from_dtype"
+        Columns of labels, at most 255 in each. "from_dtype" takes a data frame's categorical and
+        text columns. The kernel sees a column for each label, and a covariate has a slope for each
+        label but the first.
     coordinates : {"cartesian", "lonlat"}, default="cartesian"
         "lonlat" reads the first two spatial columns as longitude and latitude in degrees. The
         kernel sees them as three columns, of a point on the unit sphere.
@@ -118,6 +123,10 @@ class LocalApproxGPRegressor(BaseGPRegressor):
         The median over the rows of `alpha` plus `noise_variance`, in the units of y squared.
     coef_, coef_std_ : ndarray of shape (n_covariates,) or (n_targets, n_covariates)
         The slopes of the covariates, and their standard errors.
+    coef_names_ : ndarray of shape (n_covariates,)
+        The covariate of each slope.
+    categories_ : list of ndarray or None
+        Each column's labels, or None for a numeric one.
     intercept_ : float or ndarray of shape (n_targets,)
         The prior mean at the average position, with all covariates zero.
     X_train_ : ndarray of shape (n_samples, n_features)
@@ -161,6 +170,7 @@ class LocalApproxGPRegressor(BaseGPRegressor):
         local_anisotropy: bool | str = "auto",
         trend: str | None = None,
         spatial_features: ArrayLike | slice | None = None,
+        categorical_features: ArrayLike | slice | None = "from_dtype",
         coordinates: str = "cartesian",
         alpha: ArrayLike = 1e-10,
         optimizer: str | Callable[..., tuple[Floats, float]] | None = "fmin_l_bfgs_b",
@@ -179,6 +189,7 @@ class LocalApproxGPRegressor(BaseGPRegressor):
         self.local_anisotropy = local_anisotropy
         self.trend = trend
         self.spatial_features = spatial_features
+        self.categorical_features = categorical_features
         self.coordinates = coordinates
         self.alpha = alpha
         self.optimizer = optimizer

@@ -94,6 +94,11 @@ class StackedSpatialRegressor(BaseGPRegressor):
         ``n_targets + 1``.
     spatial_features : array-like of int, str or bool, or slice, default=None
         The columns that the kernel sees. The rest are linear covariates. None means all.
+    categorical_features : array-like of int, str or bool, slice, "from_dtype" or None, \
+default="from_dtype"
+        Columns of labels, at most 255 in each. "from_dtype" takes a data frame's categorical and
+        text columns. The kernel sees a column for each label, and a covariate has a slope for each
+        label but the first.
     coordinates : {"cartesian", "lonlat"}, default="cartesian"
         "lonlat" reads the first two spatial columns as longitude and latitude in degrees. The
         kernel sees them as three columns, of a point on the unit sphere.
@@ -140,6 +145,10 @@ class StackedSpatialRegressor(BaseGPRegressor):
     coef_, coef_std_ : ndarray of shape (n_covariates,) or (n_targets, n_covariates)
         The posterior means and standard deviations of the slopes. With cells and a fitted length
         scale, they allow for variation as wide as the data that the kernel has missed.
+    coef_names_ : ndarray of shape (n_covariates,)
+        The covariate of each slope.
+    categories_ : list of ndarray or None
+        Each column's labels, or None for a numeric one.
     intercept_, intercept_std_ : float or ndarray of shape (n_targets,)
         The same for the mean at the average position, with all covariates zero.
     covariance_ : ndarray of shape (n_targets, n_targets)
@@ -199,6 +208,7 @@ class StackedSpatialRegressor(BaseGPRegressor):
         covariance_prior_scale: ArrayLike | None = None,
         covariance_prior_degrees: float | None = None,
         spatial_features: ArrayLike | slice | None = None,
+        categorical_features: ArrayLike | slice | None = "from_dtype",
         coordinates: str = "cartesian",
         alpha: ArrayLike = 1e-10,
         optimizer: str | Callable[..., tuple[Floats, float]] | None = "fmin_l_bfgs_b",
@@ -222,6 +232,7 @@ class StackedSpatialRegressor(BaseGPRegressor):
         self.covariance_prior_scale = covariance_prior_scale
         self.covariance_prior_degrees = covariance_prior_degrees
         self.spatial_features = spatial_features
+        self.categorical_features = categorical_features
         self.coordinates = coordinates
         self.alpha = alpha
         self.optimizer = optimizer
@@ -311,7 +322,10 @@ class StackedSpatialRegressor(BaseGPRegressor):
             read_labels(self._given_labels, data),
         )
         pilots = self._pilots(data.rows, data.has_noise_variance)
-        trend = self.trend or (None if prior.coef_cov is None else "constant")
+        has_intercept = prior.coef_cov is not None or (
+            self._estimates_mean and pilots.uses_defaults
+        )
+        trend = self.trend or ("constant" if has_intercept else None)
         basis = TrendBasis.from_rows(data.rows, trend)
         fits = [
             StackFitter(options, pilots, own_prior, basis, group, deepcopy(rng)).fit()

@@ -66,7 +66,8 @@ class TreedGPRegressor(BaseGPRegressor):
     categorical_features : array-like of int, str or bool, slice, "from_dtype" or None, \
 default="from_dtype"
         Columns of labels, at most 255 in each, which are split into subsets. "from_dtype" takes
-        a data frame's categorical columns. In each draw, an unseen label follows a random row.
+        a data frame's categorical and text columns. In each draw, an unseen label follows a random
+        row.
     split_features : array-like of int, str or bool, or slice, default=None
         The columns that the tree may split. None means all.
     gp_features : array-like of int, str or bool, or slice, default=None
@@ -200,6 +201,7 @@ default="from_dtype"
     2 0.60
     """
 
+    _expands_categories = False
     _learned_type = Forest
     _learned: list[Forest]
     _posteriors: list[PartitionMixture]
@@ -397,7 +399,6 @@ default="from_dtype"
         ]
         chains = run_chains(run_chain, tasks, self._runner)
 
-        self.categories_ = self._categories
         self.__dict__.update(over_targets(list(map(describe_chains, setups, chains, scales))))
         forests = []
         self.trees_: list[Bunch] = []
@@ -426,7 +427,7 @@ default="from_dtype"
         log_posteriors = [draw.log_posterior for chain in chains for draw in chain.kept]
         rules, leaves = trees[most_probable(trees, np.array(log_posteriors))]
         # The user's counts of rows include their copies.
-        rows = data.positions[~data.is_wild[data.positions, 0]]
+        rows = data.positions[~data.per_sample(data.is_wild[:, 0], masked=True)]
         table = data.rows.points[rows]
         y = data.targets[rows, 0]
         rules = central_rules(rules, table)

@@ -70,6 +70,11 @@ class WaveletSVGPRegressor(BaseGPRegressor):
     spatial_features : array-like of int, str or bool, or slice, default=None
         The columns that the wavelets and the kernel see. The rest are linear covariates. None
         means all.
+    categorical_features : array-like of int, str or bool, slice, "from_dtype" or None, \
+default="from_dtype"
+        Columns of labels, at most 255 in each. "from_dtype" takes a data frame's categorical and
+        text columns. The kernel sees a column for each label, and a covariate has a slope for each
+        label but the first.
     alpha : float or array-like of shape (n_samples,), default=1e-10
         Variance added to each training row, in normalised units if `normalize_y`.
     optimizer : "fmin_l_bfgs_b", callable or None, default="fmin_l_bfgs_b"
@@ -112,6 +117,10 @@ class WaveletSVGPRegressor(BaseGPRegressor):
         The training rows that ``kernel=None`` found to be lone wild values, and all but ignored.
     coef_, coef_std_ : ndarray of shape (n_covariates,) or (n_targets, n_covariates)
         The slopes of the covariates, and their standard errors.
+    coef_names_ : ndarray of shape (n_covariates,)
+        The covariate of each slope.
+    categories_ : list of ndarray or None
+        Each column's labels, or None for a numeric one.
     intercept_ : float or ndarray of shape (n_targets,)
         The prior mean with all covariates zero.
     known_noise_ : float or ndarray of shape (n_targets,)
@@ -151,6 +160,7 @@ class WaveletSVGPRegressor(BaseGPRegressor):
         heteroscedastic: bool = True,
         detail: str = "kriging",
         spatial_features: ArrayLike | slice | None = None,
+        categorical_features: ArrayLike | slice | None = "from_dtype",
         alpha: ArrayLike = 1e-10,
         optimizer: str | Callable[..., tuple[Floats, float]] | None = "fmin_l_bfgs_b",
         n_restarts_optimizer: int = 0,
@@ -168,6 +178,7 @@ class WaveletSVGPRegressor(BaseGPRegressor):
         self.heteroscedastic = heteroscedastic
         self.detail = detail
         self.spatial_features = spatial_features
+        self.categorical_features = categorical_features
         self.alpha = alpha
         self.optimizer = optimizer
         self.n_restarts_optimizer = n_restarts_optimizer
@@ -201,6 +212,7 @@ class WaveletSVGPRegressor(BaseGPRegressor):
             )
         options = WaveletOptions(
             kernel=self.kernel,
+            trend="constant" if self._estimates_mean else None,
             taps=scaling_filter(self.wavelet),
             n_inducing=self.n_inducing,
             n_levels=self.n_levels,

@@ -52,6 +52,7 @@ class WaveletOptions:
     """The estimator's parameters, as a fit needs them."""
 
     kernel: Kernel | None
+    trend: str | None
     taps: Floats
     n_inducing: int | None
     n_levels: int | None
@@ -117,7 +118,7 @@ class WaveletFitter:
         self.runner = options.search.runner
         self.optimizer = options.search.optimizer
         self.sample = np.sort(rng.permutation(len(data.targets))[:_MAX_SAMPLE])
-        rows = WaveletRows.measure(data, self.sample)
+        rows = WaveletRows.measure(data, options.trend, self.sample)
         self.rows = rows
         frame = rows.frame
         self.n_inducing = options.n_inducing or sizes.default_inducing(

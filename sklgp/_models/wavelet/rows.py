@@ -55,13 +55,13 @@ class WaveletRows:
         return cls(table, data.site_labels[order], basis, unit, frame, frame(table.points))
 
     @classmethod
-    def measure(cls, data: TrainingData, sample: Indices) -> "WaveletRows":
+    def measure(cls, data: TrainingData, trend: str | None, sample: Indices) -> "WaveletRows":
         """Give the target unit size, and fit a frame to a sample of the sorted rows."""
         target = data.targets[:, 0]
         # The root mean square, without forming squares that could overflow.
         unit = float(np.hypot.reduce(np.abs(target)) / np.sqrt(len(target))) or 1.0
         frame = Frame.around(data.rows.points)
-        rows = cls.of(data, TrendBasis.from_rows(data.rows, None), unit, frame)
+        rows = cls.of(data, TrendBasis.from_rows(data.rows, trend), unit, frame)
         if len(frame.extents) == 1:
             return rows
         _, labels = np.unique(rows.site_labels[sample], return_inverse=True)

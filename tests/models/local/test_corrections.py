@@ -46,9 +46,10 @@ def test_error_bars_suit_gaps_that_the_kernel_misjudges():
 
 def test_far_away_the_spread_is_the_priors_with_an_allowance_for_fitting():
     X, y, _ = terraces(0)
-    model = nearest().fit(X[:300], y[:300])
+    y = y - y[:300].mean()
+    model = nearest(normalize_y=False).fit(X[:300], y[:300])
     far = np.array([[1e7, 1e7]])
-    prior = model.kernel_.diag(far) * y[:300].var()
+    prior = model.kernel_.diag(far)
     allowance = 1 + 2 * len(model.kernel_.theta) / 300
     assert_allclose(model.predict(far, return_std=True)[1] ** 2, allowance * prior, rtol=1e-6)
 
