@@ -64,3 +64,10 @@ def check_kernel(kernel: Kernel, points: Floats, on_sphere: bool) -> None:
         raise ValueError(f"kernel gives NaN or infinity on X: {kernel}.")
     if not np.all(bounds[:, 0] <= bounds[:, 1]):
         raise ValueError("kernel has bounds that are negative, or a lower above an upper.")
+
+
+def bounds_around(values: Floats | float) -> tuple[float, float]:
+    """Return bounds as wide as scikit-learn's, about fitted values, so that a refit has room."""
+    values = np.ravel(values)
+    usable = values[np.isfinite(values) & (values > 0)]
+    return (1e-5 * float(usable.min()), 1e5 * float(usable.max())) if len(usable) else (1e-5, 1e5)

@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sklgp._core.typing import Floats, Indices, Seed
 from sklgp._covariance.kernel_checks import check_kernel, may_take_ids
+from sklgp._covariance.variances import as_relative_start, restricts_variance, with_noise
 from sklgp._data.categories import as_objects, categorical_columns
 from sklgp._data.columns import Rows
 from sklgp._data.idle_rows import informative_rows
@@ -41,6 +42,7 @@ from sklgp._utils.parallel import Runner, batches
 from sklgp._utils.validation import (
     check_count,
     check_n_jobs,
+    check_number,
     check_option,
     check_variances,
     make_generator,
@@ -49,6 +51,7 @@ from sklgp._utils.validation import (
 from . import saved_state
 from .predictions import PredictionMethods
 from .reporting import per_target
+from .user_units import UserUnits
 
 
 class Choice(NamedTuple):
@@ -87,10 +90,11 @@ class BaseGPRegressor(MultiOutputMixin, RegressorMixin, PredictionMethods, BaseE
     spatial_features: ArrayLike | slice | None = None
     categorical_features: ArrayLike | slice | None = "from_dtype"
     coordinates: str = "cartesian"
+    noise_level: float | None = None
     alpha: ArrayLike = DEFAULT_ALPHA
     optimizer: str | Callable[..., tuple[Floats, float]] | None = "fmin_l_bfgs_b"
     n_restarts_optimizer: int = 0
-    normalize_y: bool | str = True
+    normalize_y: bool | str = "auto"
     copy_X_train: bool = True
     random_state: Seed = None
     n_jobs: int | None = None
@@ -98,6 +102,8 @@ class BaseGPRegressor(MultiOutputMixin, RegressorMixin, PredictionMethods, BaseE
 
     # A model that splits on labels wants each category as one column of their numbers.
     _expands_categories: ClassVar[bool] = True
+    # Whether the model holds `noise_level` fixed itself, and does not get it as known noise.
+    _fixes_noise_itself: ClassVar[bool] = False
     # A dataclass or named tuple, of arrays, kernels and other such records.
     _learned_type: ClassVar[Any]
     _learned: list[Any]
@@ -129,6 +135,9 @@ class BaseGPRegressor(MultiOutputMixin, RegressorMixin, PredictionMethods, BaseE
         check_count("n_restarts_optimizer", self.n_restarts_optimizer, 0, most=MAX_RESTARTS)
         if self.kernel is not None:
             self._optimizer.check_bounds(self.kernel)
+        if self.noise_level is not None:
+            check_number("noise_level", self.noise_level, 0)
+        check_option("normalize_y", self.normalize_y, ("auto", True, False))
         check_option("trend", self.trend, TREND_DEGREES)
         check_option("copy_X_train", self.copy_X_train, (True, False))
         check_option("coordinates", self.coordinates, ("cartesian", "lonlat"))
@@ -140,8 +149,46 @@ class BaseGPRegressor(MultiOutputMixin, RegressorMixin, PredictionMethods, BaseE
         check_kernel(self.kernel, points, self._roles.on_sphere)
 
     def _normalizes_y(self) -> bool:
-        check_option("normalize_y", self.normalize_y, (True, False))
         return bool(self.normalize_y)
+
+    @property
+    def _converts_units(self) -> bool:
+        """Whether y is normalised unasked, so that the user's numbers are in its own units."""
+        return self.normalize_y == "auto" and self._normalizes_y()
+
+    @property
+    def _keeps_kernel(self) -> bool:
+        return self.kernel is not None and (self.optimizer is None or self.kernel.n_dims == 0)
+
+    @property
+    def _fixed_noise(self) -> float | None:
+        is_added = self.noise_level is not None and not self._fixes_noise_itself
+        return float(self.noise_level or 0) if is_added else None
+
+    def _choose_scaling(self, targets: Floats) -> TargetScaling:
+        scaling = TargetScaling.from_targets(targets, self._normalizes_y())
+        if self.kernel is None or not self._converts_units:
+            return scaling
+        scale = scaling.scale
+        if self._keeps_kernel:
+            return scaling._replace(scale=np.ones(len(scale)))
+        if restricts_variance(self.kernel):
+            # The targets share the kernel, so they must share the unit of its numbers.
+            return scaling._replace(scale=np.full(len(scale), scale.max()))
+        return scaling
+
+    def _starting_kernel(self, points: Floats) -> Kernel | None:
+        """Return the user's kernel, for the normalised targets at these points."""
+        kernel = self.kernel
+        if kernel is None:
+            return None
+        if self._converts_units and not self._keeps_kernel:
+            variance = np.exp(np.clip(2 * np.log(self._scaling.scale).mean(), -600, 600))
+            kernel = as_relative_start(kernel, float(variance), points)
+        return kernel if self._fixed_noise is None else with_noise(kernel, 0.0)
+
+    def _reported(self, kernel: Kernel, target: int = 0) -> Kernel:
+        return self._units.reported(kernel, target, self._scaling.scale)
 
     @property
     def _estimates_mean(self) -> bool:
@@ -165,11 +212,14 @@ class BaseGPRegressor(MultiOutputMixin, RegressorMixin, PredictionMethods, BaseE
         return Optimizer(self.optimizer, self.n_restarts_optimizer)
 
     def _kernel_search(self, budget: Budget = THOROUGH) -> KernelSearch:
-        return KernelSearch(budget, self._optimizer, self._runner, self._roles.on_sphere)
+        learns_noise = self._fixed_noise is None
+        return KernelSearch(
+            budget, self._optimizer, self._runner, self._roles.on_sphere, learns_noise
+        )
 
     def _wild_value_search(self, rows: Rows, site_labels: Indices) -> WildValueSearch | None:
         """Return how to find wild values, or None where the user has said what the noise is."""
-        if self.kernel is not None:
+        if self.kernel is not None or self.noise_level == 0:
             return None
         terms = TrendBasis.from_rows(rows, self.trend)(rows)
         return WildValueSearch(rows.points, terms, site_labels, self._kernel_search())
@@ -219,6 +269,8 @@ class BaseGPRegressor(MultiOutputMixin, RegressorMixin, PredictionMethods, BaseE
             for group, choice in zip(groups, choices, strict=True)
         ]
         self.__dict__.update(self._describe(data))
+        if self._fixed_noise is not None:
+            self.noise_level_ = per_target(np.full(data.n_targets, self._fixed_noise))
 
     def _read(
         self, X: ArrayLike, y: ArrayLike, noise_variance: ArrayLike | None, rng: np.random.Generator
@@ -230,12 +282,7 @@ class BaseGPRegressor(MultiOutputMixin, RegressorMixin, PredictionMethods, BaseE
             )
         features = self._read_columns(X)
         targets = read_targets(y, len(features))
-        alpha = check_variances("alpha", self.alpha, *targets.shape)
-        if self.kernel is None and (alpha == DEFAULT_ALPHA).all():
-            # The floor does this jitter's job, and follows what a steep trend leaves of y.
-            alpha = np.zeros_like(alpha)
-        given = 0.0 if noise_variance is None else noise_variance
-        noise = check_variances("noise_variance", given, *targets.shape)
+        alpha, noise = self._read_known_noise(noise_variance, targets.shape)
 
         rows = self._roles.split(features)
         kept = positions = np.arange(len(features))
@@ -246,12 +293,15 @@ class BaseGPRegressor(MultiOutputMixin, RegressorMixin, PredictionMethods, BaseE
         rows = rows.take(kept)
         site_labels = shuffled_sites(rows.points, rng)
 
+        stated = noise + (self._fixed_noise or 0.0)
         is_wild, ordinary = self._set_wild_values_aside(
-            rows, site_labels, targets[kept], alpha[kept], noise[kept]
+            rows, site_labels, targets[kept], alpha[kept], stated[kept]
         )
-        self._scaling = TargetScaling.from_targets(ordinary, self._normalizes_y())
+        self._scaling = self._choose_scaling(ordinary)
         offset, scale = self._scaling
-        known_noise = alpha + noise / scale / scale if noise.any() else alpha
+        kernel_scale = scale if self._converts_units else np.ones(len(scale))
+        self._units = UserUnits(kernel_scale, self._fixed_noise)
+        known_noise = alpha + stated / scale / scale if stated.any() else alpha
 
         self.X_train_ = features.copy() if self.copy_X_train else features
         self.outliers_ = np.flatnonzero(is_wild[positions].any(axis=1) & (positions >= 0))
@@ -270,8 +320,20 @@ class BaseGPRegressor(MultiOutputMixin, RegressorMixin, PredictionMethods, BaseE
             row_numbers=kept,
             positions=positions,
             on_sphere=self._roles.on_sphere,
-            has_noise_variance=bool(noise.any()),
+            has_noise_variance=bool(stated.any()),
         )
+
+    def _read_known_noise(
+        self, noise_variance: ArrayLike | None, shape: tuple[int, ...]
+    ) -> tuple[Floats, Floats]:
+        """Return the part of the known noise that is in normalised units, and the part in y's."""
+        alpha = check_variances("alpha", self.alpha, *shape)
+        given = 0.0 if noise_variance is None else noise_variance
+        noise = check_variances("noise_variance", given, *shape)
+        if (alpha == DEFAULT_ALPHA).all() and (self.kernel is None or self._converts_units):
+            # The floor does this jitter's job, and follows what a steep trend leaves of y.
+            return np.zeros(alpha.shape), noise
+        return (np.zeros(alpha.shape), noise + alpha) if self._converts_units else (alpha, noise)
 
     def _set_wild_values_aside(
         self, rows: Rows, site_labels: Indices, targets: Floats, alpha: Floats, noise: Floats
@@ -320,6 +382,16 @@ class BaseGPRegressor(MultiOutputMixin, RegressorMixin, PredictionMethods, BaseE
             ],
             dtype=object,
         )
+
+    def _noise_in_units(self, learned: Floats, target: int) -> Floats:
+        """Turn a target's learned noise variances into those that the user reads."""
+        if self._units.fixed_noise is not None:
+            return np.full(learned.shape, self._units.fixed_noise)
+        scale = self._scaling.scale[target]
+        return learned * scale * scale
+
+    def _fixed_noise_std(self) -> Floats:
+        return self._units.noise_std(self._scaling.scale)
 
     def _novelty_std(self) -> Floats:
         """Let an unknown column matter as much as all the others, and a label as its fellows do."""

@@ -81,6 +81,8 @@ class _Training:
 
     def plain(self) -> Plain:
         return self._fixed | {
+            "kernel_scale": np.ones(self.targets.shape[1]),
+            "fixed_noise": None,
             "targets": self.targets,
             "known_noise": self.known_noise,
             # Only a fit reads this.

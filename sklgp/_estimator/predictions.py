@@ -12,7 +12,7 @@ from sklgp._core.typing import Floats, Seed
 from sklgp._data.columns import Rows
 from sklgp._data.inputs import read_targets
 from sklgp._data.training import TargetScaling
-from sklgp._predictive.joint import Joint, SharedByLabel, Widened, covariance_of
+from sklgp._predictive.joint import Independent, Joint, Part, SharedByLabel, Widened, covariance_of
 from sklgp._predictive.marginals import Marginals
 from sklgp._utils.validation import (
     check_count,
@@ -52,11 +52,17 @@ class PredictionMethods(ABC):
     def _novelty_std(self) -> Floats:
         """Return the std of the effect of each kind of novelty, with shape (kinds, targets)."""
 
+    @abstractmethod
+    def _fixed_noise_std(self) -> Floats:
+        """Return the std of each target's noise that the model's distributions leave out."""
+
     def _whole_joint(self, rows: Rows, include_noise: bool) -> Joint:
-        joint = self._joint(rows, include_noise)
-        if rows.novelty is None:
-            return joint
-        return Widened(joint, list(map(SharedByLabel, rows.novelty.T, self._novelty_std())))
+        parts: list[Part] = []
+        if rows.novelty is not None:
+            parts += map(SharedByLabel, rows.novelty.T, self._novelty_std())
+        if include_noise and (noise_std := self._fixed_noise_std()).any():
+            parts.append(Independent(np.tile(noise_std, (len(rows.points), 1))))
+        return Widened(self._joint(rows, include_noise), parts)
 
     def _batches(
         self, rows: Rows, include_noise: bool, with_spread: bool
@@ -64,11 +70,14 @@ class PredictionMethods(ABC):
         """Yield consecutive runs of rows, with their distributions in the units of y."""
         check_option("include_noise", include_noise, (True, False))
         part = slice(0, 0)
+        noise_std = include_noise * self._fixed_noise_std()
         for marginals in self._marginals(rows, include_noise, with_spread):
             part = slice(part.stop, part.stop + marginals.location.shape[1])
             if rows.novelty is not None and with_spread:
                 added = np.sqrt((rows.novelty[part] >= 0) @ self._novelty_std() ** 2)
                 marginals = replace(marginals, std=np.hypot(marginals.std, added))
+            if noise_std.any():
+                marginals = replace(marginals, std=np.hypot(marginals.std, noise_std))
             yield part, marginals.rescaled(*self._target_scaling())
 
     def _summarize(

@@ -16,6 +16,7 @@ from sklgp._data.roles import ColumnRoles
 from sklgp._data.training import TargetScaling, TrainingData
 
 from .format_1 import migrate
+from .user_units import UserUnits
 
 FORMAT_VERSION = 2
 FORMAT_KEY = "_sklgp_format"
@@ -63,13 +64,16 @@ def _aligned(saved: Any) -> Any:
     return np.require(saved, requirements="A") if isinstance(saved, np.ndarray) else saved
 
 
-def _pack_training(data: TrainingData, roles: ColumnRoles, scaling: TargetScaling) -> dict:
+def _pack_training(
+    data: TrainingData, roles: ColumnRoles, scaling: TargetScaling, units: UserUnits
+) -> dict:
     """Leave out the inputs, which are in `X_train_`, and what is the same in every row."""
     is_constant = (data.known_noise == data.known_noise[0]).all()
     has_copies = len(data.row_numbers) < len(data.positions)
     return {
         **to_plain(roles),
         **to_plain(scaling),
+        **to_plain(units),
         "targets": data.targets,
         "known_noise": data.known_noise[:1] if is_constant else data.known_noise,
         "has_noise_variance": data.has_noise_variance,
@@ -102,7 +106,8 @@ def _unpack_training(saved: dict[str, Any], features: Any) -> dict[str, Any]:
         has_noise_variance=saved["has_noise_variance"],
     )
     scaling = TargetScaling(saved["offset"], saved["scale"])
-    return {"_data": data, "_roles": roles, "_scaling": scaling}
+    units = UserUnits(saved["kernel_scale"], saved["fixed_noise"])
+    return {"_data": data, "_roles": roles, "_scaling": scaling, "_units": units}
 
 
 def pack(variables: dict[str, Any], parameter_names: Collection[str]) -> dict[str, Any]:
@@ -112,7 +117,7 @@ def pack(variables: dict[str, Any], parameter_names: Collection[str]) -> dict[st
     training = learned = None
     if "_learned" in attributes:
         del attributes["_posteriors"]
-        training = _pack_training(*map(attributes.pop, ("_data", "_roles", "_scaling")))
+        training = _pack_training(*map(attributes.pop, ("_data", "_roles", "_scaling", "_units")))
         learned = to_plain(attributes.pop("_learned"))
     return {
         FORMAT_KEY: FORMAT_VERSION,

@@ -129,7 +129,15 @@ class DefaultKernels:
     stretch in any direction.
     """
 
-    def __init__(self, points: Floats, variance: float, on_sphere: bool, rotate: bool) -> None:
+    def __init__(
+        self,
+        points: Floats,
+        variance: float,
+        on_sphere: bool,
+        rotate: bool,
+        learns_noise: bool = True,
+    ) -> None:
+        self.learns_noise = learns_noise
         self._n_points, self.n_columns = points.shape
         self.variance = variance or 1.0
         varies = varying_columns(points)
@@ -173,7 +181,8 @@ class DefaultKernels:
     def isotropic(self, nu: float, length: float, noise: float) -> Candidate:
         """Return a candidate whose length is the same multiple of every column's spread."""
         lengths = np.full(self.n_lengths, np.log(length))
-        return Candidate((Term(nu, 0.0, lengths, np.zeros(self._n_shears)),), np.log(noise))
+        log_noise = np.log(noise) if self.learns_noise else _NOISE_BOUNDS[0]
+        return Candidate((Term(nu, 0.0, lengths, np.zeros(self._n_shears)),), log_noise)
 
     def rough_kernel(self) -> Kernel:
         """Return a kernel under which slopes come from differences between neighbours.
@@ -228,7 +237,8 @@ class DefaultKernels:
         """Return the limits on a candidate's parameters."""
         lengths = [_LENGTH_BOUNDS] * self.n_lengths
         term = [_VARIANCE_BOUNDS, *lengths, *[_SHEAR_BOUNDS] * self._n_shears]
-        return np.array([*term * len(candidate.terms), _NOISE_BOUNDS])
+        noise = _NOISE_BOUNDS if self.learns_noise else _NOISE_BOUNDS[[0, 0]]
+        return np.array([*term * len(candidate.terms), noise])
 
     def penalty(self, candidate: Candidate, parameters: Floats) -> tuple[float, Floats]:
         """Return the negative log prior and its gradient.

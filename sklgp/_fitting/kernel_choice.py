@@ -76,7 +76,10 @@ class KernelChooser:
         """The default kernels for these sites, scaled to the targets with their trend."""
         points = self.rows.points[first_rows(self.labels)]
         variance = float(self.rows.targets.var(axis=0).mean())
-        return DefaultKernels(points, variance, self.search.on_sphere, rotate=True)
+        search = self.search
+        return DefaultKernels(
+            points, variance, search.on_sphere, rotate=True, learns_noise=search.learns_noise
+        )
 
     def trend(self, kernel: Kernel) -> Trend:
         """Return generalised least squares estimates under a kernel."""

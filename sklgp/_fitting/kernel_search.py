@@ -66,12 +66,16 @@ class Families(NamedTuple):
 
 @dataclass(frozen=True)
 class KernelSearch:
-    """Fits kernels to sites from `Sites.pool_equals`, whose targets have zero mean."""
+    """Fits kernels to sites from `Sites.pool_equals`, whose targets have zero mean.
+
+    Without `learns_noise`, the known noise is all there is, and default kernels add next to none.
+    """
 
     budget: Budget
     optimizer: Optimizer
     runner: Runner
     on_sphere: bool = False
+    learns_noise: bool = True
 
     def _n_dims(self, metric: Floats) -> int:
         is_seen = np.count_nonzero(np.atleast_2d(metric), axis=0) > 0

@@ -57,7 +57,6 @@ def test_an_unseen_label_is_as_uncertain_as_the_labels_differ(make, spatial):
     table = frame(np.array(list("uvwxyz"))[site], X[:300])
     model = make(**options).fit(table, BASE[:300] + effects[site])
     mean, std = model.predict(frame("new", X[300:]), return_std=True)
-    print(rmse(mean, BASE[300:]), std.mean())
     assert rmse(mean, BASE[300:]) < 0.7 and 0.6 < std.mean() < 2.5
 
 

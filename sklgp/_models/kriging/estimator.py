@@ -14,6 +14,7 @@ from sklearn.gaussian_process.kernels import RBF, ConstantKernel, Kernel
 from sklearn.utils import Tags, check_random_state
 
 from sklgp._core.typing import Floats, Seed
+from sklgp._covariance.variances import with_noise
 from sklgp._data.columns import Rows
 from sklgp._data.sites import Sites
 from sklgp._data.training import TargetScaling, TrainingData
@@ -63,15 +64,20 @@ default="from_dtype"
     coordinates : {"cartesian", "lonlat"}, default="cartesian"
         "lonlat" reads the first two spatial columns as longitude and latitude in degrees. The
         kernel sees them as three columns, of a point on the unit sphere.
+    noise_level : float, default=None
+        Fixes the noise variance, in the units of y squared. 0 interpolates, as suits a
+        deterministic simulator. None learns it, unless `kernel` has no ``WhiteKernel``.
     alpha : float or array-like of shape (n_samples,), default=1e-10
-        Variance added to each training row, in normalised units if y is normalised.
+        Variance added to each training row, in the units of y squared. With ``kernel=None`` the
+        default adds only the noise floor.
     optimizer : "fmin_l_bfgs_b", callable or None, default="fmin_l_bfgs_b"
         Fits the hyperparameters. A callable is used as in ``GaussianProcessRegressor``. None
         keeps `kernel` as given or, without one, settles for a coarse scan.
     n_restarts_optimizer : int, default=0
         Extra searches from random starts. With a given kernel its bounds must be finite.
     normalize_y : bool or "auto", default="auto"
-        Whether to centre and scale each target. "auto" does so only for ``kernel=None``.
+        Whether to centre and scale each target. "auto" does so only for ``kernel=None``. With
+        True, kernels and `alpha` are in normalised units, and otherwise in those of y.
     copy_X_train : bool, default=True
         Whether `X_train_` is a copy, or may be the caller's own array.
     n_targets : int, default=None
@@ -87,7 +93,7 @@ default="from_dtype"
     Attributes
     ----------
     kernel_ : kernel
-        The first target's fitted kernel. Its variances are in normalised units if y is.
+        The first target's fitted kernel.
     kernels_ : list of kernel
         That of each target.
     log_marginal_likelihood_value_ : float
@@ -152,6 +158,7 @@ default="from_dtype"
         spatial_features: ArrayLike | slice | None = None,
         categorical_features: ArrayLike | slice | None = "from_dtype",
         coordinates: str = "cartesian",
+        noise_level: float | None = None,
         alpha: ArrayLike = 1e-10,
         optimizer: str | Callable[..., tuple[Floats, float]] | None = "fmin_l_bfgs_b",
         n_restarts_optimizer: int = 0,
@@ -168,6 +175,7 @@ default="from_dtype"
         self.spatial_features = spatial_features
         self.categorical_features = categorical_features
         self.coordinates = coordinates
+        self.noise_level = noise_level
         self.alpha = alpha
         self.optimizer = optimizer
         self.n_restarts_optimizer = n_restarts_optimizer
@@ -189,7 +197,6 @@ default="from_dtype"
         check_count("n_targets", self.n_targets, 1, allow_none=True)
 
     def _normalizes_y(self) -> bool:
-        check_option("normalize_y", self.normalize_y, ("auto", True, False))
         return self.kernel is None if self.normalize_y == "auto" else bool(self.normalize_y)
 
     def _blas_limit(self) -> AbstractContextManager:
@@ -230,10 +237,11 @@ default="from_dtype"
         tables = [group.table(asked) for group in groups]
         search = replace(self._kernel_search(), runner=self._runner_for(n_rows))
         fitter = ExactFitter(tables, first.site_labels, basis, self.criterion, search)
-        if self.kernel is None:
+        given = self._starting_kernel(first.rows.points)
+        if given is None:
             kernels = [replace(fitter, groups=[rows]).fit_default(deepcopy(rng)) for rows in tables]
         else:
-            kernels = [fitter.fit_given(self.kernel, self._source_of_starts(rng))] * len(groups)
+            kernels = [fitter.fit_given(given, self._source_of_starts(rng))] * len(groups)
         always_floor = self.kernel is None or self.criterion == "loo"
         return [Choice(Learned(kernel, basis, self.criterion, always_floor)) for kernel in kernels]
 
@@ -253,13 +261,14 @@ default="from_dtype"
 
     def _describe(self, data: TrainingData) -> dict[str, Any]:
         kernels = []
-        log_likelihood = 0.0
+        log_likelihood = -len(data.targets) * np.log(self._units.kernel_scale).sum()
         for learned, posterior, rows in zip(
             self._learned, self._posteriors, self._tables(), strict=True
         ):
             kernels += [clone(learned.kernel) for _ in range(rows.n_targets)]
             loss = learned.likelihood(learned.kernel, [rows])
             log_likelihood -= loss.given_factor(posterior.solver.factor)
+        kernels = [self._reported(kernel, target) for target, kernel in enumerate(kernels)]
         n_covariates = data.rows.covariates.shape[1]
         estimates = [Estimates.of_kriging(one, n_covariates) for one in self._posteriors]
         return noise_and_trend(estimates, self._scaling) | {
@@ -268,10 +277,17 @@ default="from_dtype"
             "log_marginal_likelihood_value_": log_likelihood,
         }
 
-    def _tables(self) -> list[Sites]:
+    def _tables(self, data: TrainingData | None = None) -> list[Sites]:
         """Return the rows of each group of targets."""
-        groups = self._data.split_targets(together=len(self._learned) == 1)
+        groups = (data or self._data).split_targets(together=len(self._learned) == 1)
         return [group.table(self._learned[0].basis.as_asked()) for group in groups]
+
+    def _data_for_kernel(self) -> TrainingData:
+        """Return the data in the units of `kernel_`, without the noise that it holds."""
+        data = self._data
+        unit = self._units.kernel_scale
+        known_noise = np.maximum(data.known_noise - self._fixed_noise_std() ** 2, 0)
+        return replace(data, targets=unit * data.targets, known_noise=unit * unit * known_noise)
 
     @property
     def _is_fitted(self) -> bool:
@@ -286,7 +302,9 @@ default="from_dtype"
     def L_(self) -> Floats:
         """The lower Cholesky factor of the training covariance."""
         self._require_fit()
-        return self._posteriors[0].solver.factor
+        factor = self._posteriors[0].solver.factor
+        unit = self._units.kernel_scale[0]
+        return factor if unit == 1 else unit * factor
 
     @property
     def alpha_(self) -> Floats:
@@ -294,7 +312,7 @@ default="from_dtype"
         self._require_fit()
         positions = self._data.positions
         dual = np.hstack([posterior.dual for posterior in self._posteriors])
-        per_copy = dual / np.bincount(positions[positions >= 0])[:, None]
+        per_copy = dual / self._units.kernel_scale / np.bincount(positions[positions >= 0])[:, None]
         return self._data.per_sample(per_copy, masked=0).reshape(self.y_train_.shape)
 
     def _rows(self, X: ArrayLike) -> Rows:
@@ -308,7 +326,11 @@ default="from_dtype"
         return rows
 
     def _prior_kernel(self) -> Kernel:
-        return ConstantKernel() * RBF() if self.kernel is None else self.kernel
+        kernel = ConstantKernel() * RBF() if self.kernel is None else self.kernel
+        return kernel if self.noise_level is None else with_noise(kernel, self.noise_level)
+
+    def _fixed_noise_std(self) -> Floats:
+        return super()._fixed_noise_std() if self._is_fitted else np.zeros(1)
 
     def _target_scaling(self) -> TargetScaling:
         if self._is_fitted:
@@ -323,7 +345,7 @@ default="from_dtype"
     def log_marginal_likelihood(
         self, theta: ArrayLike | None = None, eval_gradient: bool = False, clone_kernel: bool = True
     ) -> float | tuple[float, Floats]:
-        """Return the log likelihood of hyperparameters, summed over the normalised targets.
+        """Return the log likelihood of hyperparameters, summed over the targets.
 
         A trend is set to its best coefficients or, for ``criterion="reml"``, integrated out.
 
@@ -353,7 +375,8 @@ default="from_dtype"
             raise ValueError(f"theta must be {self.kernel_.n_dims} numbers, got {theta!r}.")
         if not clone_kernel:
             self.kernel_.theta = values
-        loss = self._learned[0].likelihood(self.kernel_, self._tables())(values, eval_gradient)
+        tables = self._tables(self._data_for_kernel())
+        loss = self._learned[0].likelihood(self.kernel_, tables)(values, eval_gradient)
         return (-loss[0], -loss[1]) if isinstance(loss, tuple) else -loss
 
     def loo_predict(self, include_noise: bool = True) -> tuple[Floats, Floats]:
@@ -383,7 +406,8 @@ default="from_dtype"
             stds.append(np.broadcast_to(std[:, None], own_errors.shape))
         offset, scale = self._scaling
         mean = (offset + scale * (self._data.targets - np.hstack(errors)))[self._data.positions]
-        std = (scale * np.hstack(stds))[self._data.positions]
+        std = np.hypot(np.hstack(stds), include_noise * self._fixed_noise_std())
+        std = (scale * std)[self._data.positions]
         if len(scale) == 1:
             mean = mean[:, 0]
             std = std[:, 0]

@@ -83,15 +83,20 @@ default="from_dtype"
     coordinates : {"cartesian", "lonlat"}, default="cartesian"
         "lonlat" reads the first two spatial columns as longitude and latitude in degrees. The
         kernel sees them as three columns, of a point on the unit sphere.
+    noise_level : float, default=None
+        Fixes the noise variance, in the units of y squared. 0 interpolates, as suits a
+        deterministic simulator. None learns it, unless `kernel` has no ``WhiteKernel``.
     alpha : float or array-like of shape (n_samples,), default=1e-10
-        Variance added to each training row, in normalised units if `normalize_y`.
+        Variance added to each training row, in the units of y squared. The default adds only the
+        noise floor.
     optimizer : "fmin_l_bfgs_b", callable or None, default="fmin_l_bfgs_b"
         Fits the hyperparameters. A callable is used as in ``GaussianProcessRegressor``. None
         keeps `kernel` as given or, without one, settles for a coarse scan.
     n_restarts_optimizer : int, default=0
         Extra searches from random starts.
-    normalize_y : bool, default=True
-        Whether to centre and scale each target. If not, the prior mean is zero.
+    normalize_y : bool or "auto", default="auto"
+        "auto" centres and scales each target, but takes and reports kernels and `alpha` in the
+        units of y. With True they are in normalised units. With False the prior mean is zero.
     copy_X_train : bool, default=True
         Whether `X_train_` is a copy, or may be the caller's own array.
     random_state : int, RandomState, Generator or None, default=None
@@ -105,7 +110,7 @@ default="from_dtype"
     Attributes
     ----------
     kernel_ : kernel
-        The first target's leading kernel. Its variances are in normalised units if `normalize_y`.
+        The first target's leading kernel.
     kernels_ : list of list of kernel
         For each target, the kernels that are blended, the leading one first.
     method_ : {"nn", "alc", "mspe", "all"}
@@ -172,10 +177,11 @@ default="from_dtype"
         spatial_features: ArrayLike | slice | None = None,
         categorical_features: ArrayLike | slice | None = "from_dtype",
         coordinates: str = "cartesian",
+        noise_level: float | None = None,
         alpha: ArrayLike = 1e-10,
         optimizer: str | Callable[..., tuple[Floats, float]] | None = "fmin_l_bfgs_b",
         n_restarts_optimizer: int = 0,
-        normalize_y: bool = True,
+        normalize_y: bool | str = "auto",
         copy_X_train: bool = True,
         random_state: Seed = None,
         n_jobs: int | None = None,
@@ -191,6 +197,7 @@ default="from_dtype"
         self.spatial_features = spatial_features
         self.categorical_features = categorical_features
         self.coordinates = coordinates
+        self.noise_level = noise_level
         self.alpha = alpha
         self.optimizer = optimizer
         self.n_restarts_optimizer = n_restarts_optimizer
@@ -205,6 +212,8 @@ default="from_dtype"
         check_option("method", self.method, ("auto", "nn", "alc", "mspe"))
         check_option("local_fit", self.local_fit, (None, "length_scale", "noise", "both"))
         check_option("local_anisotropy", self.local_anisotropy, ("auto", True, False))
+        if self.noise_level is not None and self.local_fit in ("noise", "both"):
+            raise ValueError(f"local_fit={self.local_fit!r} refits what noise_level has fixed.")
         check_count("n_neighbors", self.n_neighbors, 1, allow_none=True)
         least = 1 if self.method == "nn" else self.n_neighbors or 1
         check_count("n_candidates", self.n_candidates, least, allow_none=True)
@@ -229,7 +238,7 @@ default="from_dtype"
         else:
             budget = THOROUGH.exact_up_to(min(self.n_neighbors or 0, _MAX_EXACT_LIKELIHOOD))
         fitter = LocalFitter(
-            self.kernel,
+            self._starting_kernel(groups[0].rows.points),
             designs,
             self.local_fit,
             bool(refits_each_column),
@@ -252,6 +261,9 @@ default="from_dtype"
             list(learned.kernels)
             for learned, posterior in zip(self._learned, self._posteriors, strict=True)
             for _ in range(posterior.n_targets)
+        ]
+        kernels = [
+            [self._reported(kernel, target) for kernel in own] for target, own in enumerate(kernels)
         ]
         n_covariates = data.rows.covariates.shape[1]
         estimates = [Estimates.of_kriging(one, n_covariates) for one in self._posteriors]
@@ -325,5 +337,5 @@ default="from_dtype"
             length_scale_factor=factors,
             length_scale=factors * _length_scale(self._learned[group].kernels[0]),
             variance_factor=scales[:, column],
-            noise_level=noise[:, column] * self._scaling.scale[target] ** 2,
+            noise_level=self._noise_in_units(noise[:, column], target),
         )

@@ -102,15 +102,20 @@ default="from_dtype"
     coordinates : {"cartesian", "lonlat"}, default="cartesian"
         "lonlat" reads the first two spatial columns as longitude and latitude in degrees. The
         kernel sees them as three columns, of a point on the unit sphere.
+    noise_level : float, default=None
+        Fixes the noise variance, in the units of y squared. 0 interpolates, as suits a
+        deterministic simulator. None learns it, unless `kernel` has no ``WhiteKernel``.
     alpha : float or array-like of shape (n_samples,), default=1e-10
-        Variance added to each training row, in normalised units if `normalize_y`.
+        Variance added to each training row, in the units of y squared. The default adds only the
+        noise floor.
     optimizer : "fmin_l_bfgs_b", callable or None, default="fmin_l_bfgs_b"
         Fits the centre of the grid, unless `grid` leaves nothing out. A callable is used as in
         ``GaussianProcessRegressor``. None keeps `kernel`, or settles for a coarse scan.
     n_restarts_optimizer : int, default=0
         Extra searches for the centre, from random starts.
-    normalize_y : bool, default=True
-        Whether to centre and scale each target. If not, the prior mean is zero.
+    normalize_y : bool or "auto", default="auto"
+        "auto" centres and scales each target, but takes and reports kernels and `alpha` in the
+        units of y. With True they are in normalised units. With False the prior mean is zero.
     copy_X_train : bool, default=True
         Whether `X_train_` is a copy, or may be the caller's own array.
     random_state : int, RandomState, Generator or None, default=None
@@ -123,8 +128,7 @@ default="from_dtype"
     Attributes
     ----------
     kernel_ : kernel
-        The centre of the grid, or the most likely candidate of a given one. Its variances are in
-        normalised units if `normalize_y`.
+        The centre of the grid, or the most likely candidate of a given one.
     grid_ : list of dict
         Each candidate's "length_scale", "noise_ratio" and "nu".
     weights_ : ndarray of shape (n_partitions, n_candidates)
@@ -210,10 +214,11 @@ default="from_dtype"
         spatial_features: ArrayLike | slice | None = None,
         categorical_features: ArrayLike | slice | None = "from_dtype",
         coordinates: str = "cartesian",
+        noise_level: float | None = None,
         alpha: ArrayLike = 1e-10,
         optimizer: str | Callable[..., tuple[Floats, float]] | None = "fmin_l_bfgs_b",
         n_restarts_optimizer: int = 0,
-        normalize_y: bool = True,
+        normalize_y: bool | str = "auto",
         copy_X_train: bool = True,
         random_state: Seed = None,
         n_jobs: int | None = None,
@@ -234,6 +239,7 @@ default="from_dtype"
         self.spatial_features = spatial_features
         self.categorical_features = categorical_features
         self.coordinates = coordinates
+        self.noise_level = noise_level
         self.alpha = alpha
         self.optimizer = optimizer
         self.n_restarts_optimizer = n_restarts_optimizer
@@ -289,7 +295,12 @@ default="from_dtype"
 
     def _pilots(self, rows: Rows, has_known_noise: bool) -> PilotFitter:
         products = read_grid(self.grid, rows.points.shape[1])
-        return PilotFitter(self.kernel, products, has_known_noise, self._kernel_search(QUICK))
+        if self.noise_level is not None:
+            if any("noise_ratio" in axes for axes in products):
+                raise ValueError('noise_level fixes the noise, so grid takes no "noise_ratio".')
+            products = [axes | {"noise_ratio": [0.0]} if axes else axes for axes in products]
+        kernel = self._starting_kernel(rows.points)
+        return PilotFitter(kernel, products, has_known_noise, self._kernel_search(QUICK))
 
     def _wild_value_search(self, rows: Rows, site_labels: Indices) -> WildValueSearch | None:
         is_left_open = self.kernel is None and self._pilots(rows, False).uses_defaults
@@ -332,6 +343,7 @@ default="from_dtype"
             for group, own_prior in zip(groups, priors, strict=True)
         ]
         self.__dict__.update(describe(fits, data, self._scaling))
+        self.kernel_ = self._reported(fits[0].pilot.kernel)
         if self.kernel is not None and pilots.is_searched:
             choices = [fit.pilot.choice for fit in fits]
             kernels = [choice.kernel for choice in choices]
@@ -432,7 +444,9 @@ default="from_dtype"
                 joint_of(stack, rows, True, False, self._runner).draw(n_samples, rng)
                 for stack in self._posteriors
             ]
-        return posterior_draws(draws, self._posteriors[0].basis, n_covariates, self._scaling)
+        out = posterior_draws(draws, self._posteriors[0].basis, n_covariates, self._scaling)
+        out.noise_level += self._units.fixed_noise or 0.0
+        return out
 
     def partition_weights(self, X: ArrayLike) -> sparse.csr_array:
         """Return the second-level weights at each row.

@@ -12,6 +12,7 @@ from sklgp._core.covariance import NativeCovariance
 from sklgp._core.matern import MAX_NU
 from sklgp._core.patch import RATIONAL_QUADRATIC_FAMILY
 from sklgp._core.typing import Floats
+from sklgp._covariance.kernel_checks import bounds_around
 from sklgp._covariance.kernel_forms import kernel_form
 from sklgp._utils.validation import as_floats
 from sklgp.kernels import RotatedMatern
@@ -68,15 +69,18 @@ class Candidate(NamedTuple):
     def kernel(self, variance: float) -> Kernel:
         """Return the scikit-learn kernel whose field has this variance."""
         lengths = self.length_scale
+        bounds = bounds_around(lengths)
         if self.map.ndim == 2:
             upper = self.map * np.where(np.isfinite(lengths), lengths, 0)
-            correlation = RotatedMatern(lengths, upper[np.triu_indices(len(lengths), 1)], self.nu)
+            shear = upper[np.triu_indices(len(lengths), 1)]
+            correlation = RotatedMatern(lengths, shear, self.nu, bounds)
         else:
             correlation = Matern(
-                lengths if (lengths != lengths[0]).any() else lengths[0], nu=self.nu
+                lengths if (lengths != lengths[0]).any() else lengths[0], bounds, self.nu
             )
-        kernel = ConstantKernel(variance) * correlation
-        return kernel + WhiteKernel(variance * self.noise_ratio) if self.noise_ratio else kernel
+        kernel = ConstantKernel(variance, bounds_around(variance)) * correlation
+        noise = variance * self.noise_ratio
+        return kernel + WhiteKernel(noise, bounds_around(noise)) if self.noise_ratio else kernel
 
 
 Grid: TypeAlias = list[Candidate]

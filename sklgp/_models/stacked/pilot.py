@@ -157,7 +157,10 @@ class PilotFitter:
             log_variance = 2 * defaults.candidates[0].loss / n_entries - 1 - np.log(2 * np.pi)
             unexplained = np.exp(min(log_variance - np.log(variance), 0))
         kernels = [defaults.kernels.kernel(one, all_columns=True) for one in defaults.candidates]
-        return [GridCenter(candidate_of(kernel, points)[0], unexplained) for kernel in kernels]
+        return [
+            GridCenter(candidate_of(kernel, points)[0], unexplained, True, self.search.learns_noise)
+            for kernel in kernels
+        ]
 
     def _lay_grid(self, choice: KernelChoice, chooser: KernelChooser) -> PilotFit:
         points = chooser.rows.points

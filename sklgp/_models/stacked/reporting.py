@@ -75,7 +75,6 @@ def describe(fits: list[StackFit], data: TrainingData, scaling: TargetScaling) -
     cells = stack.cells
     shares = np.bincount(cells.blender.cells) if cells else stack.global_weights
     return noise_and_trend(estimates, scaling) | {
-        "kernel_": fits[0].pilot.kernel,
         "grid_": [
             {"length_scale": one.length_scale, "noise_ratio": float(one.noise_ratio), "nu": one.nu}
             for one in stack.partitions.grid

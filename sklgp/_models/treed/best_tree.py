@@ -7,6 +7,7 @@ from sklearn.gaussian_process.kernels import RBF, ConstantKernel, Kernel, Matern
 from sklearn.utils import Bunch
 
 from sklgp._core.typing import Floats, Indices
+from sklgp._covariance.kernel_checks import bounds_around
 from sklgp._data.categories import Categories
 from sklgp._mcmc.region import RegionUnits
 from sklgp._mcmc.region_posterior import Regions
@@ -121,10 +122,12 @@ def largest_leaf_kernel(
     nodes = np.flatnonzero(tree.children_left < 0)
     leaf = tree.n_node_samples[nodes].argmax()
     variance = leaves.variances[leaf] * units.unit**2
-    white = WhiteKernel(variance * leaves.own_noise[leaf] + units.fixed_noise * units.unit**2)
-    if not leaves.factors[leaf].any():
+    noise = variance * leaves.own_noise[leaf] + units.fixed_noise * units.unit**2
+    white = WhiteKernel(noise, bounds_around(noise) if leaves.own_noise[leaf] else "fixed")
+    if not len(columns):
         return white
     lengths = np.abs(tree.length_scale[nodes[leaf], columns])
-    nu = float(leaves.nus[leaf])
-    correlation = RBF(lengths) if nu == np.inf else Matern(lengths, nu=nu)
-    return ConstantKernel(variance) * correlation + white
+    bounds = bounds_around(np.append(lengths, units.columns.ranges))
+    nu = float(leaves.nus[leaf]) if leaves.factors[leaf].any() else np.inf
+    correlation = RBF(lengths, bounds) if nu == np.inf else Matern(lengths, bounds, nu)
+    return ConstantKernel(variance, bounds_around(variance)) * correlation + white

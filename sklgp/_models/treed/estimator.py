@@ -26,7 +26,7 @@ from sklgp._mcmc.region_posterior import RegionSolvers
 from sklgp._mcmc.region_setup import RegionOptions, RegionSetup
 from sklgp._mcmc.stationary import START_BUDGET
 from sklgp._utils.parallel import Runner
-from sklgp._utils.validation import check_count, check_number, check_option, check_target
+from sklgp._utils.validation import check_count, check_option, check_target
 
 from .best_tree import central_rules, describe_tree, largest_leaf_kernel, most_probable
 from .chain import ChainRecord, run_chain
@@ -110,15 +110,16 @@ default="from_dtype"
         Whether `fit` continues the last fit's chains, on the same rows or on others. It burns in
         `n_burn` draws again, and the new draws replace the old.
     alpha : float or array-like of shape (n_samples,), default=1e-10
-        Variance added to each training row, in normalised units if `normalize_y`. Up to 1e-10 it
-        is covered by the noise floor.
+        Variance added to each training row, in the units of y squared. The default adds only the
+        noise floor.
     optimizer : "fmin_l_bfgs_b", callable or None, default="fmin_l_bfgs_b"
-        RegionFits the one Gaussian process that the chains start from, as in
+        Fits the one Gaussian process that the chains start from, as in
         ``GaussianProcessRegressor``. None starts from `kernel` as given.
     n_restarts_optimizer : int, default=0
         Extra searches for that start.
-    normalize_y : bool, default=True
-        Whether to centre and scale each target. If not, the prior mean is zero.
+    normalize_y : bool or "auto", default="auto"
+        "auto" centres and scales each target, but takes and reports kernels and `alpha` in the
+        units of y. With True they are in normalised units. With False the prior mean is zero.
     copy_X_train : bool, default=True
         Whether `X_train_` is a copy, or may be the caller's own array.
     random_state : int, RandomState, Generator or None, default=None
@@ -150,8 +151,7 @@ default="from_dtype"
     trees_ : list of :class:`~sklearn.utils.Bunch`
         That tree for each target.
     kernel_ : kernel
-        The kernel of the largest leaf of `tree_`, on `gp_features`, in normalised units if
-        `normalize_y`.
+        The kernel of the largest leaf of `tree_`, on `gp_features`.
     trace_ : dict of ndarray of shape (n_chains, n_draws) or (n_chains, n_draws, n_targets)
         "log_posterior", "log_likelihood", "n_leaves", "depth" and "noise_level", as ArviZ reads.
     r_hat_, ess_ : dict of float or of ndarray of shape (n_targets,)
@@ -202,6 +202,7 @@ default="from_dtype"
     """
 
     _expands_categories = False
+    _fixes_noise_itself = True
     _learned_type = Forest
     _learned: list[Forest]
     _posteriors: list[PartitionMixture]
@@ -232,7 +233,7 @@ default="from_dtype"
         alpha: ArrayLike = 1e-10,
         optimizer: str | Callable[..., tuple[Floats, float]] | None = "fmin_l_bfgs_b",
         n_restarts_optimizer: int = 0,
-        normalize_y: bool = True,
+        normalize_y: bool | str = "auto",
         copy_X_train: bool = True,
         random_state: Seed = None,
         n_jobs: int | None = None,
@@ -277,8 +278,6 @@ default="from_dtype"
         least, most = _EXACT_RANGE
         check_count("max_exact_samples", self.max_exact_samples, least, most=most)
         self._schedule()
-        if self.noise_level is not None:
-            check_number("noise_level", self.noise_level, 0)
         if (self.kernel is not None or self.single_index) and not self.leaf_model.startswith("gp"):
             raise ValueError(
                 f"leaf_model={self.leaf_model!r} has no process, so it takes neither kernel nor "
@@ -315,8 +314,8 @@ default="from_dtype"
         if len(columns):
             check_kernel(self.kernel, points[:, columns], on_sphere=False)
         parts = KernelParts.of(self.kernel)
-        if not (parts.variance > 0 and np.isfinite(parts.lengths).all()):
-            raise ValueError("kernel needs a positive constant and finite length scales.")
+        if parts.variance <= 0 or (parts.fixes_lengths and np.isinf(parts.lengths).any()):
+            raise ValueError("kernel needs a positive constant, and finite length scales if fixed.")
 
     def _wild_value_search(self, rows: Rows, site_labels: Indices) -> WildValueSearch | None:
         if self.kernel is not None or self.noise_level == 0:
@@ -357,11 +356,13 @@ default="from_dtype"
         return earlier
 
     def _set_up(self, data: TrainingData, scale: float, rng: np.random.Generator) -> TreeSetup:
+        columns = self._gp_columns()
+        points = data.rows.points[:, columns]
         options = RegionOptions(
-            self.kernel,
+            self._starting_kernel(points) if len(columns) else self.kernel,
             self.leaf_model,
             bool(self.single_index),
-            self._gp_columns(),
+            columns,
             check_leaf_priors(self.leaf_priors),
             self.min_samples_leaf,
             self.max_exact_samples,
@@ -410,7 +411,7 @@ default="from_dtype"
             self.trees_.append(tree)
             if target == 0:
                 self.tree_ = tree
-                self.kernel_ = kernel
+                self.kernel_ = self._reported(kernel)
         return [Choice(forest) for forest in forests]
 
     def _gather(

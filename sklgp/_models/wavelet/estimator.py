@@ -75,8 +75,12 @@ default="from_dtype"
         Columns of labels, at most 255 in each. "from_dtype" takes a data frame's categorical and
         text columns. The kernel sees a column for each label, and a covariate has a slope for each
         label but the first.
+    noise_level : float, default=None
+        Fixes the noise variance, in the units of y squared. 0 interpolates, as suits a
+        deterministic simulator. None learns it, unless `kernel` has no ``WhiteKernel``.
     alpha : float or array-like of shape (n_samples,), default=1e-10
-        Variance added to each training row, in normalised units if `normalize_y`.
+        Variance added to each training row, in the units of y squared. The default adds only the
+        noise floor.
     optimizer : "fmin_l_bfgs_b", callable or None, default="fmin_l_bfgs_b"
         Fits the wavelets' variances and the kernel. A callable is used as in
         ``GaussianProcessRegressor``. None keeps both at their starting values; the noise is
@@ -84,8 +88,9 @@ default="from_dtype"
     n_restarts_optimizer : int, default=0
         Extra searches from random starts: for `kernel` if it is given, and otherwise for the
         wavelets' variances.
-    normalize_y : bool, default=True
-        Whether to centre and scale each target. If not, the prior mean is zero.
+    normalize_y : bool or "auto", default="auto"
+        "auto" centres and scales each target, but takes and reports kernels and `alpha` in the
+        units of y. With True they are in normalised units. With False the prior mean is zero.
     copy_X_train : bool, default=True
         Whether `X_train_` is a copy, or may be the caller's own array.
     random_state : int, RandomState, Generator or None, default=None
@@ -109,7 +114,7 @@ default="from_dtype"
         The number of kept features and of levels, for the first target's first grid. No features
         are kept if the sum over many columns was dropped.
     noise_level_ : float or ndarray of shape (n_targets,)
-        The learned noise variance, averaged over the training rows, in the units of y squared.
+        The noise variance, averaged over the training rows, in the units of y squared.
     noise_floor_ : float or ndarray of shape (n_targets,)
         The least noise variance that the bound gives a row, in the units of y squared: 1e-9 of
         the mean square of the target, after any centring.
@@ -161,10 +166,11 @@ default="from_dtype"
         detail: str = "kriging",
         spatial_features: ArrayLike | slice | None = None,
         categorical_features: ArrayLike | slice | None = "from_dtype",
+        noise_level: float | None = None,
         alpha: ArrayLike = 1e-10,
         optimizer: str | Callable[..., tuple[Floats, float]] | None = "fmin_l_bfgs_b",
         n_restarts_optimizer: int = 0,
-        normalize_y: bool = True,
+        normalize_y: bool | str = "auto",
         copy_X_train: bool = True,
         random_state: Seed = None,
         n_jobs: int | None = None,
@@ -179,6 +185,7 @@ default="from_dtype"
         self.detail = detail
         self.spatial_features = spatial_features
         self.categorical_features = categorical_features
+        self.noise_level = noise_level
         self.alpha = alpha
         self.optimizer = optimizer
         self.n_restarts_optimizer = n_restarts_optimizer
