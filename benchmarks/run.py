@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
+import calibration
 import design
 import everyday
 import kriging
@@ -16,7 +17,7 @@ import treed
 import wavelet
 from measure import in_new_process
 
-MODULES = [everyday, local, kriging, treed, stacked, wavelet, design]
+MODULES = [everyday, calibration, local, kriging, treed, stacked, wavelet, design]
 CASES = {page.case_name(case): case for module in MODULES for case in module.CASES}
 ROOT = Path(__file__).parents[1]
 SAVED = ROOT / "build" / "benchmarks"

@@ -18,6 +18,7 @@ from sklgp._adapters.normal import marginal_batches, with_distributions
 from sklgp._adapters.wrappers import Layers, unwrap
 from sklgp._core.typing import Floats
 from sklgp._predictive.marginals import Marginals
+from sklgp._predictive.normal import normal_crps, normal_density
 from sklgp._predictive.quantile_curve import QuantileCurve
 from sklgp._utils.parallel import batches
 from sklgp._utils.validation import as_floats, interval_quantiles
@@ -61,11 +62,6 @@ def _errors_and_std(y_true: ArrayLike, mean: ArrayLike, std: ArrayLike) -> tuple
     return truth - _table("mean", mean, truth), spread
 
 
-def _normal_density(z: Floats) -> Floats:
-    """Return the standard normal density. Clipping keeps the square from overflowing."""
-    return np.exp(-0.5 * np.clip(z, -_FAR_SCORE, _FAR_SCORE) ** 2) / np.sqrt(2 * np.pi)
-
-
 def crps(y_true: ArrayLike, mean: ArrayLike, std: ArrayLike) -> float:
     """Return the continuous ranked probability score. Lower is better.
 
@@ -87,12 +83,7 @@ def crps(y_true: ArrayLike, mean: ArrayLike, std: ArrayLike) -> float:
     >>> round(crps([0.0], [0.0], [1.0]), 4)
     0.2337
     """
-    errors, spread = _errors_and_std(y_true, mean, std)
-    # The floor keeps z finite where std is zero, which then gives the absolute error.
-    z = errors / np.maximum(spread, 1e-100 * np.abs(errors) + 1e-300)
-    return float(
-        np.mean(errors * (2 * ndtr(z) - 1) + spread * (2 * _normal_density(z) - np.pi**-0.5))
-    )
+    return float(np.mean(normal_crps(*_errors_and_std(y_true, mean, std))))
 
 
 def negative_log_predictive_density(y_true: ArrayLike, mean: ArrayLike, std: ArrayLike) -> float:
@@ -185,12 +176,12 @@ def _crps_from_quantiles(scores: Floats, errors: Floats) -> Floats:
     with np.errstate(over="ignore"):
         crossing = np.clip(-intercepts / np.maximum(slopes, 1e-300), low, high)
     mass_above = ndtr(high) - ndtr(crossing)
-    moment_above = _normal_density(crossing) - _normal_density(high)
+    moment_above = normal_density(crossing) - normal_density(high)
     above = intercepts * mass_above + slopes * moment_above
 
     # The second term: Phi * phi integrates to Phi**2 / 2, and z * Phi * phi to `first_moment`.
     first_moment = ndtr(np.sqrt(2) * edges) / (2 * np.sqrt(np.pi))
-    first_moment -= _normal_density(edges) * ndtr(edges)
+    first_moment -= normal_density(edges) * ndtr(edges)
     weighted = intercepts * np.diff(ndtr(edges) ** 2) / 2 + slopes * np.diff(first_moment)
     return 2 * (above - weighted).sum(axis=-1)
 

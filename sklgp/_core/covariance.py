@@ -69,10 +69,12 @@ class NativeCovariance(_Compiled):
     white: float
 
     @classmethod
-    def matern(cls, nu: float, metric: Floats, white: float = 0.0) -> "NativeCovariance":
-        """Return one Matern term of unit variance. `metric` is its map, diagonal or square."""
+    def matern(
+        cls, nu: float, metric: Floats, white: float = 0.0, variance: float = 1.0
+    ) -> "NativeCovariance":
+        """Return one Matern term. `metric` is its map, diagonal or square."""
         family = np.array([matern_family(nu)], dtype=np.intp)
-        return cls(family, np.ones(1), np.array([nu]), metric[None], white)
+        return cls(family, np.full(1, variance), np.array([nu]), metric[None], white)
 
     def patch(self, points: Floats, queries: Floats, capacity: int) -> NativePatch:
         maps = self.maps.reshape(len(self.maps), -1)

@@ -67,3 +67,11 @@ def search_for(points: Floats, covariance: Covariance) -> Search:
     if is_numeric_table(points):
         return MetricSearch(points, covariance.metric())
     return KernelSearch(points, covariance)
+
+
+def nearest_others(search: Search, points: Floats, rows: Indices, count: int) -> Indices:
+    """Return the neighbours of some of the searched points, without those points themselves."""
+    nearest = search.query(points[rows], count + 1)
+    # Each is among its own neighbours, unless that many others lie at the same place.
+    itself_last = np.argsort(nearest == rows[:, None], kind="stable")
+    return np.take_along_axis(nearest, itself_last[:, :-1], axis=1)

@@ -57,8 +57,9 @@ def categorical_columns(X: Any, selection: ArrayLike | slice | None) -> Indices:
     """Return the columns that `categorical_features` names."""
     frame = as_frame(X)
     if isinstance(selection, str) and selection == "from_dtype":
-        columns = [] if frame is None or is_series(X) else frame.iter_columns()
-        return np.flatnonzero([_holds_labels(column) for column in columns])
+        if frame is None or is_series(X):
+            return np.empty(0, dtype=np.intp)
+        return np.flatnonzero([_holds_labels(frame[:, place]) for place in range(frame.shape[1])])
     if selection is None or (not isinstance(selection, slice) and np.size(selection) == 0):
         return np.empty(0, dtype=np.intp)
     names = None if frame is None else np.array(frame.columns, dtype=object)

@@ -68,8 +68,8 @@ def frame_to_array(frame: nw.DataFrame) -> NDArray:
 def frame_to_objects(frame: nw.DataFrame) -> NDArray:
     """Return a frame's values, each with its own type. Categories are labels, and times seconds."""
     table = np.empty(frame.shape, dtype=object)
-    for place, column in enumerate(frame.iter_columns()):
-        table[:, place] = np.fromiter(_column_values(column), dtype=object, count=len(column))
+    for place in range(frame.shape[1]):
+        table[:, place] = np.fromiter(_column_values(frame[:, place]), table.dtype, len(frame))
     return table
 
 

@@ -115,7 +115,9 @@ class ColumnRoles:
     @property
     def categorical_covariates(self) -> list[int]:
         """The columns of labels that the kernel does not see."""
-        columns = self._covariates(len(self.categories)) if self.categories else []
+        if not self.categories:
+            return []
+        columns = self._covariates(len(self.categories))
         return [column for column in columns if self._n_labels(column)]
 
     def covariate_sources(self, n_columns: int) -> list[tuple[int, Any]]:

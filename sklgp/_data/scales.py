@@ -52,6 +52,11 @@ class Stretches(NamedTuple):
         """The column's range without its voids."""
         return float(np.diff(self.ends)[::2].sum())
 
+    def middle_around(self, value: float) -> float:
+        """Return the middle of the stretch that holds one of the column's values."""
+        low, high = self.ends.reshape(-1, 2)[self.ends[1::2].searchsorted(value)]
+        return float(low + (high - low) / 2)
+
     def close_up(self, values: Floats) -> Floats:
         """Return the values' places, from 0 to `length`, once the stretches lie end to end."""
         steps = np.diff(self.ends)
@@ -67,8 +72,13 @@ def _n_wild(column: Floats, values: Floats) -> int:
 
 
 def column_scale(column: Floats) -> float:
-    """Return a column's standard deviation without its voids, or less if its tails are heavy."""
+    """Return a column's standard deviation without its voids, or less if its tails are heavy.
+
+    A column of two values gets half its step, however rare one of them is.
+    """
     stretches = Stretches.of(column)
+    if np.isin(column[:100], stretches.ends).all() and len(np.unique(column)) == 2:
+        return stretches.length / 2
     if len(stretches.ends) > 2:
         column = stretches.close_up(column)
     bulk = np.subtract(*np.quantile(column, [0.95, 0.05]))

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -31,6 +32,7 @@ from sklgp._data.roles import ColumnRoles
 from sklgp._data.training import DEFAULT_ALPHA, TargetScaling, TrainingData
 from sklgp._data.trend_basis import TREND_DEGREES, TrendBasis
 from sklgp._fitting.budgets import THOROUGH, Budget
+from sklgp._fitting.kernel_draws import is_few
 from sklgp._fitting.kernel_search import KernelSearch
 from sklgp._fitting.optimize import MAX_RESTARTS, Optimizer
 from sklgp._fitting.wild_values import WildValueSearch
@@ -49,8 +51,9 @@ from sklgp._utils.validation import (
 )
 
 from . import saved_state
+from .averaging import AveragedKriging, LearnedAverage
 from .predictions import PredictionMethods
-from .reporting import per_target
+from .reporting import noise_and_trend, per_target
 from .user_units import UserUnits
 
 
@@ -108,6 +111,9 @@ class BaseGPRegressor(MultiOutputMixin, RegressorMixin, PredictionMethods, BaseE
     _learned_type: ClassVar[Any]
     _learned: list[Any]
     _posteriors: list[Any]
+    # For few rows, these predict in the place of the posteriors.
+    _learned_averages: list[LearnedAverage]
+    _averages: list[AveragedKriging]
     coef_: Floats
 
     @abstractmethod
@@ -122,6 +128,10 @@ class BaseGPRegressor(MultiOutputMixin, RegressorMixin, PredictionMethods, BaseE
     def _fits_targets_together(self, data: TrainingData) -> bool:
         """Say whether all the targets are one group, or each is a group of its own."""
         return self.kernel is not None and data.shares_noise
+
+    def _averages_few_rows(self) -> bool:
+        """Say whether the user has left so much open that an average over kernels may predict."""
+        return self.kernel is None and self.optimizer is not None
 
     def _describe(self, data: TrainingData) -> dict[str, Any]:
         """Return the fitted attributes that come from the posteriors, by name."""
@@ -269,8 +279,23 @@ class BaseGPRegressor(MultiOutputMixin, RegressorMixin, PredictionMethods, BaseE
             for group, choice in zip(groups, choices, strict=True)
         ]
         self.__dict__.update(self._describe(data))
+        self._average_if_few(groups, rng)
         if self._fixed_noise is not None:
             self.noise_level_ = per_target(np.full(data.n_targets, self._fixed_noise))
+
+    def _average_if_few(self, groups: list[TrainingData], rng: np.random.Generator) -> None:
+        self._learned_averages = []
+        self._averages = []
+        if not (self._averages_few_rows() and all(map(is_few, groups))):
+            return
+        basis = self._trend_basis(groups[0].rows)
+        for group in groups:
+            learned = LearnedAverage.fit(group, basis, self._kernel_search(), deepcopy(rng))
+            self._learned_averages.append(learned)
+            self._averages.append(learned.condition(group))
+        n_covariates = groups[0].rows.covariates.shape[1]
+        estimates = [average.estimates(n_covariates) for average in self._averages]
+        self.__dict__.update(noise_and_trend(estimates, self._scaling))
 
     def _read(
         self, X: ArrayLike, y: ArrayLike, noise_variance: ArrayLike | None, rng: np.random.Generator
@@ -307,9 +332,8 @@ class BaseGPRegressor(MultiOutputMixin, RegressorMixin, PredictionMethods, BaseE
         self.outliers_ = np.flatnonzero(is_wild[positions].any(axis=1) & (positions >= 0))
         with np.errstate(over="ignore"):
             normalized = (targets - offset) / scale
-            self.known_noise_ = per_target(
-                np.median(known_noise[positions >= 0], axis=0) * scale * scale
-            )
+            given = (alpha * scale * scale + noise)[positions >= 0]
+            self.known_noise_ = per_target(np.median(given, axis=0))
         self.y_train_ = normalized[:, 0] if np.ndim(np.asarray(y)) == 1 else normalized
         return TrainingData(
             rows=rows,
@@ -430,7 +454,7 @@ class BaseGPRegressor(MultiOutputMixin, RegressorMixin, PredictionMethods, BaseE
         return self._roles.split(features)
 
     def _posteriors_for(self, rows: Rows) -> list[Any]:
-        return self._posteriors
+        return self._averages or self._posteriors
 
     def _marginals(self, rows: Rows, include_noise: bool, with_spread: bool) -> Iterator[Marginals]:
         posteriors = self._posteriors_for(rows)
@@ -455,3 +479,4 @@ class BaseGPRegressor(MultiOutputMixin, RegressorMixin, PredictionMethods, BaseE
                     self._condition(group, learned, runner)
                     for group, learned in zip(groups, self._learned, strict=True)
                 ]
+                self._averages = list(map(LearnedAverage.condition, self._learned_averages, groups))

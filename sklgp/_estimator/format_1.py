@@ -391,4 +391,10 @@ def migrate(state: Plain, estimator_type: type) -> Plain:
         training = rebuilt.plain()
     names = inspect.signature(estimator_type).parameters.keys() & state
     parameters = {name: state.pop(name) for name in sorted(names)}
-    return {"parameters": parameters, "attributes": state, "training": training, "learned": learned}
+    return {
+        "parameters": parameters,
+        "attributes": state,
+        "training": training,
+        "learned": learned,
+        "averages": [],
+    }

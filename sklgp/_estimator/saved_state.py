@@ -15,6 +15,7 @@ import numpy as np
 from sklgp._data.roles import ColumnRoles
 from sklgp._data.training import TargetScaling, TrainingData
 
+from .averaging import LearnedAverage
 from .format_1 import migrate
 from .user_units import UserUnits
 
@@ -115,8 +116,9 @@ def pack(variables: dict[str, Any], parameter_names: Collection[str]) -> dict[st
     attributes = dict(variables)
     parameters = {name: attributes.pop(name) for name in parameter_names if name in attributes}
     training = learned = None
+    averages = to_plain(attributes.pop("_learned_averages", []))
     if "_learned" in attributes:
-        del attributes["_posteriors"]
+        del attributes["_posteriors"], attributes["_averages"]
         training = _pack_training(*map(attributes.pop, ("_data", "_roles", "_scaling", "_units")))
         learned = to_plain(attributes.pop("_learned"))
     return {
@@ -125,6 +127,7 @@ def pack(variables: dict[str, Any], parameter_names: Collection[str]) -> dict[st
         "attributes": attributes,
         "training": training,
         "learned": learned,
+        "averages": averages,
     }
 
 
@@ -143,4 +146,5 @@ def unpack(state: dict[str, Any], estimator_type: type, learned_type: Any) -> di
     if state["learned"] is not None:
         variables |= _unpack_training(state["training"], variables["X_train_"])
         variables["_learned"] = [from_plain(learned_type, one) for one in state["learned"]]
+        variables["_learned_averages"] = from_plain(list[LearnedAverage], state["averages"])
     return variables

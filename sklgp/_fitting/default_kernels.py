@@ -1,6 +1,6 @@
 """What ``kernel=None`` means: Matern kernels scaled to the data, under weak priors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
@@ -18,6 +18,7 @@ from sklgp._solvers.vecchia import VecchiaLikelihood
 from sklgp.kernels import RotatedMatern
 
 from .budgets import MAX_SPATIAL_DIMS
+from .kernel_draws import KernelSpace
 from .optimize import Optimizer
 
 # Gives the negative log likelihood of a kernel's theta.
@@ -79,11 +80,26 @@ class Term(NamedTuple):
 
 @dataclass(frozen=True)
 class Candidate:
-    """A sum of terms plus a log noise, and its penalised loss once it is fitted."""
+    """A sum of terms plus a log noise, and its penalised loss once it is fitted.
+
+    A finite `spread` is the prior std of a term's log lengths about their own mean. That prior, and
+    not the data, then sets `n_shrunk` of the parameters.
+    """
 
     terms: tuple[Term, ...]
     noise: float
     loss: float = np.inf
+    spread: float = np.inf
+    n_shrunk: float = 0.0
+
+    @property
+    def n_fitted(self) -> float:
+        """The effective number of parameters."""
+        return len(self.parameters) - len(self.terms) * self.n_shrunk
+
+    def with_parts(self, terms: tuple[Term, ...], noise: float) -> "Candidate":
+        """Return an unfitted candidate under the same prior."""
+        return replace(self, terms=terms, noise=noise, loss=np.inf)
 
     @property
     def nu(self) -> float:
@@ -104,16 +120,16 @@ class Candidate:
             Term(term.nu, row[0], row[1:first_shear], row[first_shear:])
             for term, row in zip(self.terms, rows, strict=True)
         )
-        return Candidate(terms, parameters[-1], loss)
+        return replace(self, terms=terms, noise=parameters[-1], loss=loss)
 
     def amplified(self, factor: float) -> "Candidate":
         """Return the candidate with all its variances multiplied."""
         terms = tuple(term._replace(variance=term.variance + np.log(factor)) for term in self.terms)
-        return Candidate(terms, self.noise + np.log(factor))
+        return self.with_parts(terms, self.noise + np.log(factor))
 
     def with_term(self, **changes: Any) -> "Candidate":
         """Return an unfitted copy with changes to its first term."""
-        return Candidate((self.terms[0]._replace(**changes), *self.terms[1:]), self.noise)
+        return self.with_parts((self.terms[0]._replace(**changes), *self.terms[1:]), self.noise)
 
 
 def best_of(candidates: list[Candidate]) -> Candidate:
@@ -177,6 +193,18 @@ class DefaultKernels:
         metric = np.zeros(self.n_columns)
         metric[self.columns] = 1 / self.scales
         return metric
+
+    def per_length(self, values: Floats) -> Floats:
+        """Average a value for each column that varies over those that share a length scale."""
+        return np.bincount(self._length_numbers, values) / np.bincount(self._length_numbers)
+
+    def space(self, nus: Sequence[float] = SMOOTHNESSES) -> KernelSpace:
+        """Return the kernels of one term, without rotation, to draw from."""
+        length_numbers = np.zeros(self.n_columns, dtype=np.intp)
+        length_numbers[self.columns] = self._length_numbers
+        metric = self.metric * (not self._is_one_place)
+        noise_ratio = None if self.learns_noise else 0.0
+        return KernelSpace(nus, metric, length_numbers, self.n_dims, noise_ratio)
 
     def isotropic(self, nu: float, length: float, noise: float) -> Candidate:
         """Return a candidate whose length is the same multiple of every column's spread."""
@@ -254,10 +282,18 @@ class DefaultKernels:
         offsets = logs - modes
         slopes = np.ones_like(offsets)
         slopes[offsets[:, 0] < 0, 0] = _WEAK_SIGNAL_SLOPE
+        deviations = np.zeros(offsets.shape)
+        if np.isfinite(candidate.spread):
+            # Only the lengths' mean answers to the mode.
+            deviations[:, 1:] = offsets[:, 1:] - offsets[:, 1:].mean(axis=1, keepdims=True)
+            offsets -= deviations
+            slopes[:, 1:] /= self.n_lengths
+        pulls = deviations / candidate.spread**2
         distances = np.hypot(offsets, _PRIOR_WIDTH)
         noise_value, noise_slope = noise_penalty(parameters[-1])
         value = (slopes * (distances - _PRIOR_WIDTH)).sum() + np.log1p(shear**2).sum() + noise_value
-        gradient = np.hstack([slopes * offsets / distances, 2 * shear / (1 + shear**2)])
+        value += (pulls * deviations).sum() / 2
+        gradient = np.hstack([slopes * offsets / distances + pulls, 2 * shear / (1 + shear**2)])
         return value, np.r_[gradient.ravel(), noise_slope]
 
     def fit(
@@ -299,11 +335,12 @@ class DefaultKernels:
         for multiple in _FINE_LENGTHS:
             (fine,) = self.isotropic(nu, multiple * spacing, 1.0).terms
             fine = fine._replace(variance=fitted.noise + np.log(_FINE_SHARE))
-            trials.append(Candidate((fine, fitted.terms[0]), fitted.noise + np.log1p(-_FINE_SHARE)))
+            noise = fitted.noise + np.log1p(-_FINE_SHARE)
+            trials.append(fitted.with_parts((fine, fitted.terms[0]), noise))
         # The likelihood alone decides, since the fit that follows answers to the prior.
-        losses = [likelihood(kernel)(kernel.theta, False) for kernel in map(self.kernel, trials)]
-        kernel = self.kernel(fitted)
-        gain = likelihood(kernel)(kernel.theta, False) - min(losses)
+        kernels = map(self.kernel, [fitted, *trials])
+        before, *losses = np.array([likelihood(kernel)(kernel.theta, False) for kernel in kernels])
+        gain = before - min(losses)
         return trials[np.argmin(losses)] if gain > np.log(likelihood.n_rows) else None
 
     def best_single_column(self, nu: float, loss_of: LossOf) -> Candidate:
@@ -335,7 +372,7 @@ class DefaultKernels:
             )
             if self._n_points < _FEW_POINTS or share_in_range > least_share:
                 return True
-            margin = len(candidate.parameters) + np.log(objective.n_rows)
+            margin = candidate.n_fitted + np.log(objective.n_rows)
             return bool(candidate.loss + margin < plain.loss)
 
         kept = [one for one in candidates if is_credible(one)]

@@ -26,6 +26,7 @@ from .default_kernels import SMOOTHNESSES, Candidate, DefaultKernels, LossOf, be
 from .gibbs_fit import fit_fields
 from .gibbs_search import GibbsSearch
 from .optimize import Optimizer
+from .shrinkage import has_many_columns, shrink
 
 # A pilot only has to find the metric, so it gets this share of the terms, and this tolerance.
 _PILOT_SHARE = 0.25
@@ -155,6 +156,8 @@ class KernelSearch:
         likelihood = self.pilot_likelihood(kernels, sites)
         start = kernels.best_start(nu, likelihood)
         fitted = kernels.fit(start, likelihood, self.optimizer, PILOT_TOLERANCE)
+        if self.optimizer.method is not None and has_many_columns(kernels, len(sites)):
+            fitted = shrink(kernels, fitted, likelihood, self.optimizer, PILOT_TOLERANCE)
         return self.checked(kernels, fitted, likelihood, PILOT_TOLERANCE)
 
     def checked(
@@ -168,7 +171,7 @@ class KernelSearch:
         both = kernels.hidden_in_noise(fitted, likelihood, fitted.nu)
         if both is None:
             return fitted
-        start = Candidate(both.terms[:1], both.noise).with_term(variance=0.0)
+        start = both.with_parts(both.terms[:1], both.noise).with_term(variance=0.0)
         return best_of([fitted, kernels.fit(start, likelihood, self.optimizer, tolerance)])
 
     def climb(
@@ -243,7 +246,7 @@ def _with_second_scale(candidate: Candidate) -> Candidate:
     term = candidate.terms[0]
     broad = term._replace(nu=0.5, variance=-1.0, lengths=term.lengths + 2, shear=0 * term.shear)
     narrow = term._replace(variance=term.variance - 0.5, lengths=term.lengths - 0.3)
-    return Candidate((narrow, broad), candidate.noise)
+    return candidate.with_parts((narrow, broad), candidate.noise)
 
 
 def _smoothed(candidate: Candidate, share: float) -> Candidate:

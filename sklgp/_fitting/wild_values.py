@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sklgp._core.typing import Floats, Indices
-from sklgp._covariance.search import MetricSearch
+from sklgp._covariance.search import MetricSearch, nearest_others
 from sklgp._data.sites import Sites
 from sklgp._solvers.trend import in_chunks, least_squares
 from sklgp._utils.parallel import batches
@@ -162,12 +162,7 @@ class WildValueSearch:
 
     def _neighbors(self, rows: Indices, kernels: DefaultKernels) -> Indices:
         search = MetricSearch(self.points, kernels.metric)
-        nearest = np.vstack(
-            [
-                search.query(self.points[rows[part]], _N_NEIGHBORS + 1)
-                for part in batches(len(rows), search.cost)
-            ]
+        parts = batches(len(rows), search.cost)
+        return np.vstack(
+            [nearest_others(search, self.points, rows[part], _N_NEIGHBORS) for part in parts]
         )
-        # Each row is among its own neighbours, unless it has that many replicates.
-        itself_last = np.argsort(nearest == rows[:, None], kind="stable")
-        return np.take_along_axis(nearest, itself_last[:, :-1], axis=1)

@@ -22,7 +22,7 @@ _FARTHEST = 1e30
 
 
 class RegionColumns(NamedTuple):
-    """The columns of a region's model. Each is centred, and the trend sees it from -1 to 1.
+    """The columns of a region's model. Each is centred, and the trend sees a width of 2.
 
     The correlation sees it in `length_units`: its occupied range, or one unit if it is isotropic.
     """
@@ -38,11 +38,14 @@ class RegionColumns(NamedTuple):
         cls, table: Floats, columns: Indices, isotropic: bool, has_slopes: bool
     ) -> "RegionColumns":
         """Measure some of a table's columns, all of which vary."""
-        low = table[:, columns].min(axis=0)
         ranges = np.ptp(table[:, columns], axis=0)
-        spans = np.array([Stretches.of(table[:, column]).length for column in columns])
+        stretches = [Stretches.of(table[:, column]) for column in columns]
+        spans = np.array([one.length for one in stretches])
         units = np.full(len(spans), spans.max(initial=0)) if isotropic else spans
-        return cls(columns, low + ranges / 2, ranges, units, has_slopes)
+        # The middle of the whole range could be so far off that the rows all round to one place.
+        medians = np.quantile(table[:, columns], 0.5, axis=0, method="lower")
+        centers = np.array(list(map(Stretches.middle_around, stretches, medians)))
+        return cls(columns, centers, ranges, units, has_slopes)
 
     def _offsets(self, table: Floats) -> Floats:
         limit = _FARTHEST * self.ranges

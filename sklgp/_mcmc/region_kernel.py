@@ -18,8 +18,8 @@ from sklgp._core.typing import Floats
 
 # Without a kernel each region has one of these. A Matern fit has longer length scales than an RBF
 # fit to the same rows, so they are stretched, which lets a region change family as it stands.
-DEFAULT_NUS = (np.inf, 2.5)
-DEFAULT_STRETCHES = (1.0, 1.7)
+DEFAULT_NUS = (np.inf, 2.5, 0.5)
+DEFAULT_STRETCHES = (1.0, 1.7, 4.0)
 
 
 class RegionKernel(NamedTuple):

@@ -173,12 +173,13 @@ class RegionSetup:
         found = np.zeros(LENGTHS + self._n_lengths)
         if options.kernel is None:
             unit = 1.0
-            rows = self._sites(sample)
+            rows = self._sites()
             if len(rows) > _ROWS_PER_TERM * rows.terms.shape[1]:
                 rows = rows.less_trend(least_squares([rows.values], 1).coefficients)
             kernel = fit_stationary(None, rows, options.search, rng).kernel
             parts = KernelParts.of(kernel)
             found[LENGTHS:] = np.log(parts.lengths)
+            rows = rows.take(np.arange(len(rows))[sample])
         else:
             # A user's kernel is in the units of X and of the normalised target.
             unit = self.units.unit

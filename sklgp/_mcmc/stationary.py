@@ -4,10 +4,10 @@ import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
 
 from sklgp._covariance.kernel_forms import covariance_of_kernel
-from sklgp._data.labels import label_sites
+from sklgp._data.labels import label_sites, shuffled_sites
 from sklgp._data.sites import Sites
 from sklgp._fitting.budgets import QUICK
-from sklgp._fitting.default_kernels import DefaultKernels, best_of
+from sklgp._fitting.default_kernels import DefaultKernels
 from sklgp._fitting.kernel_search import KernelFit, KernelSearch
 from sklgp._solvers.dense import DenseKriging
 
@@ -25,11 +25,15 @@ _LARGEST_NOISE = 1e100
 def fit_stationary(
     kernel: Kernel | None, rows: Sites, search: KernelSearch, rng: np.random.Generator
 ) -> KernelFit:
-    """Fit a user's kernel or, without one, a Gaussian kernel with noise."""
-    sites = rows.pool_equals(label_sites(rows.points))
+    """Fit a user's kernel or, without one, a Gaussian kernel with noise, to rows in random order.
+
+    The first rows are enough, unless all of them show a signal in what those take for noise.
+    """
+    sample = rows.take(np.arange(min(len(rows), N_START_ROWS)))
+    sites = sample.pool_equals(label_sites(sample.points))
     if kernel is not None:
         return search.fit_given(kernel, sites, rng)
-    variance = float(np.mean(rows.targets**2))
+    variance = float(np.mean(sample.targets**2))
     kernels = DefaultKernels(sites.points, variance, on_sphere=False, rotate=False)
     likelihood = search.pilot_likelihood(kernels, sites)
     starts = [kernels.best_start(np.inf, likelihood)]
@@ -37,8 +41,12 @@ def fit_stationary(
         starts.append(kernels.best_single_column(np.inf, likelihood))
     starts += search.restarts(kernels, starts[0], rng)
     fits = search.fit_each(kernels, starts, likelihood, _START_TOLERANCE)
-    fits.append(search.checked(kernels, best_of(fits), likelihood, _START_TOLERANCE))
     best = kernels.credible(fits, likelihood)[0]
+    if len(rows) > len(sample):
+        shuffled = rows.pool_equals(shuffled_sites(rows.points, rng))
+        likelihood = search.pilot_likelihood(kernels, shuffled)
+        (best,) = kernels.score([best], likelihood)
+    best = search.checked(kernels, best, likelihood, _START_TOLERANCE)
     return KernelFit(kernels.kernel(best, all_columns=True))
 
 

@@ -221,7 +221,8 @@ class Widened:
         return self.joint.shape
 
     def add_covariance(self, total: CovarianceSum) -> None:
-        for part in [self.joint, *self.parts]:
+        self.joint.add_covariance(total)
+        for part in self.parts:
             part.add_covariance(total)
 
     def sample(self, n_samples: int, rng: np.random.Generator) -> Floats:

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from sklgp._core.typing import Floats, Indices
+from sklgp._utils.parallel import batches
 
 # Student's t is normal to double precision well before this, and the formulas stay finite.
 _NORMAL_DEGREES = 1e15
@@ -14,20 +16,47 @@ _NORMAL_DEGREES = 1e15
 _MAX_ENTRIES = 200_000
 
 
+class Correlations(NamedTuple):
+    """A few correlation matrices between targets, and the number of each component's."""
+
+    matrices: Floats
+    numbers: Indices
+
+    @classmethod
+    def join(cls, parts: Sequence["Correlations"]) -> "Correlations":
+        """Return one flat list of components after another."""
+        counts = [len(part.matrices) for part in parts]
+        starts = np.cumsum(counts) - counts
+        numbers = [part.numbers + start for part, start in zip(parts, starts, strict=True)]
+        return cls(np.concatenate([part.matrices for part in parts]), np.concatenate(numbers))
+
+    def whiten(self, z: Floats) -> tuple[Floats, Floats]:
+        """Return the squared Mahalanobis lengths of z, and the diagonals of their factors."""
+        used, numbers = np.unique(self.numbers, return_inverse=True)
+        factors = np.linalg.cholesky(self.matrices[used])
+        inverses = np.linalg.inv(factors)
+        flat = z.reshape(numbers.size, -1, 1)
+        squared = np.empty(numbers.size)
+        for part in batches(len(flat), 100 * factors[0].size):
+            squared[part] = ((inverses[numbers.ravel()[part]] @ flat[part]) ** 2).sum(axis=(1, 2))
+        diagonals = np.einsum("kii->ki", factors)[numbers.ravel()]
+        return squared.reshape(*z.shape[:2], 1), diagonals.reshape(z.shape)
+
+
 @dataclass(frozen=True)
 class Marginals:
     """Mixtures of Student-t distributions. Infinite degrees of freedom give normal ones.
 
     `location` has shape (components, rows, targets), and the next three broadcast to it. `std` is
-    a component's standard deviation, so `degrees` must exceed 2. With a `correlation`, of shape
-    (components, rows, targets, targets), each component is a multivariate t over the targets.
+    a component's standard deviation, so `degrees` must exceed 2. With `correlations`, each
+    component is a multivariate t over the targets.
     """
 
     location: Floats
     std: Floats
     degrees: Floats | float = np.inf
     weights: Floats | float = 1.0
-    correlation: Floats | None = None
+    correlations: Correlations | None = None
 
     @classmethod
     def side_by_side(cls, groups: Sequence["Marginals"]) -> "Marginals":
@@ -71,15 +100,13 @@ class Marginals:
 
     def joint_log_density(self, y: Floats) -> Floats:
         """Return the log density of each row's targets together, with shape (rows,)."""
-        if self.correlation is None:
+        if self.correlations is None:
             return self.log_density(y).sum(axis=1)
         n_targets = y.shape[1]
         z, degrees, scale = self._standardized(y)
-        factor = np.linalg.cholesky(self.correlation)
         # Whitening may magnify z, whose square must stay finite.
-        whitened = np.linalg.solve(factor, np.clip(z, -1e140, 1e140)[..., None])
-        squared = (whitened**2).sum(axis=2)
-        widths = np.sqrt(np.pi * degrees) * scale * np.diagonal(factor, axis1=2, axis2=3)
+        squared, diagonals = self.correlations.whiten(np.clip(z, -1e140, 1e140))
+        widths = np.sqrt(np.pi * degrees) * scale * diagonals
         gamma_ratios = special.poch((degrees + np.arange(n_targets)) / 2, 0.5)
         logs = (np.log(gamma_ratios) - np.log(widths)).sum(axis=2, keepdims=True)
         logs -= (degrees + n_targets) / 2 * np.log1p(squared / degrees)
@@ -110,7 +137,7 @@ class Marginals:
         if len(own) == 1:
             return own[0]
         parts = (self.location, self.std, degrees, self.weights)
-        flat = [np.broadcast_to(part, own.shape).reshape(len(own), -1) for part in parts]
+        flat: list[Any] = [np.broadcast_to(part, own.shape).reshape(len(own), -1) for part in parts]
         quantiles = _mixture_quantile(Marginals(*flat), own.reshape(len(own), -1), probability)
         return quantiles.reshape(own.shape[1:])
 
@@ -118,8 +145,7 @@ class Marginals:
 class RaggedMixtures:
     """Mixtures whose number of components differs from row to row, as one flat list.
 
-    Component c belongs to row ``rows[c]``. `location` and `std` have shape (components, targets),
-    and `correlation` has shape (components, targets, targets).
+    Component c belongs to row ``rows[c]``. `location` and `std` have shape (components, targets).
     """
 
     def __init__(
@@ -129,13 +155,13 @@ class RaggedMixtures:
         location: Floats,
         std: Floats,
         degrees: Floats,
-        correlation: Floats,
+        correlations: Correlations,
     ) -> None:
         self._weights = weights
         self._location = location
         self._std = std
         self._degrees = degrees
-        self._correlation = correlation
+        self._correlations = correlations
         self._order = np.argsort(rows, kind="stable")
         self.counts = np.bincount(rows)
         self.n_targets = location.shape[1]
@@ -151,7 +177,7 @@ class RaggedMixtures:
             self._std[chosen],
             self._degrees[chosen, None],
             weights[..., None],
-            self._correlation[chosen],
+            self._correlations._replace(numbers=self._correlations.numbers[chosen]),
         )
 
 
@@ -159,7 +185,7 @@ def padded_batches(groups: Sequence[RaggedMixtures]) -> Iterator[Marginals]:
     """Yield the distributions of consecutive rows, given independent groups of targets."""
     counts = np.max([group.counts for group in groups], axis=0)
     n_targets = sum(group.n_targets for group in groups)
-    step = max(_MAX_ENTRIES // (int(counts.max()) * n_targets**2), 1)
+    step = max(_MAX_ENTRIES // (int(counts.max()) * n_targets), 1)
     for start in range(0, len(counts), step):
         rows = slice(start, start + step)
         yield Marginals.side_by_side([group.padded(rows, counts[rows].max()) for group in groups])
@@ -187,7 +213,8 @@ def _mixture_quantile(mixtures: Marginals, own: Floats, probability: float) -> F
     unsettled = np.arange(len(point))
     # Half of these steps are enough to bisect the bracket down to rounding.
     for step in range(100):
-        mixture = Marginals(*(np.asarray(array)[:, unsettled] for array in arrays))
+        parts: list[Any] = [np.asarray(array)[:, unsettled] for array in arrays]
+        mixture = Marginals(*parts)
         at = point[unsettled]
         excess = mixture.cdf(at) - probability
         low[unsettled[excess < 0]] = at[excess < 0]

@@ -9,7 +9,7 @@ import numpy as np
 from sklgp._core.covariance import Covariance, IndefiniteKernelError
 from sklgp._core.kriging import krige
 from sklgp._core.typing import Floats, Indices
-from sklgp._covariance.search import Search, search_for
+from sklgp._covariance.search import Search, nearest_others, search_for
 from sklgp._predictive.correlation import Blocks, Correlation
 from sklgp._predictive.sequential import SequentialCorrelation, distinct_sites
 from sklgp._utils.parallel import Runner, batches
@@ -77,6 +77,16 @@ class NeighborKriging(Solver):
 
     def predict(self, queries: Floats, with_variance: bool = True) -> tuple[Floats, Floats]:
         return self.krige(queries, self.neighbors(queries))
+
+    def leave_one_out(self, rows: Indices) -> tuple[Floats, Floats]:
+        """Predict some of the points, each from the nearest others."""
+        n_neighbors = min(self.n_neighbors, len(self.points) - 1)
+        found = []
+        for part in batches(len(rows), self.cost):
+            others = nearest_others(self.search, self.points, rows[part], n_neighbors)
+            found.append(self.krige(self.points[rows[part]], others))
+        means, variances = map(np.concatenate, zip(*found, strict=True))
+        return means, variances
 
     def error_correlation(self, queries: Floats, runner: Runner) -> Correlation:
         return NearbyErrors(self, queries, runner, self.search)

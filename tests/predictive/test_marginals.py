@@ -3,7 +3,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from sklgp._predictive import marginals
-from sklgp._predictive.marginals import RaggedMixtures, padded_batches
+from sklgp._predictive.marginals import Correlations, RaggedMixtures, padded_batches
 
 RNG = np.random.default_rng(0)
 ROWS = np.array([2, 0, 2, 1, 2, 0])
@@ -20,7 +20,9 @@ def mixed(values):
 
 
 def test_ragged_mixtures_of_multivariate_t():
-    ragged = RaggedMixtures(ROWS, WEIGHTS, LOCATION, STD, DEGREES, CORRELATION)
+    ragged = RaggedMixtures(
+        ROWS, WEIGHTS, LOCATION, STD, DEGREES, Correlations(CORRELATION[::-1], np.arange(6)[::-1])
+    )
     (batch,) = padded_batches([ragged])
     densities = [
         stats.multivariate_t(mean, correlation * np.outer(scale, scale), degrees).pdf(Y[row])
@@ -36,9 +38,9 @@ def test_ragged_mixtures_of_multivariate_t():
 
 def test_independent_groups_of_different_depths_in_several_batches(monkeypatch):
     monkeypatch.setattr(marginals, "_MAX_ENTRIES", 24)
-    ones = np.ones((6, 1, 1))
+    ones = Correlations(np.ones((1, 1, 1)), np.zeros(6, dtype=int))
     deep = RaggedMixtures(ROWS, WEIGHTS, LOCATION[:, :1], STD[:, :1], DEGREES, ones)
-    flat = RaggedMixtures(np.arange(3), np.ones(3), Y[:, 1:], STD[:3, 1:], DEGREES[:3], ones[:3])
+    flat = RaggedMixtures(np.arange(3), np.ones(3), Y[:, 1:], STD[:3, 1:], DEGREES[:3], ones)
     batches = list(padded_batches([deep, flat]))
     assert len(batches) == 2
     means = np.vstack([batch.mean() for batch in batches])

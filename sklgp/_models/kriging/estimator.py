@@ -199,6 +199,9 @@ default="from_dtype"
     def _normalizes_y(self) -> bool:
         return self.kernel is None if self.normalize_y == "auto" else bool(self.normalize_y)
 
+    def _averages_few_rows(self) -> bool:
+        return super()._averages_few_rows() and self.criterion != "loo"
+
     def _blas_limit(self) -> AbstractContextManager:
         # Large factorisations gain from BLAS's threads, so each runner sets its own limit.
         return nullcontext()
@@ -337,9 +340,9 @@ default="from_dtype"
             return self._scaling
         return TargetScaling(np.zeros(self.n_targets or 1), np.ones(self.n_targets or 1))
 
-    def _posteriors_for(self, rows: Rows) -> list[ExactPosterior]:
+    def _posteriors_for(self, rows: Rows) -> list[Any]:
         if self._is_fitted:
-            return self._posteriors
+            return super()._posteriors_for(rows)
         return [ExactPosterior.prior(self._prior_kernel(), rows, self.n_targets or 1)]
 
     def log_marginal_likelihood(

@@ -122,7 +122,7 @@ class ExactFitter:
             loss_of = replace(self, groups=[narrow])._loss
             (best,) = self.search.fit_each(kernels, [best], loss_of, _DEFAULT_TOLERANCE)
         if self.criterion != "loo":
-            best = best.amplified(optimism(len(best.parameters), len(rows)))
+            best = best.amplified(optimism(best.n_fitted, len(rows)))
         return self._settle_amplitude(kernels.kernel(best, all_columns=True))
 
 

@@ -218,6 +218,10 @@ default="from_dtype"
         least = 1 if self.method == "nn" else self.n_neighbors or 1
         check_count("n_candidates", self.n_candidates, least, allow_none=True)
 
+    def _averages_few_rows(self) -> bool:
+        is_exact = all(learned.design.method == "all" for learned in self._learned)
+        return super()._averages_few_rows() and is_exact
+
     def _choose(self, groups: list[TrainingData], rng: np.random.Generator) -> list[Choice]:
         if self._roles.spatial is None and (self.local_fit or self.method == "mspe"):
             raise ValueError('local_fit and method="mspe" need X to be a table of numbers.')

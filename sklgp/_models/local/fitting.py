@@ -70,7 +70,7 @@ class LocalFitter:
             chosen, calibration = _calibrate(trials, solvers, design, local_fit)
             kernels = [kernels[index] for index in chosen]
             # The hidden sites also tuned the hyperparameters, so their errors are too small.
-            factor = optimism(len(defaults.candidates[0].parameters), len(rows))
+            factor = optimism(defaults.candidates[0].n_fitted, len(rows))
             calibration = replace(calibration, variance=calibration.variance.times(factor))
             if sites.replicates:
                 white = solvers[0].covariance.noise(sites.points[:1])[0]

@@ -5,6 +5,7 @@ import numpy as np
 from sklgp._core.covariance import IndefiniteKernelError
 from sklgp._core.typing import Floats, Indices
 from sklgp._data.sites import Sites
+from sklgp._predictive.marginals import Correlations
 
 from .components import Components, ExpertQueries
 from .conjugate import ConjugatePosterior
@@ -98,21 +99,21 @@ def predict_with_cells(
         return Components.of_means(rows, weights, mean)
 
     root = per_pair([one.posterior.root[:, 0] for one in experts])
-    covariance = per_pair([one.posterior.covariance for one in experts])
-    variances = np.einsum("itt->it", covariance)
+    covariance = np.concatenate([one.posterior.covariance for one in experts])
+    std = np.sqrt(np.einsum("itt->it", covariance))
+    variances = std[pairs] ** 2
     level = (1 - kriged.terms[:, :1]) * root
     # The cell's field and its level each absorb part of an error in the shared coefficients.
     absorbed = kriged.terms + level * root * kriged.term_products
     loadings = (terms - absorbed[:, : terms.shape[1]]) @ shared.root
     common = (loadings**2).sum(axis=1, keepdims=True) * np.diag(shared.covariance)
-    std = np.sqrt(variances)
     return Components(
         rows,
         weights,
         mean,
         (kriged.variance[:, None] + level**2) * variances + common,
         np.array([[one.noise_ratio] for one in grid])[candidates[pairs]] * variances,
-        covariance / std[:, None] / std[..., None],
         np.array([one.posterior.student_degrees for one in experts])[owners[pairs]],
         loadings,
+        Correlations(covariance / std[:, None] / std[..., None], pairs),
     )

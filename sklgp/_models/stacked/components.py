@@ -7,7 +7,7 @@ import numpy as np
 
 from sklgp._core.typing import Floats, Indices
 from sklgp._data.sites import Sites
-from sklgp._predictive.marginals import RaggedMixtures
+from sklgp._predictive.marginals import Correlations, RaggedMixtures
 
 from .expert import Expert
 from .grid import Grid
@@ -38,8 +38,8 @@ class ExpertQueries(NamedTuple):
 class Components(NamedTuple):
     """A flat list of mixture components. Without spread, only the first three are filled.
 
-    Variances are per target, and share one `correlation` between targets. `loadings` are the
-    effects of the standardised errors in coefficients that all experts share.
+    Variances are per target, and the field and the noise share their `correlations`. `loadings`
+    are the effects of the standardised errors in coefficients that all experts share.
     """
 
     rows: Indices
@@ -47,23 +47,24 @@ class Components(NamedTuple):
     mean: Floats
     field_variance: Floats
     noise_variance: Floats
-    correlation: Floats
     degrees: Floats
     loadings: Floats
+    correlations: Correlations
 
     @classmethod
     def of_means(cls, rows: Indices, weights: Floats, mean: Floats) -> "Components":
         empty = np.empty(0)
-        return cls(rows, weights, mean, empty, empty, empty, empty, empty)
+        return cls(rows, weights, mean, empty, empty, empty, empty, Correlations(empty, rows[:0]))
 
     @classmethod
     def join(cls, parts: Sequence["Components"]) -> "Components":
-        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+        *arrays, correlations = zip(*parts, strict=True)
+        return cls._make([*map(np.concatenate, arrays), Correlations.join(correlations)])
 
     def mixtures(self, include_noise: bool) -> RaggedMixtures:
         std = np.sqrt(self.field_variance + include_noise * self.noise_variance)
         return RaggedMixtures(
-            self.rows, self.weights, self.mean, std, self.degrees, self.correlation
+            self.rows, self.weights, self.mean, std, self.degrees, self.correlations
         )
 
     def total(self, values: Floats, n_rows: int) -> Floats:
@@ -96,9 +97,9 @@ def _predict_candidates(
             mean,
             (kriged.variance + (loadings**2).sum(axis=1))[:, None] * variances,
             np.tile(candidate.noise_ratio * variances, (len(rows), 1)),
-            np.tile(posterior.scale / std / std[:, None], (len(rows), 1, 1)),
             np.full(len(rows), posterior.student_degrees),
             np.zeros(terms.shape),
+            Correlations((posterior.scale / std / std[:, None])[None], np.zeros_like(rows)),
         )
 
 

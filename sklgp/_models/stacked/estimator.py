@@ -309,6 +309,10 @@ default="from_dtype"
     def _fits_targets_together(self, data: TrainingData) -> bool:
         return data.shares_noise
 
+    def _averages_few_rows(self) -> bool:
+        # The kernels of such an average become its grid.
+        return False
+
     def _choose(self, groups: list[TrainingData], rng: np.random.Generator) -> list[Choice]:
         if self._roles.spatial is None:
             raise ValueError("kernel must be a Matern or RBF kernel, and X a table of numbers.")

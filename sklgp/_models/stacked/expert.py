@@ -67,6 +67,7 @@ class ExpertFitter:
     grid: Grid
     prior: Prior
     n_folds: int | None
+    has_equal_weights: bool = False
 
     def cost(self, n_rows: int) -> float:
         """Estimate the multiply-adds for a part."""
@@ -98,7 +99,8 @@ class ExpertFitter:
                 f"A partition of {len(part.table)} rows gives predictions of infinite variance. "
                 "Raise covariance_prior_degrees."
             )
-        weights, gap = stack_densities(log_densities)
+        equal = np.full(len(log_densities), 1 / len(log_densities))
+        weights, gap = (equal, 0.0) if self.has_equal_weights else stack_densities(log_densities)
         active = np.flatnonzero(weights)
         weights = weights[active]
         log_densities = log_densities[active]

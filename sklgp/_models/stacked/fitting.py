@@ -13,6 +13,7 @@ from sklgp._data.labels import first_rows, label_rows, rows_by_label
 from sklgp._data.sites import Sites
 from sklgp._data.training import TrainingData
 from sklgp._data.trend_basis import TrendBasis
+from sklgp._fitting.kernel_draws import is_few
 from sklgp._fitting.stacking import pseudo_bma, stack_densities
 
 from .blending import CellBlender
@@ -93,6 +94,7 @@ class StackFitter:
         self.runner = pilots.search.runner
         self.rows = data.table(basis)
         self.site_labels = data.site_labels
+        self.is_few = is_few(data)
         self.n_sites = int(data.site_labels.max()) + 1
 
     def fit(self) -> StackFit:
@@ -126,13 +128,14 @@ class StackFitter:
         known = float(np.median(self.rows.known_noise)) / pilot.variance
         ratio = pilot.center.noise_ratio + known
         coefficients = pilot.choice.coefficients
-        return self.user_prior.complete(self.basis, coefficients, pilot.target_variances, ratio)
+        variances = pilot.target_variances
+        return self.user_prior.complete(self.basis, coefficients, variances, ratio, pilot.is_drawn)
 
     def _fit_global_experts(
         self, pilot: PilotFit, members: list[Indices]
     ) -> tuple[ExpertSet, list[FittedExpert]]:
         table, places = global_table(self.rows, members, pilot.variance)
-        fitter = ExpertFitter(pilot.grid, self._prior(pilot), self.options.n_folds)
+        fitter = ExpertFitter(pilot.grid, self._prior(pilot), self.options.n_folds, pilot.is_drawn)
         fits = fit_parts(
             fitter, [ExpertRows(table.take(own), len(own)) for own in places], self.runner
         )
@@ -144,6 +147,8 @@ class StackFitter:
         # The grid has to suit the distances within a part.
         largest = max(members, key=len)
         pilot = self.pilots.fit(self.rows.take(largest), self.site_labels[largest], self.rng)
+        if self.is_few and len(members) == 1:
+            pilot = self.pilots.with_drawn_grid(pilot, self.rows, self.site_labels, self.rng)
         experts, fits = self._fit_global_experts(pilot, members)
         log_density = np.empty(len(labels))
         log_density[np.concatenate(members)] = np.concatenate([fit.log_density for fit in fits])

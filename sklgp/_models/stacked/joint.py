@@ -32,6 +32,8 @@ from .grid import Candidate
 from .kriging import krige
 from .stack import Stack
 
+# Each of a row's few dozen components has a matrix between targets. A batch's rows times its size:
+_MAX_BATCH_ENTRIES = 200_000
 # Up to this many sites, the errors of a blend of cells have their kernel's exact correlation.
 _MAX_DENSE_SITES = 1000
 
@@ -194,7 +196,8 @@ class ExactJoint(_Query):
 def _mean_covariance(parts: Components, variances: Floats, n_rows: int) -> Floats:
     """Return each row's covariance between targets, averaged over its components."""
     std = np.sqrt(variances)
-    return parts.total(parts.correlation * std[..., None] * std[:, None], n_rows)
+    matrices, numbers = parts.correlations
+    return parts.total(matrices[numbers] * std[..., None] * std[:, None], n_rows)
 
 
 def _root(covariances: Floats, variances: Floats) -> Floats:
@@ -218,8 +221,9 @@ class BlendedJoint(_Query):
 
     def _batches(self) -> Iterator[tuple[Floats, Floats, Floats, Floats]]:
         """Yield the mean, field, noise and loadings of `_RowErrors`, for consecutive rows."""
-        for start in range(0, len(self.rows.points), self.stack.batch_size):
-            rows = self.rows.take(slice(start, start + self.stack.batch_size))
+        step = max(min(self.stack.batch_size, _MAX_BATCH_ENTRIES // self.stack.n_targets**2), 1)
+        for start in range(0, len(self.rows.points), step):
+            rows = self.rows.take(slice(start, start + step))
             parts = self.stack.predict(rows, self.latent, True, self.runner)
             n_rows = len(rows.points)
             mean = parts.total(parts.mean, n_rows)

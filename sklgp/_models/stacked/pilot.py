@@ -13,6 +13,7 @@ from sklgp._covariance.amplitude import amplitude_direction
 from sklgp._data.sites import Sites
 from sklgp._fitting.default_kernels import SMOOTHNESSES, LossOf
 from sklgp._fitting.kernel_choice import DefaultFits, KernelChoice, KernelChooser
+from sklgp._fitting.kernel_draws import KernelSpace, draw_kernels
 from sklgp._fitting.kernel_search import Families, KernelSearch
 from sklgp._solvers.vecchia import VecchiaLikelihood
 
@@ -26,13 +27,17 @@ _SECOND_SHARE = 0.5
 
 
 class PilotFit(NamedTuple):
-    """The grid, its central candidate with that one's kernel and variance, and their fit."""
+    """The grid, its central candidate with that one's kernel and variance, and their fit.
+
+    A grid that `is_drawn` from the posterior needs no weights.
+    """
 
     grid: Grid
     center: Candidate
     kernel: Kernel
     variance: float
     choice: KernelChoice
+    is_drawn: bool = False
 
     @property
     def target_variances(self) -> Floats:
@@ -44,6 +49,18 @@ class PilotFit(NamedTuple):
 
 def _is_free(kernel: Kernel, name: str) -> bool:
     return any(spec.name.endswith(name) and not spec.fixed for spec in kernel.hyperparameters)
+
+
+def _narrowed(space: KernelSpace, kernel: Kernel, center: Candidate) -> KernelSpace:
+    """Keep to what a user's kernel has stated: its family, its noise and its lengths' form."""
+    spec = next(one for one in kernel.hyperparameters if one.name.endswith("length_scale"))
+    if spec.n_elements == 1 and space.metric.any():
+        spread = np.sqrt(np.mean(space.metric[space.metric > 0] ** -2))
+        metric = np.full(len(space.metric), 1 / spread)
+        space = replace(space, metric=metric, length_numbers=0 * space.length_numbers)
+    noise_ratio = None if _is_free(kernel, "noise_level") else center.noise_ratio
+    bounds = np.maximum(spec.bounds, 1e-300)
+    return replace(space, nus=[center.nu], noise_ratio=noise_ratio, length_bounds=bounds)
 
 
 @dataclass(frozen=True)
@@ -105,6 +122,23 @@ class PilotFitter:
         rough = chooser.default_kernels.rough_kernel()
         kernel = rough if self.kernel is None else clone(self.kernel)
         return self._lay_grid(KernelChoice(kernel, chooser.trend(rough).coefficients), chooser)
+
+    def with_drawn_grid(
+        self, pilot: PilotFit, rows: Sites, site_labels: Indices, rng: np.random.Generator
+    ) -> PilotFit:
+        """Replace an automatic grid by draws of the kernel, as few rows could not weigh it."""
+        if any(self.products) or not self.fits_range or not self.is_searched:
+            return pilot
+        space = self._chooser(rows, site_labels).default_kernels.space()
+        if self.kernel is not None:
+            space = _narrowed(space, self.kernel, pilot.center)
+        residuals = rows.less_trend(pilot.choice.coefficients)
+        alike = replace(
+            residuals, targets=residuals.targets * np.sqrt(pilot.variance / pilot.target_variances)
+        )
+        draws = draw_kernels(alike, site_labels, space, rng)
+        grid = list(map(Candidate, draws.nus.tolist(), draws.metrics, draws.noise_ratios.tolist()))
+        return pilot._replace(grid=grid, variance=float(np.median(draws.variances)), is_drawn=True)
 
     def refit(
         self,

@@ -15,6 +15,8 @@ from sklgp._utils.validation import as_floats
 _VAGUE = 1e3
 # The default scale of the covariance, in rows' worth of the pilot's variance.
 _WEAK = 0.01
+# The prior's own degrees of freedom would shrink the variance of a few rows. This offsets it.
+_FOR_FEW_ROWS = 1.0
 
 
 class Prior(NamedTuple):
@@ -102,7 +104,12 @@ class UserPrior:
         )
 
     def complete(
-        self, basis: TrendBasis, coefficients: Floats, variances: Floats, noise_ratio: float
+        self,
+        basis: TrendBasis,
+        coefficients: Floats,
+        variances: Floats,
+        noise_ratio: float,
+        is_few: bool,
     ) -> Prior:
         """Fill what is not set with weak priors about a pilot fit."""
         mean = coefficients.copy()
@@ -118,5 +125,5 @@ class UserPrior:
             precision[np.ix_(terms, terms)] = to_raw.T @ np.linalg.solve(covariance, to_raw)
         least = len(variances) + 1.0
         degrees = least if self.degrees is None else self.degrees
-        scale = np.diag(variances) * max(degrees - least, _WEAK)
+        scale = np.diag(variances) * max(degrees - least, _FOR_FEW_ROWS if is_few else _WEAK)
         return Prior(mean, precision, scale if self.scale is None else self.scale, degrees)

@@ -328,6 +328,10 @@ default="from_dtype"
     def _fits_targets_together(self, data: TrainingData) -> bool:
         return False
 
+    def _averages_few_rows(self) -> bool:
+        # The chains are such an average already.
+        return False
+
     def _signature(self, n_targets: int) -> dict[str, Any]:
         """Return what must stay the same for a chain's state to keep its meaning."""
         kernel_form = None

@@ -29,6 +29,9 @@ def single_leaf(problem: TreeProblem, fitted: Floats) -> State:
     prior_std = np.hypot(priors.spreads, priors.shared_spreads)
     reach = _FARTHEST_START * prior_std
     plausible = np.clip(fitted, priors.medians - reach, priors.medians + reach)
+    if not problem.kernel.single_index:
+        # A short length has been checked against noise, and any longer one would see only that.
+        plausible[LENGTHS:] = np.minimum(plausible, fitted)[LENGTHS:]
     rounded = np.round(plausible / _GRID_STEP) * _GRID_STEP
     reals = np.where(priors.free, rounded, fitted)
 

@@ -87,8 +87,9 @@ def condition(data: TrainingData, learned: Learned, runner: Runner) -> WaveletPo
         Basis(learned.taps, frame.extents, frame.n_terms, learned.n_levels, grid.shift)
         for grid in learned.grids
     ]
+    stationary = learned.stationary.condition(data) if learned.stationary else None
     empty = WaveletPosterior(
-        frame, learned.basis, learned.unit, [], learned.noise, error_bars=learned.error_bars
+        frame, learned.basis, learned.unit, [], learned.noise, None, learned.error_bars, stationary
     )
     if learned.grids[0].solved is None:
         rows = WaveletRows.of(data, learned.basis, learned.unit, frame)

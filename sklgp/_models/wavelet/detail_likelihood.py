@@ -88,7 +88,7 @@ class DetailLikelihood:
     def fit_with_nugget(self, start: Candidate) -> Trial:
         """Raise the nugget while that helps. Unlike the kernel's noise, it is even over space."""
         best = self.fit(start)
-        if self.noise.max() <= _LEAST_CONTRAST * self.noise.min():
+        if not self.kernels.learns_noise or self.noise.max() <= _LEAST_CONTRAST * self.noise.min():
             return best
         for nugget in np.quantile(self.noise, _NUGGET_QUANTILES):
             trial = self.fit(best.candidate, float(nugget))

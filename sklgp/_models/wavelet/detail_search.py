@@ -46,9 +46,11 @@ class DetailFit(NamedTuple):
 class _ShortKernels(DefaultKernels):
     """Default kernels whose lengths are at most `longest`, in the units of the box."""
 
-    def __init__(self, points: Floats, variance: float, frame: Frame, longest: float) -> None:
-        super().__init__(points, variance, on_sphere=False, rotate=False)
-        self.longest = np.log(longest * frame.units / self.scales)
+    def __init__(
+        self, points: Floats, variance: float, frame: Frame, longest: float, learns_noise: bool
+    ) -> None:
+        super().__init__(points, variance, False, rotate=False, learns_noise=learns_noise)
+        self.longest = self.per_length(np.log(longest * frame.units / self.scales))
 
     def bounds(self, candidate: Candidate) -> Floats:
         span = _EXPONENTIAL_SPAN if candidate.nu == 0.5 else _SMOOTH_SPAN
@@ -62,7 +64,8 @@ class _ShortKernels(DefaultKernels):
 class DetailSearch:
     """Searches on the `residuals` of sites in random order.
 
-    Replicates have shown that a `common` share of the noise field is signal.
+    Replicates have shown that a `common` share of the noise field is signal. All of it is, if the
+    user has fixed the noise.
     """
 
     def __init__(
@@ -73,11 +76,12 @@ class DetailSearch:
         self.field = field
         self.common = common
         self.search = search
+        self.is_needed = bool(common) or not search.learns_noise
         self.places = frame(residuals.points)
         self.noise = field(self.places)
 
     def _has_enough_data(self) -> bool:
-        has_sites = len(self.residuals) >= _LEAST_SITES or self.common
+        has_sites = len(self.residuals) >= _LEAST_SITES or self.is_needed
         return bool(has_sites and len(self.frame.columns) and self.residuals.targets.any())
 
     def _final_kernel(
@@ -96,13 +100,17 @@ class DetailSearch:
         """Fit what is finer than `n_kept` features, or return None if the residuals are white."""
         if not self._has_enough_data():
             return None
-        if not self.common and not is_correlated(self.residuals, self.places, self.noise):
+        if not self.is_needed and not is_correlated(self.residuals, self.places, self.noise):
             return None
         sides = self.frame.sides
         spacing = (sides.prod() / n_kept) ** (1 / len(sides))
         variance = mean_square(self.residuals, self.noise)
         kernels = _ShortKernels(
-            self.residuals.points, variance, self.frame, _LONGEST_RANGE * spacing
+            self.residuals.points,
+            variance,
+            self.frame,
+            _LONGEST_RANGE * spacing,
+            self.search.learns_noise,
         )
         blocks = self.search.blocks(self.places, np.ones(len(sides)))
         plain = DetailLikelihood(self.residuals, self.noise, blocks, kernels, self.search.optimizer)
@@ -141,10 +149,12 @@ class DetailSearch:
         points = self.residuals.points
         noise = np.full(len(points), self.noise.mean())
         variance = mean_square(self.residuals, noise)
-        kernels = DefaultKernels(points, variance, on_sphere=False, rotate=False)
+        kernels = DefaultKernels(
+            points, variance, False, rotate=False, learns_noise=self.search.learns_noise
+        )
         # Starting from the columns' own effects shortens the search where most have none.
         shares = np.maximum(relevance / relevance.max(), _LEAST_RELEVANCE)
-        lengths = np.log(np.linalg.norm(shares) / shares)
+        lengths = kernels.per_length(np.log(np.linalg.norm(shares) / shares))
         start = kernels.isotropic(2.5, 1.0, 0.3).with_term(lengths=lengths)
         # The second round has neighbours in the metric that the first one found.
         for _ in range(2):
@@ -163,6 +173,6 @@ class DetailSearch:
     ) -> DetailFit:
         # With a free length for each column, the kernel suits these rows better than new ones.
         n_rows = round(np.sum(1 / self.residuals.shares))
-        candidate = trial.candidate.amplified(optimism(len(trial.candidate.parameters), n_rows))
+        candidate = trial.candidate.amplified(optimism(trial.candidate.n_fitted, n_rows))
         kernel = self._final_kernel(likelihood, candidate, trial.nugget)
         return DetailFit(kernel, trial.nugget, field, trial.loss)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import clone
 from sklearn.gaussian_process.kernels import Kernel, WhiteKernel
 from sklearn.utils import Bunch
 
@@ -26,7 +27,7 @@ from .fitting import WaveletFitter, WaveletOptions
 from .learned import Learned
 from .posterior import WaveletPosterior
 from .sizes import MAX_INDUCING, MAX_LEVELS, MAX_SHIFTS
-from .summaries import fitted_estimates, local_variances, parts_of_mean
+from .summaries import fitted_estimates, kernel_of, local_variances, trend_and_levels
 
 
 class WaveletSVGPRegressor(BaseGPRegressor):
@@ -202,23 +203,28 @@ default="from_dtype"
         check_count("n_inducing", self.n_inducing, 1, allow_none=True, most=MAX_INDUCING)
         check_count("n_levels", self.n_levels, 1, allow_none=True, most=MAX_LEVELS)
         check_count("n_shifts", self.n_shifts, 1, most=MAX_SHIFTS)
-        if self.kernel is not None and self.detail == "white":
+        if type(self.kernel) not in (WhiteKernel, type(None)) and self.detail == "white":
             raise ValueError('kernel is that of the detail, so it needs detail="kriging".')
 
     def _fits_targets_together(self, data: TrainingData) -> bool:
         return False
 
+    def _averages_few_rows(self) -> bool:
+        return super()._averages_few_rows() and all(one.stand_in for one in self._posteriors)
+
     def _choose(self, groups: list[TrainingData], rng: np.random.Generator) -> list[Choice]:
-        if self.kernel is not None and not isinstance(
-            kernel_form(self.kernel, groups[0].rows.points), NativeForm
-        ):
+        rows = groups[0].rows
+        # Noise alone is what `kernel_` is where the wavelets have left nothing to krige.
+        is_white = type(self.kernel) is WhiteKernel
+        kernel = None if is_white else self._starting_kernel(rows.points)
+        if kernel is not None and not isinstance(kernel_form(kernel, rows.points), NativeForm):
             raise ValueError(
                 "kernel must be made of sums and constant multiples of RBF, Matern, "
-                "RationalQuadratic, FreeMatern, RotatedMatern and WhiteKernel, with more than "
-                f"noise, got {self.kernel}."
+                f"RationalQuadratic, FreeMatern, RotatedMatern and WhiteKernel, got {self.kernel}."
             )
         options = WaveletOptions(
-            kernel=self.kernel,
+            kernel=kernel,
+            stationary_basis=self._trend_basis(rows),
             trend="constant" if self._estimates_mean else None,
             taps=scaling_filter(self.wavelet),
             n_inducing=self.n_inducing,
@@ -230,8 +236,8 @@ default="from_dtype"
         )
         # The same shifts for each target, so that none depends on the others.
         fits = [WaveletFitter(options, data, deepcopy(rng)).fit() for data in groups]
-        if self.kernel is not None and self.optimizer is not None:
-            kernels = [fit.learned.detail.kernel for fit in fits if fit.learned.detail]
+        if kernel is not None and self.optimizer is not None:
+            kernels = [kernel_of(fit.learned, fit.posterior, rows) for fit in fits]
             warn_unless_settled(kernels, all(fit.converged for fit in fits))
         self.elbo_ = per_target(np.array([fit.bound for fit in fits]))
         return [Choice(fit.learned, fit.posterior) for fit in fits]
@@ -243,9 +249,9 @@ default="from_dtype"
     def _describe(self, data: TrainingData) -> dict[str, Any]:
         estimates = [fitted_estimates(posterior, data.rows) for posterior in self._posteriors]
         first = self._posteriors[0]
-        white = WhiteKernel(estimates[0].noise_level[0])
+        kernel = kernel_of(self._learned[0], first, data.rows)
         return noise_and_trend(estimates, self._scaling) | {
-            "kernel_": first.detail.learned.kernel if first.detail else white,
+            "kernel_": clone(self.kernel) if self._keeps_kernel else self._reported(kernel),
             "n_inducing_": len(first.grids[0].kept),
             "n_levels_": first.grids[0].basis.n_levels,
         }
@@ -294,7 +300,7 @@ default="from_dtype"
             amplitude=unit * np.sqrt(levels.sum(axis=1)),
             level_amplitude=unit * np.sqrt(levels),
             detail_amplitude=unit * np.sqrt(detail),
-            noise_level=noise * unit * unit,
+            noise_level=self._noise_in_units(noise * self._posteriors[target].unit ** 2, target),
         )
 
     def decompose(self, X: ArrayLike, target: int = 0) -> Bunch:
@@ -319,6 +325,8 @@ default="from_dtype"
             detail : ndarray of shape (n_samples,)
                 The kriged detail.
         """
-        unit, (trend, levels, detail) = self._inspect(parts_of_mean, X, target)
-        offset = self._scaling.offset[target]
-        return Bunch(trend=offset + unit * trend, levels=unit * levels, detail=unit * detail)
+        unit, (trend, levels) = self._inspect(trend_and_levels, X, target)
+        trend = self._scaling.offset[target] + unit * trend
+        mean = np.reshape(self.predict(X), (len(trend), -1))[:, target]
+        detail = mean - trend - unit * levels.sum(axis=1)
+        return Bunch(trend=trend, levels=unit * levels, detail=detail)

@@ -10,7 +10,9 @@ from sklearn.gaussian_process.kernels import Kernel
 
 from sklgp._core.typing import Floats, Indices
 from sklgp._data.training import TrainingData
+from sklgp._data.trend_basis import TrendBasis
 from sklgp._fitting.feature_variances import NegativeBound
+from sklgp._fitting.kernel_draws import is_few
 from sklgp._fitting.kernel_search import KernelSearch
 from sklgp._fitting.noise_field import LOG_LIMITS
 from sklgp._fitting.optimize import Optimizer
@@ -19,6 +21,7 @@ from sklgp._solvers.features import NOISE_FLOOR
 from . import sizes
 from .calibration import far_variance, white_inflation
 from .clusters import cluster_side
+from .contest import judge
 from .grid import GridPosterior
 from .learned import Learned
 from .posterior import WaveletPosterior
@@ -27,6 +30,7 @@ from .row_noise import RowErrors, refit_noise, starting_noise
 from .rows import RowNoise, WaveletRows
 from .saving import to_learned
 from .second_stage import SecondStage
+from .stationary import LearnedStationary, fit_stationary
 from .sums import Batch, sum_energies, sum_rows
 from .tiles import split_batches
 
@@ -53,6 +57,7 @@ class WaveletOptions:
 
     kernel: Kernel | None
     trend: str | None
+    stationary_basis: TrendBasis
     taps: Floats
     n_inducing: int | None
     n_levels: int | None
@@ -60,6 +65,11 @@ class WaveletOptions:
     heteroscedastic: bool
     kriges_detail: bool
     search: KernelSearch
+
+    @property
+    def may_drop_wavelets(self) -> bool:
+        """Whether the user has left it open how many there are."""
+        return self.kriges_detail and self.n_inducing is None and self.n_levels is None
 
 
 class WaveletFit(NamedTuple):
@@ -107,6 +117,10 @@ def _log_factor_bounds(batches: list[Batch]) -> Floats:
     return np.array([lowest, highest])
 
 
+def _with_roughness(posterior: WaveletPosterior, share: float) -> WaveletPosterior:
+    return replace(posterior, error_bars=posterior.error_bars._replace(roughness=share))
+
+
 class WaveletFitter:
     """Fits one target. `theta` and `noise` hold the present estimates of the two fields."""
 
@@ -114,6 +128,7 @@ class WaveletFitter:
         self, options: WaveletOptions, data: TrainingData, rng: np.random.Generator
     ) -> None:
         self.options = options
+        self.data = data
         self.rng = rng
         self.runner = options.search.runner
         self.optimizer = options.search.optimizer
@@ -226,8 +241,21 @@ class WaveletFitter:
             error_bars = error_bars._replace(inflation=inflation)
         return replace(posterior, error_bars=error_bars)
 
+    def _with_stationary(
+        self, posterior: WaveletPosterior, learned: LearnedStationary
+    ) -> WaveletPosterior:
+        """Add plain kriging, and let it stand alone unless the wavelets predict better."""
+        options = self.options
+        stationary = learned.condition(self.data)
+        verdict = judge(posterior, stationary, self.rows, self.noise.common)
+        posterior = replace(posterior, stationary=stationary)
+        if options.may_drop_wavelets and (is_few(self.data) or not verdict.keeps_wavelets):
+            return replace(posterior, grids=[posterior.grids[0].emptied()], detail=None)
+        return _with_roughness(posterior, verdict.roughness if options.kernel is None else 0.0)
+
     def fit(self) -> WaveletFit:
         rows = self.rows
+        options = self.options
         self._learn_fields()
         fitted = self._fit_grids()
         grids = [grid.posterior for grid in fitted]
@@ -237,6 +265,16 @@ class WaveletFitter:
             degrees = float(np.mean([grid.degrees for grid in fitted]))
             posterior, converged = self._add_detail(posterior, degrees)
         posterior = self._with_error_bars(posterior)
+        stationary = None
+        if options.kriges_detail:
+            stationary, plain_converged = fit_stationary(
+                options.kernel, self.data, options.stationary_basis, options.search, self.rng
+            )
+            posterior = self._with_stationary(posterior, stationary)
+            converged = plain_converged if posterior.stand_in else converged
+        if not options.search.learns_noise:
+            posterior = _with_roughness(posterior, 1.0)
         thetas = [grid.theta for grid in fitted]
         learned = to_learned(posterior, rows, thetas, self.amplitude, self.noise)
+        learned = learned._replace(stationary=stationary)
         return WaveletFit(learned, posterior, self._mean_bound(fitted), converged)

@@ -1,6 +1,6 @@
 """The variational posterior on one shifted grid."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -38,16 +38,10 @@ class GridPosterior:
         self._coefficients[self.kept] = self.mean[: len(self.kept)]
         self._left_out = self.variances * self.basis.left_out_shares(self.kept)
 
-    def without_wavelets(self, intercept: float) -> "GridPosterior":
-        """Return a grid that has only this one's slopes, and this intercept if it has a trend."""
-        n_kept = len(self.kept)
-        mean = self.trend.copy()
-        root = self.root[n_kept:, n_kept:].copy()
-        if len(mean):
-            mean[0] = intercept
-            root[0] = 0
+    def emptied(self) -> "GridPosterior":
+        """Return a grid with no features and no trend."""
         variances = np.zeros(self.basis.size)
-        return replace(self, variances=variances, kept=self.kept[:0], mean=mean, root=root)
+        return GridPosterior(self.basis, variances, self.kept[:0], np.empty(0), np.empty((0, 0)))
 
     def level_means(self, places: Floats) -> Floats:
         """Return what each level adds to the mean, with shape (levels, places)."""

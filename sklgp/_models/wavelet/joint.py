@@ -118,7 +118,7 @@ def error_parts(
         _GridErrors(grid, places, terms, scale / np.sqrt(len(grids))) for grid in grids
     ]
     finest = [grid.basis.combine(places, grid.variances, squared=True)[-1] for grid in grids]
-    tail_std = scale * np.sqrt(TAIL * np.mean(finest, axis=0))
+    tail_std = unit * np.sqrt(spread.share * TAIL * np.mean(finest, axis=0) + spread.rough)
     parts.append(Correlated(tail_std[:, None], SameWithinSites(label_sites(places))))
     parts.append(LowRank(np.hstack([scale[:, None] * spread.disagreement, unit * spread.slopes])))
     if detail:

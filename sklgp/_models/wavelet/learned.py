@@ -14,6 +14,7 @@ from .basis import Basis
 from .frame import Frame
 from .grid import GridPosterior
 from .rows import RowNoise
+from .stationary import LearnedStationary
 
 
 class SolvedGrid(NamedTuple):
@@ -61,12 +62,13 @@ class ErrorBars(NamedTuple):
 
     `inflation` holds among the data: for the detail and the noise, or else for the wavelets and
     the noise. Far from the data the variance rises to `far_variance`. The detail sees the noise
-    averaged over a site's `n_repeats` rows.
+    averaged over a site's `n_repeats` rows. A share of the noise is the function's own `roughness`.
     """
 
     inflation: float = 1.0
     far_variance: float = 0.0
     n_repeats: float = 1.0
+    roughness: float = 0.0
 
 
 class Learned(NamedTuple):
@@ -88,3 +90,4 @@ class Learned(NamedTuple):
     noise: NoiseField
     detail: LearnedDetail | None
     error_bars: ErrorBars
+    stationary: LearnedStationary | None = None

@@ -8,8 +8,9 @@ from sklgp._core.typing import Floats
 from sklgp._data.columns import Rows
 from sklgp._data.trend_basis import TrendBasis
 from sklgp._fitting.noise_field import NoiseField
-from sklgp._predictive.joint import Independent, JointSum
+from sklgp._predictive.joint import Correlated, Independent, JointSum, OnRows
 from sklgp._predictive.marginals import Marginals
+from sklgp._solvers.universal import UniversalKriging
 from sklgp._utils.parallel import Runner, batches
 
 from .detail import Detail, split_noise
@@ -19,12 +20,16 @@ from .joint import error_parts
 from .learned import ErrorBars
 from .spread import Spread, faded
 
+# A solver's means and variances.
+Kriged = tuple[Floats, Floats]
+
 
 @dataclass(frozen=True)
 class WaveletPosterior:
     """An ensemble of shifted grids, a noise field, and perhaps a kriged detail.
 
     They model the target in multiples of `unit`. `places` are points in the box of the `frame`.
+    `stationary` kriging takes over beyond the data, or everywhere if no wavelets were kept.
     """
 
     frame: Frame
@@ -34,10 +39,26 @@ class WaveletPosterior:
     noise: NoiseField
     detail: Detail | None = None
     error_bars: ErrorBars = field(default_factory=ErrorBars)
+    stationary: UniversalKriging | None = None
+
+    @property
+    def stand_in(self) -> UniversalKriging | None:
+        """The stationary model, if it is all that is left."""
+        return None if len(self.grids[0].kept) else self.stationary
+
+    def stationary_weights(self, distance: Floats) -> Floats:
+        """Return how far kriging has taken over: mostly, by the kept features' spacing outside."""
+        if self.stationary is None:
+            return np.zeros(len(distance))
+        sides = self.frame.extents
+        n_kept = len(self.grids[0].kept) / self.frame.n_terms
+        return -np.expm1(-(distance**2) * (n_kept / sides.prod()) ** (2 / len(sides)))
 
     @property
     def cost(self) -> float:
         """A rough count of the multiply-adds for one query."""
+        if self.stand_in:
+            return self.stand_in.cost
         wavelets = sum(1e4 + len(grid.mean) ** 2 / 50 for grid in self.grids)
         return wavelets + (self.detail.solver.cost if self.detail else 0)
 
@@ -57,13 +78,12 @@ class WaveletPosterior:
         by_grid = [grid.basis.combine(inside, grid.variances, squared=True) for grid in self.grids]
         return np.mean(by_grid, axis=0)
 
-    def krige(self, rows: Rows, places: Floats) -> tuple[Floats, Floats]:
-        """Return the detail's mean, and the share of its variance that is left."""
-        if self.detail is None:
-            return np.zeros(len(places)), np.zeros(len(places))
-        mean, variance = self.detail.solver.predict(rows.points)
+    def detail_mean(self, places: Floats, kriged: Kriged | None) -> Floats:
+        """Return the detail's mean, given what its solver has predicted."""
+        if self.detail is None or kriged is None:
+            return np.zeros(len(places))
         _, scaling = split_noise(self.noise(places), self.detail.nugget)
-        return np.sqrt(scaling) * mean[:, 0], variance / max(self.detail.variance, 1e-300)
+        return np.sqrt(scaling) * kriged[0][:, 0]
 
     def _variance_beyond(self, places: Floats, distance: Floats, wavelets: Floats) -> Floats:
         """Return the variance to add at a `distance` from the data, where the features run out."""
@@ -81,12 +101,32 @@ class WaveletPosterior:
 
     def predict(self, rows: Rows, with_spread: bool = True) -> tuple[Floats, Spread | None]:
         """Predict a batch of rows, in multiples of `unit`."""
-        places, distance = self.frame.locate(rows.points)
-        terms = self.basis(rows)
+        kriged = self.detail.solver.predict(rows.points) if self.detail else None
+        mean, spread = self.among_wavelets(rows.points, self.basis(rows), kriged, with_spread)
+        if self.stationary is None:
+            return mean, spread
+        weights = self.stationary_weights(self.frame.locate(rows.points)[1])
+        outside = np.flatnonzero(weights)
+        variance = np.zeros(len(mean))
+        loadings = np.zeros((len(mean), self.stationary.trend.root.shape[1]))
+        for part in batches(len(outside), self.stationary.cost) if len(outside) else []:
+            own = outside[part]
+            moments = self.stationary.moments(rows.take(own), with_spread)
+            mean[own] = (1 - weights[own]) * mean[own]
+            mean[own] += weights[own] * moments.mean[:, 0] / self.unit
+            variance[own] = moments.field[:, 0] / self.unit / self.unit
+            loadings[own] = moments.loadings / self.unit
+        return mean, spread and spread.handed_over(weights, variance, loadings)
+
+    def among_wavelets(
+        self, points: Floats, terms: Floats, kriged: Kriged | None, with_spread: bool
+    ) -> tuple[Floats, Spread | None]:
+        """Predict without the stationary model, given what the detail's solver has predicted."""
+        places, distance = self.frame.locate(points)
         n_grids = len(self.grids)
         means = np.column_stack([grid.predict(places, terms) for grid in self.grids])
         mean = means.mean(axis=1)
-        detail_mean, unexplained = self.krige(rows, places)
+        detail_mean = self.detail_mean(places, kriged)
         if not with_spread:
             return mean + detail_mean, None
 
@@ -97,7 +137,9 @@ class WaveletPosterior:
         wavelets = np.mean(by_grid, axis=0)
         beyond = self._variance_beyond(places, distance, wavelets)
         noise, detail = self.noise_and_detail(places)
-        if self.detail:
+        unexplained = np.zeros(len(places))
+        if self.detail and kriged:
+            unexplained = kriged[1] / max(self.detail.variance, 1e-300)
             # The wavelets' errors are in the residuals too, so kriging takes out the same share of
             # them as of a site's residual.
             site_noise = noise / self.error_bars.n_repeats + 1e-300
@@ -115,10 +157,14 @@ class WaveletPosterior:
             share=share,
             detail=unexplained * detail,
             slopes=slopes,
-            noise=noise,
+            rough=self.error_bars.roughness * noise,
+            stationary=np.zeros(len(places)),
+            noise=(1 - self.error_bars.roughness) * noise,
         )
 
     def marginals(self, rows: Rows, include_noise: bool, with_spread: bool) -> Marginals:
+        if self.stand_in:
+            return self.stand_in.marginals(rows, include_noise, with_spread)
         mean, spread = self.predict(rows, with_spread)
         std = np.zeros(len(mean))
         if spread:
@@ -126,6 +172,8 @@ class WaveletPosterior:
         return Marginals(self.unit * mean[None, :, None], self.unit * std[None, :, None])
 
     def joint(self, rows: Rows, include_noise: bool, runner: Runner) -> JointSum:
+        if self.stand_in:
+            return self.stand_in.joint(rows, include_noise, runner)
         tasks = [(rows.take(part),) for part in batches(len(rows.points), self.cost)]
         means, spreads = zip(*runner.stream(self.predict, tasks, "Predicting"), strict=True)
         spread = Spread.join(spreads)
@@ -139,5 +187,9 @@ class WaveletPosterior:
             self.unit,
             runner,
         )
+        if self.stationary and len(outside := np.flatnonzero(spread.stationary)):
+            correlation = self.stationary.solver.error_correlation(rows.points[outside], runner)
+            std = self.unit * np.sqrt(spread.stationary[outside, None])
+            errors.append(OnRows(outside, Correlated(std, correlation)))
         noise = Independent(self.unit * np.sqrt(include_noise * spread.noise)[:, None])
         return JointSum(self.unit * np.concatenate(means)[:, None], [*errors, noise])

@@ -7,11 +7,12 @@ from sklearn.base import clone
 from sklearn.gaussian_process.kernels import Kernel
 
 from sklgp._core.typing import Floats
+from sklgp._covariance.variances import as_relative_start, multiplied
 from sklgp._data.sites import Sites
-from sklgp._fitting.kernel_search import KernelSearch
+from sklgp._fitting.kernel_search import KernelFit, KernelSearch
 
 from .conditioning import residuals_of, with_detail
-from .detail import count_neighbors, standardize
+from .detail import count_neighbors, split_noise, standardize
 from .detail_search import DetailSearch
 from .learned import ErrorBars, LearnedDetail
 from .posterior import WaveletPosterior
@@ -19,6 +20,14 @@ from .rows import WaveletRows
 
 # Wavelets that nearly interpolate leave residuals that say nothing, so the correction stops here.
 _MAX_INFLATION = 10
+
+
+def detail_unit(
+    posterior: WaveletPosterior, places: Floats, nugget: float, inflation: float
+) -> float:
+    """Return what a unit of the detail's kernel is in the normalised target, on average."""
+    _, scaling = split_noise(posterior.noise(places), nugget)
+    return float(inflation * scaling.mean() * posterior.unit * posterior.unit)
 
 
 @dataclass(frozen=True)
@@ -59,12 +68,6 @@ class SecondStage:
         posterior = replace(posterior, error_bars=error_bars)
         return with_detail(posterior, detail, rows, self.search.runner, residuals)
 
-    def _without_wavelets(self, posterior: WaveletPosterior) -> WaveletPosterior:
-        # The covariates are centred, so the intercept is a mean. The target has unit size.
-        level = np.average(self.rows.target, weights=1 / (1 + self.rows.table.known_noise))
-        grids = [posterior.grids[0].without_wavelets(float(level))]
-        return replace(posterior, grids=grids, noise=posterior.noise.flattened(1.0))
-
     def fit_given(
         self, posterior: WaveletPosterior, degrees: float, kernel: Kernel, rng: np.random.Generator
     ) -> tuple[WaveletPosterior, bool]:
@@ -72,7 +75,12 @@ class SecondStage:
         residuals = self._residuals(posterior)
         sites = residuals.pool_equals(self.rows.site_labels)
         sites = standardize(sites, posterior.noise(self.rows.frame(sites.points)), nugget=0.0)
-        fit = self.search.fit_given(clone(kernel), sites, rng)
+        unit = detail_unit(posterior, self.rows.places, 0.0, self._inflation(degrees))
+        if self.search.optimizer.method is None or kernel.n_dims == 0:
+            fit = KernelFit(multiplied(kernel, 1 / unit))
+        else:
+            start = as_relative_start(kernel, unit, sites.points)
+            fit = self.search.fit_given(clone(start), sites, rng)
         return self._attach(posterior, residuals, degrees, fit.kernel, 0.0), fit.converged
 
     def fit_default(
@@ -85,21 +93,11 @@ class SecondStage:
         """
         residuals = self._residuals(posterior)
         search = self._detail_search(posterior, residuals, common / self._inflation(degrees))
-        is_additive = self.rows.frame.is_additive
-        if is_additive:
+        if self.rows.frame.is_additive:
             found = search.fit_interactions(relevance)
         else:
             found = search.fit_short_range(n_kept=len(posterior.grids[0].kept))
         if found is None:
             return posterior
-        if is_additive and self.search.optimizer.method is not None:
-            # A sum over the columns mistakes interactions for wiggles, which a smooth kernel
-            # cannot take out again. So it must gain more than its coefficients would by chance.
-            bare = self._without_wavelets(posterior)
-            whole = self._residuals(bare)
-            rival = self._detail_search(bare, whole, common=0.0).fit_interactions(relevance)
-            if rival and rival.loss < found.loss + degrees / self.rows.n_sites:
-                bare = replace(bare, noise=rival.noise)
-                return self._attach(bare, whole, 0.0, rival.kernel, rival.nugget)
         posterior = replace(posterior, noise=found.noise)
         return self._attach(posterior, residuals, degrees, found.kernel, found.nugget)

@@ -23,7 +23,8 @@ class Spread(NamedTuple):
     `wavelets` is the grids' average variance, and `disagreement` has their means' deviations,
     scaled to add their variance. `beyond` is the prior outside the box. A `share` of those
     three counts, and `detail` is added. Kriging cannot undo an error in the covariates' slopes,
-    so `slopes` has loadings that restore the rest of their variance.
+    so `slopes` has loadings that restore the rest of their variance. `rough` is signal too fine
+    to predict, and `stationary` is the field of the model that takes over beyond the data.
     """
 
     wavelets: Floats
@@ -32,6 +33,8 @@ class Spread(NamedTuple):
     share: Floats
     detail: Floats
     slopes: Floats
+    rough: Floats
+    stationary: Floats
     noise: Floats
 
     @classmethod
@@ -39,7 +42,19 @@ class Spread(NamedTuple):
         """Return the rows of one batch after another."""
         return cls(*(np.concatenate(part) for part in zip(*batches, strict=True)))
 
+    def handed_over(self, weights: Floats, variance: Floats, loadings: Floats) -> "Spread":
+        """Give some weight to a stationary field of this variance, and to its trend's errors."""
+        kept = 1 - weights
+        slopes = [np.sqrt(kept)[:, None] * self.slopes, np.sqrt(weights)[:, None] * loadings]
+        return self._replace(
+            share=kept * self.share,
+            detail=kept * self.detail,
+            slopes=np.hstack(slopes),
+            stationary=weights * variance,
+        )
+
     def signal(self) -> Floats:
         """Return the variance of the noise-free function."""
         smooth = self.wavelets + (self.disagreement**2).sum(axis=1) + self.beyond
-        return self.share * smooth + self.detail + (self.slopes**2).sum(axis=1)
+        fine = self.detail + self.rough + self.stationary
+        return self.share * smooth + fine + (self.slopes**2).sum(axis=1)

@@ -1,0 +1,81 @@
+"""Whether the wavelets beat plain kriging, judged on sites that each leaves out in turn."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sklgp._core.typing import Floats, Indices
+from sklgp._predictive.normal import normal_crps
+from sklgp._solvers.universal import UniversalKriging
+
+from .posterior import WaveletPosterior
+from .rows import WaveletRows
+from .stationary import from_neighbors
+
+# Paired scores at so many sites show a difference of about 1%.
+_N_PROBES = 2000
+# A site that the wavelets all but interpolate has an error too small to scale up reliably.
+_MOST_LEVERAGE = 0.99
+
+
+class _LeftOut(NamedTuple):
+    """Each probed site's score, and the function's share of the variance of a new row there."""
+
+    scores: Floats
+    signal_shares: Floats
+
+
+class Verdict(NamedTuple):
+    """Whether the wavelets stay, and the share of their noise that kriging shows to be signal."""
+
+    keeps_wavelets: bool
+    roughness: float
+
+
+def _of_stationary(stationary: UniversalKriging, probes: Indices, unit: float) -> _LeftOut:
+    solver = from_neighbors(stationary.solver)
+    means, field = solver.leave_one_out(probes)
+    errors = solver.values[probes, 0] - means[:, 0]
+    white = solver.covariance.noise(solver.points[probes])
+    scores = normal_crps(errors / unit, np.sqrt(field + solver.noise[probes]) / unit)
+    return _LeftOut(scores, field / (field + white + 1e-300))
+
+
+def _of_wavelets(
+    posterior: WaveletPosterior, rows: WaveletRows, probes: Indices, common: float
+) -> _LeftOut:
+    """Leave a site out of the detail exactly, and out of the wavelets by its leverage."""
+    own = np.flatnonzero(rows.site_labels < len(probes))
+    sites = rows.table.take(own).pool(rows.site_labels[own], posterior.noise(rows.places[own]))
+    places = posterior.frame(sites.points)
+    kriged = posterior.detail.solver.leave_one_out(probes) if posterior.detail else None
+    mean, spread = posterior.among_wavelets(sites.points, sites.terms, kriged, with_spread=True)
+    assert spread
+
+    fitted = np.mean([grid.kept_variance(places, sites.terms) for grid in posterior.grids], axis=0)
+    in_bound = sites.known_noise + posterior.noise(places) * (common + (1 - common) * sites.shares)
+    leverage = np.minimum(fitted / in_bound, _MOST_LEVERAGE)
+    if posterior.detail:
+        # A site's pull on the wavelets shows in its neighbours' residuals, so kriging undoes all
+        # but a share of it. The more they follow the site alone, the less that holds.
+        leverage *= spread.share + (1 - spread.share) * leverage
+    errors = (sites.targets[:, 0] - mean) / (1 - leverage)
+    signal = spread.signal() + fitted * leverage / (1 - leverage) * np.minimum(spread.share, 1)
+    scores = normal_crps(errors, np.sqrt(signal + sites.noise(spread.noise)))
+    return _LeftOut(scores, signal / (signal + spread.noise))
+
+
+def judge(
+    posterior: WaveletPosterior, stationary: UniversalKriging, rows: WaveletRows, common: float
+) -> Verdict:
+    """Keep the wavelets if their CRPS is lower by more than its standard error."""
+    if rows.n_sites < 2:
+        return Verdict(keeps_wavelets=False, roughness=0.0)
+    probes = np.arange(min(rows.n_sites, _N_PROBES))
+    plain = _of_stationary(stationary, probes, rows.unit)
+    wavelets = _of_wavelets(posterior, rows, probes, common)
+    gains = plain.scores - wavelets.scores
+    own_share = wavelets.signal_shares.mean()
+    roughness = (plain.signal_shares.mean() - own_share) / max(1 - own_share, 1e-12)
+    is_better = gains.mean() > gains.std() / np.sqrt(len(gains))
+    return Verdict(bool(is_better), float(np.clip(roughness, 0, 1)))

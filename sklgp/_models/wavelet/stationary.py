@@ -1,0 +1,88 @@
+"""Plain kriging of the target itself, which stands in wherever the wavelets know less.
+
+Wavelets only pay on a field that changes its character, and only among the rows: their variances
+are learned there, and say nothing of what lies beyond.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.gaussian_process.kernels import Kernel
+
+from sklgp._covariance.kernel_forms import covariance_of_kernel
+from sklgp._data.sites import Sites
+from sklgp._data.training import TrainingData
+from sklgp._data.trend_basis import TrendBasis
+from sklgp._fitting.calibration import optimism
+from sklgp._fitting.kernel_choice import KernelChooser
+from sklgp._fitting.kernel_search import KernelSearch
+from sklgp._solvers.dense import DenseKriging
+from sklgp._solvers.neighbors import NeighborKriging
+from sklgp._solvers.solver import Solver
+from sklgp._solvers.trend import Trend, fit_trend
+from sklgp._solvers.universal import UniversalKriging
+
+# Enough to average heavy noise, and to screen off the other sites in many columns.
+_N_NEIGHBORS = 100
+# Up to here, one factorisation costs less than a few hundred queries' own.
+_MAX_EXACT = 1000
+# So many sites set an unknown mean as well as their field lets any do.
+_N_SITES_FOR_MEAN = 2000
+
+
+class LearnedStationary(NamedTuple):
+    """A kernel and a trend for the normalised target. With no `n_neighbors`, it is the exact GP."""
+
+    kernel: Kernel
+    basis: TrendBasis
+    trend: Trend
+    n_neighbors: int | None
+
+    def condition(self, data: TrainingData) -> UniversalKriging:
+        sites = _pooled(self.kernel, self.basis, data).less_trend(self.trend.coefficients)
+        solver = _solver(self.kernel, sites, self.n_neighbors)
+        return UniversalKriging(solver, self.basis, self.trend)
+
+
+def _pooled(kernel: Kernel, basis: TrendBasis, data: TrainingData) -> Sites:
+    rows = data.table(basis)
+    return rows.pool(data.site_labels, covariance_of_kernel(kernel, rows.points).noise(rows.points))
+
+
+def _solver(kernel: Kernel, sites: Sites, n_neighbors: int | None) -> Solver:
+    covariance = covariance_of_kernel(kernel, sites.points)
+    system = (covariance, sites.points, sites.values, sites.noise(covariance.noise(sites.points)))
+    return DenseKriging(*system) if n_neighbors is None else NeighborKriging(*system, n_neighbors)
+
+
+def from_neighbors(solver: Solver) -> NeighborKriging:
+    """Return a solver of the same system that can leave sites out."""
+    if isinstance(solver, NeighborKriging):
+        return solver
+    system = (solver.covariance, solver.points, solver.values, solver.noise)
+    return NeighborKriging(*system, _N_NEIGHBORS)
+
+
+def fit_stationary(
+    kernel: Kernel | None,
+    data: TrainingData,
+    basis: TrendBasis,
+    search: KernelSearch,
+    rng: np.random.Generator,
+) -> tuple[LearnedStationary, bool]:
+    """Fit a user's kernel or the default ones, and say whether the search converged."""
+    choice = KernelChooser(data.table(basis.as_asked()), data.site_labels, search).choose(
+        kernel, rng
+    )
+    fitted = choice.kernel
+    if choice.defaults:
+        kernels, (best, *_), *_ = choice.defaults
+        best = best.amplified(optimism(best.n_fitted, len(data.targets)))
+        fitted = kernels.kernel(best, all_columns=True)
+    sites = _pooled(fitted, basis, data)
+    n_neighbors = None if len(sites) <= _MAX_EXACT else _N_NEIGHBORS
+    if not len(basis.as_asked().terms):
+        sites = sites.take(np.arange(min(len(sites), _N_SITES_FOR_MEAN)))
+    solver = _solver(fitted, sites, n_neighbors)
+    trend = fit_trend(solver, sites, search.runner, basis.intercept_std)
+    return LearnedStationary(fitted, basis, trend, n_neighbors), choice.converged
