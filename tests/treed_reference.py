@@ -52,7 +52,7 @@ def leaf_covariance(problem, rows, theta):
     noise, trend, variance, intercept = np.exp(theta[:4])
     lengths, is_on, form = theta[4 : 4 + n_columns], theta[4 + n_columns : -1] > 0, int(theta[-1])
     basis, points = problem.values[rows, 1:-1], problem.points[rows]
-    covariance = intercept + trend * basis @ basis.T + noise * np.eye(len(rows))
+    covariance = intercept + noise + trend * basis @ basis.T + noise * np.eye(len(rows))
     if not problem.conjugate:
         covariance += np.diag(problem.known_noise[rows] / variance)
     if form < 0 or not is_on.any():

@@ -97,18 +97,43 @@ def as_relative_start(kernel: Kernel, variance: float, points: Floats) -> Kernel
     return _map_terms(kernel, change)
 
 
+def _without(kernel: Kernel, is_dropped: Callable[[Kernel], bool]) -> Kernel | None:
+    """Return a sum without some of its terms, or None if none is left."""
+    if type(kernel) is not Sum:
+        return None if is_dropped(kernel) else kernel
+    left = _without(kernel.k1, is_dropped)
+    right = _without(kernel.k2, is_dropped)
+    return left + right if left and right else left or right
+
+
+def _is_noise(term: Kernel) -> bool:
+    if type(term) is Product:
+        return _is_noise(term.k1) or _is_noise(term.k2)
+    return type(term) is WhiteKernel
+
+
 def with_noise(kernel: Kernel, level: float) -> Kernel:
     """Return the kernel with its white noise fixed at a level."""
     fixed = WhiteKernel(level, "fixed")
-    signal = _without_noise(kernel)
+    signal = _without(kernel, _is_noise)
     return fixed if signal is None else signal + fixed
 
 
-def _without_noise(kernel: Kernel) -> Kernel | None:
-    if type(kernel) not in (Sum, Product):
-        return None if type(kernel) is WhiteKernel else kernel
-    left = _without_noise(kernel.k1)
-    right = _without_noise(kernel.k2)
-    if left is not None and right is not None:
-        return type(kernel)(left, right)
-    return None if type(kernel) is Product else left or right
+def _is_mean(term: Kernel) -> bool:
+    return type(term) is ConstantKernel and term.n_dims == 0
+
+
+def without_mean(kernel: Kernel) -> Kernel:
+    """Return the kernel without any fixed constant term, which only makes room for y's mean."""
+    return _without(kernel, _is_mean) or kernel
+
+
+def with_mean(kernel: Kernel, mean: float) -> Kernel:
+    """Return the kernel of centred values, with room for their mean if it has too little.
+
+    So it also suits a GP whose prior mean is zero. The noise stays the last term.
+    """
+    room = sum(_read(leaf)[0] for leaf, _ in leaves(kernel) if type(leaf) in _NAMES)
+    if type(kernel) is not Sum or mean * mean <= room:
+        return kernel
+    return kernel.k1 + ConstantKernel(mean * mean, "fixed") + kernel.k2

@@ -15,7 +15,13 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sklgp._core.typing import Floats, Indices, Seed
 from sklgp._covariance.kernel_checks import check_kernel, may_take_ids
-from sklgp._covariance.variances import as_relative_start, restricts_variance, with_noise
+from sklgp._covariance.variances import (
+    as_relative_start,
+    restricts_variance,
+    with_mean,
+    with_noise,
+    without_mean,
+)
 from sklgp._data.categories import as_objects, categorical_columns
 from sklgp._data.columns import Rows
 from sklgp._data.idle_rows import informative_rows
@@ -167,6 +173,11 @@ class BaseGPRegressor(MultiOutputMixin, RegressorMixin, PredictionMethods, BaseE
         return self.normalize_y == "auto" and self._normalizes_y()
 
     @property
+    def _given_kernel(self) -> Kernel | None:
+        """The user's kernel, as a model of y once that is centred."""
+        return without_mean(self.kernel) if self.kernel and self._converts_units else self.kernel
+
+    @property
     def _keeps_kernel(self) -> bool:
         return self.kernel is not None and (self.optimizer is None or self.kernel.n_dims == 0)
 
@@ -177,19 +188,20 @@ class BaseGPRegressor(MultiOutputMixin, RegressorMixin, PredictionMethods, BaseE
 
     def _choose_scaling(self, targets: Floats) -> TargetScaling:
         scaling = TargetScaling.from_targets(targets, self._normalizes_y())
-        if self.kernel is None or not self._converts_units:
+        kernel = self._given_kernel
+        if kernel is None or not self._converts_units:
             return scaling
         scale = scaling.scale
         if self._keeps_kernel:
             return scaling._replace(scale=np.ones(len(scale)))
-        if restricts_variance(self.kernel):
+        if restricts_variance(kernel):
             # The targets share the kernel, so they must share the unit of its numbers.
             return scaling._replace(scale=np.full(len(scale), scale.max()))
         return scaling
 
     def _starting_kernel(self, points: Floats) -> Kernel | None:
         """Return the user's kernel, for the normalised targets at these points."""
-        kernel = self.kernel
+        kernel = self._given_kernel
         if kernel is None:
             return None
         if self._converts_units and not self._keeps_kernel:
@@ -198,7 +210,13 @@ class BaseGPRegressor(MultiOutputMixin, RegressorMixin, PredictionMethods, BaseE
         return kernel if self._fixed_noise is None else with_noise(kernel, 0.0)
 
     def _reported(self, kernel: Kernel, target: int = 0) -> Kernel:
-        return self._units.reported(kernel, target, self._scaling.scale)
+        """Return a target's fitted kernel as the user reads it."""
+        kernel = self._units.reported(kernel, target, self._scaling.scale)
+        has_own_form = self.kernel is not None and self._given_kernel == self.kernel
+        if has_own_form or not self._converts_units:
+            return kernel
+        mean = float(self._scaling.offset[target])
+        return with_mean(kernel, mean)
 
     @property
     def _estimates_mean(self) -> bool:
@@ -295,7 +313,8 @@ class BaseGPRegressor(MultiOutputMixin, RegressorMixin, PredictionMethods, BaseE
             self._averages.append(learned.condition(group))
         n_covariates = groups[0].rows.covariates.shape[1]
         estimates = [average.estimates(n_covariates) for average in self._averages]
-        self.__dict__.update(noise_and_trend(estimates, self._scaling))
+        found = noise_and_trend(estimates, self._scaling)
+        self.__dict__.update({name: found[name] for name in found.keys() & vars(self)})
 
     def _read(
         self, X: ArrayLike, y: ArrayLike, noise_variance: ArrayLike | None, rng: np.random.Generator

@@ -42,6 +42,8 @@ _WEAK_SIGNAL_SLOPE = 0.1
 # The slope toward little noise. It keeps a few rows from being interpolated with confidence, and
 # is less than one row's 1/2, so exact data still win.
 _NOISE_SLOPE = 0.3
+# A length that spans voids wider than this multiple of a column's scale just ignores the column.
+_WIDEST_VOIDS = 1e3
 # At this scale two labels are as far apart as two rows of a standardised column usually are.
 _INDICATOR_SCALE = 1.0
 # A length of this many standard deviations spans a uniform column, in a kernel's sense.
@@ -176,6 +178,9 @@ class DefaultKernels:
         self.scales = scales[self.columns]
         self._length_numbers = np.unique(length_numbers[self.columns], return_inverse=True)[1]
         self.n_lengths = int(self._length_numbers.max()) + 1
+        # The log of how much wider each column is with its voids. Its length may span those or not.
+        widths = np.maximum(points[:, self.columns].std(axis=0) / self.scales, 1)
+        self._voids = self.per_length(np.log(np.minimum(widths, _WIDEST_VOIDS)))
         n_seen = len(self.columns)
         self.n_dims = self.n_lengths + int(on_sphere and varies[0])
         is_rotated = rotate and self.n_lengths == n_seen <= MAX_SPATIAL_DIMS
@@ -280,6 +285,8 @@ class DefaultKernels:
         # Distances between rows grow with the root of the dimension.
         modes = np.r_[0, np.full(self.n_lengths, np.log(2 * np.sqrt(self.n_dims)))]
         offsets = logs - modes
+        if np.isinf(candidate.spread):
+            offsets[:, 1:] -= np.clip(offsets[:, 1:], 0, self._voids)
         slopes = np.ones_like(offsets)
         slopes[offsets[:, 0] < 0, 0] = _WEAK_SIGNAL_SLOPE
         deviations = np.zeros(offsets.shape)
@@ -320,6 +327,8 @@ class DefaultKernels:
         """Scan isotropic lengths and noise levels. From a poor start all is explained as noise."""
         lengths = np.sqrt(self.n_dims) * np.array([3, 1, 0.3, 0.1, 0.02, 1e-3, 1e-5])
         starts = [self.isotropic(nu, length, noise) for length in lengths for noise in (0.3, 0.01)]
+        if self._voids.max() > 1:
+            starts += [one.with_term(lengths=one.terms[0].lengths + self._voids) for one in starts]
         return best_of(self.score(starts, loss_of))
 
     def hidden_in_noise(

@@ -17,7 +17,9 @@ from sklgp._covariance.kernel_forms import covariance_of_kernel, is_native
 from sklgp._covariance.search import MetricSearch, search_for
 from sklgp._data.columns import SPHERE_DIMS
 from sklgp._data.sites import Sites
+from sklgp._predictive.normal import normal_crps
 from sklgp._solvers.blocks import Blocks, sampled_blocks
+from sklgp._solvers.neighbors import NeighborKriging
 from sklgp._solvers.vecchia import VecchiaLikelihood
 from sklgp._utils.parallel import Runner
 
@@ -37,6 +39,8 @@ _GIVEN_TOLERANCE_FACTOR = 1e-4
 _FIELD_BUDGET_FACTOR = 5
 # With fewer sites, two ranges cannot be told from one.
 _MIN_SITES_FOR_TWO_SCALES = 200
+# So many sites tell apart two kernels whose errors differ by a tenth.
+_N_LEFT_OUT = 300
 # The shares of a rough term's variance that may have stood in for noise.
 _ROUGH_SHARES = (0.003, 0.03)
 
@@ -167,12 +171,17 @@ class KernelSearch:
         likelihood: VecchiaLikelihood,
         tolerance: float,
     ) -> Candidate:
-        """Return a fit of one term, or a better one that sees a signal in what it calls noise."""
+        """Return a fit of one term, or a better one that sees a signal in what it calls noise.
+
+        One term must then give up one of two scales. The likelihood may hardly care which, but it
+        is the fine one that predicts among the rows.
+        """
         both = kernels.hidden_in_noise(fitted, likelihood, fitted.nu)
         if both is None:
             return fitted
         start = both.with_parts(both.terms[:1], both.noise).with_term(variance=0.0)
-        return best_of([fitted, kernels.fit(start, likelihood, self.optimizer, tolerance)])
+        rivals = [fitted, kernels.fit(start, likelihood, self.optimizer, tolerance)]
+        return min(rivals, key=lambda one: _left_out_loss(kernels.kernel(one), likelihood.sites))
 
     def climb(
         self,
@@ -225,6 +234,17 @@ class KernelSearch:
             start = best_of(kernels.score(starts, likelihood))
             start = start if start.loss < best.loss else None
         return self.fit_each(kernels, [start] if start else [], likelihood)
+
+
+def _left_out_loss(kernel: Kernel, sites: Sites) -> float:
+    """Return the mean CRPS of the last sites, each given its neighbours."""
+    covariance = covariance_of_kernel(kernel, sites.points)
+    noise = sites.noise(covariance.noise(sites.points))
+    last = np.arange(len(sites))[-_N_LEFT_OUT:]
+    solver = NeighborKriging(covariance, sites.points, sites.targets, noise)
+    means, field = solver.leave_one_out(last)
+    std = np.sqrt(field + noise[last])[:, None]
+    return float(normal_crps(sites.targets[last] - means, std).mean())
 
 
 def _with_smoothness(candidate: Candidate, nu: float) -> Candidate:

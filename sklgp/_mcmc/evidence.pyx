@@ -75,8 +75,13 @@ cdef inline double bounded_exp(double x) noexcept nogil:
     return exp(bounded(x))
 
 
+cdef inline double intercept_ratio(const double* theta) noexcept nogil:
+    """Return its prior variance. It holds one row's noise, as y is centred on a noisy mean."""
+    return bounded_exp(theta[INTERCEPT]) + bounded_exp(theta[NOISE])
+
+
 cdef inline double term_precision(const double* theta, idx term) noexcept nogil:
-    return bounded_exp(-theta[TREND if term else INTERCEPT])
+    return bounded_exp(-theta[TREND]) if term else 1 / intercept_ratio(theta)
 
 
 cdef class RegionPatch(Patch):
@@ -298,7 +303,7 @@ cdef class Evidence(Workspace):
             if not LEAST_PRODUCT < product < MOST_PRODUCT:
                 log_det = log_det + log(product)
                 product = 1
-        log_det += log(product) + bounded(theta[INTERCEPT])
+        log_det += log(product * intercept_ratio(theta))
         log_det += (self.width - 2) * bounded(theta[TREND])
         if not self.conjugate:
             scatter *= bounded_exp(-theta[VARIANCE])

@@ -49,7 +49,8 @@ class PartitionMixture:
         solvers: RegionSolvers,
     ) -> "PartitionMixture":
         table, y, known_noise = ordinary_rows(data)
-        return cls(draws, units, solvers, table, units.sites(table, y, known_noise))
+        sites = units.sites(table, y - units.baseline(table), known_noise)
+        return cls(draws, units, solvers, table, sites)
 
     @property
     def cost(self) -> float:
@@ -76,6 +77,7 @@ class PartitionMixture:
                 location[draw, where] = moments.mean
                 std[draw, where] = moments.std(include_noise)
                 degrees[draw, where] = region.degrees
+        location += self.units.baseline(table)[:, None]
         return Marginals(location, std, degrees, 1 / len(self.draws))
 
     def joint(self, rows: Rows, include_noise: bool, runner: Runner) -> JointMixture:
@@ -93,7 +95,7 @@ class PartitionMixture:
                     points[inside], terms[inside], include_noise, quiet
                 )
                 parts.append(OnRows(inside, errors))
-            return JointSum(mean, parts)
+            return JointSum(mean + self.units.baseline(table)[:, None], parts)
 
         weights = np.full(len(self.draws), 1 / len(self.draws))
         return JointMixture((len(table), 1), weights, independent_regions)

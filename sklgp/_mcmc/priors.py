@@ -1,6 +1,6 @@
 """The priors that users can set, and the form in which the sampler reads them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -88,7 +88,7 @@ class Priors(NamedTuple):
         settings: dict[str, Any],
         leaf_model: str,
         n_lengths: int,
-        n_families: int,
+        family_shares: Sequence[float],
         single_index: bool,
     ) -> "Priors":
         """Lay out checked `leaf_priors`. A parameter with no spread stays at its median."""
@@ -110,7 +110,7 @@ class Priors(NamedTuple):
             linear = 0.0 if leaf_model == "gp" else 1.0
         form_weights = [linear]
         if linear < 1:
-            form_weights += [(1 - linear) / n_families] * n_families
+            form_weights += [(1 - linear) * share / sum(family_shares) for share in family_shares]
         return cls(
             medians=medians,
             spreads=spreads,

@@ -9,6 +9,7 @@ from sklgp._core.typing import Floats, Indices
 from sklgp._data.scales import Stretches
 from sklgp._data.sites import Sites
 from sklgp._data.training import DEFAULT_ALPHA
+from sklgp._solvers.trend import in_chunks, least_squares
 
 from .grouping import Grouping
 from .priors import Priors
@@ -19,6 +20,12 @@ from .region_kernel import RegionKernel
 NOISE_FLOOR = DEFAULT_ALPHA
 # In ranges of the training data. The clip keeps a linear trend's variance finite.
 _FARTHEST = 1e30
+# With fewer rows to each term, least squares leaves too little of y.
+ROWS_PER_TERM = 10
+# The priors and the noise floor suit a trend of up to this many times the std of what it leaves.
+_STEEPEST = 100
+# Of an exact trend this share stays, or the regions would model rounding errors.
+_LEAST_TREND_LEFT = 1e-6
 
 
 class RegionColumns(NamedTuple):
@@ -61,17 +68,36 @@ class RegionColumns(NamedTuple):
         return np.column_stack([np.ones(len(table)), *slopes])
 
 
+def steep_trend(columns: RegionColumns, table: Floats, y: Floats) -> Floats | None:
+    """Return as much of the least squares trend as would dwarf all that it leaves."""
+    terms = columns.basis(table)
+    if not columns.has_slopes or len(y) <= ROWS_PER_TERM * terms.shape[1]:
+        return None
+    coefficients = least_squares(in_chunks(np.column_stack([y, terms])), 1).coefficients[:, 0]
+    trend = terms @ coefficients
+    allowed = max(_STEEPEST * (y - trend).std(), _LEAST_TREND_LEFT * trend.std())
+    return coefficients * (1 - allowed / trend.std()) if trend.std() > allowed else None
+
+
 class RegionUnits(NamedTuple):
     """How the rows appear to every region. y is in multiples of `unit`.
 
     `fixed_noise` is the noise that the user has set in place of a learned one, in those units.
-    With `single_index`, the correlation sees one weighted sum of the columns.
+    With `single_index`, the correlation sees one weighted sum of the columns. The regions model
+    what is left by any `steep_trend`, which has a coefficient for each of the columns' terms.
     """
 
     columns: RegionColumns
     unit: float
     fixed_noise: float
     single_index: bool
+    steep_trend: Floats | None = None
+
+    def baseline(self, table: Floats) -> Floats:
+        """Return the steep trend at some rows, in the target's units."""
+        if self.steep_trend is None:
+            return np.zeros(len(table))
+        return self.columns.basis(table) @ self.steep_trend
 
     def sites(self, table: Floats, y: Floats, known_noise: Floats) -> Sites:
         """Return training rows in these units. Their known noise includes the fixed one."""

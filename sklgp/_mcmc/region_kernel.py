@@ -20,6 +20,8 @@ from sklgp._core.typing import Floats
 # fit to the same rows, so they are stretched, which lets a region change family as it stands.
 DEFAULT_NUS = (np.inf, 2.5, 0.5)
 DEFAULT_STRETCHES = (1.0, 1.7, 4.0)
+# Their prior odds. The rough one could stand in for a cut, so it gets less.
+DEFAULT_ODDS = (1.0, 1.0, 0.3)
 
 
 class RegionKernel(NamedTuple):

@@ -18,8 +18,15 @@ from .grouping import Grouping, group_rows
 from .mixture import ordinary_rows
 from .parameters import INTERCEPT, LENGTHS, NOISE, TREND, VARIANCE
 from .priors import Priors
-from .region import NOISE_FLOOR, RegionColumns, RegionProblem, RegionUnits
-from .region_kernel import DEFAULT_NUS, DEFAULT_STRETCHES, KernelParts, RegionKernel
+from .region import (
+    NOISE_FLOOR,
+    ROWS_PER_TERM,
+    RegionColumns,
+    RegionProblem,
+    RegionUnits,
+    steep_trend,
+)
+from .region_kernel import DEFAULT_NUS, DEFAULT_ODDS, DEFAULT_STRETCHES, KernelParts, RegionKernel
 from .stationary import N_START_ROWS, fit_stationary, leave_one_out_error
 from .ties import squared_misses, tie_steps
 
@@ -27,10 +34,8 @@ from .ties import squared_misses, tie_steps
 MAX_REGION_COLUMNS = 100
 # By default a region has this many rows, and so many more than its columns, so that some are
 # left to measure the noise.
-_LEAST_ROWS = 8
+LEAST_ROWS = 8
 _SPARE_ROWS = 3
-# The start is fitted to what a linear trend leaves, if there are this many rows to each term.
-_ROWS_PER_TERM = 10
 # Regions differ, so the metric of their neighbours follows the start only within these logs.
 _LOG_LENGTH_RANGE = (-1.5, 2.0)
 
@@ -79,11 +84,14 @@ class RegionSetup:
             and not (self._parts and self._parts.fixes_variance)
         )
         columns = self._choose_columns()
+        steep = steep_trend(columns, self.table, self._y)
+        if steep is not None:
+            self._y = self._y - columns.basis(self.table) @ steep
         unit = float(np.hypot.reduce(np.abs(self._y)) / np.sqrt(len(self._y))) or 1.0
         self.units = RegionUnits(
-            columns, unit, (fixed_noise or 0.0) / unit / unit, options.single_index
+            columns, unit, (fixed_noise or 0.0) / unit / unit, options.single_index, steep
         )
-        default_rows = max(_LEAST_ROWS, len(columns.columns) + _SPARE_ROWS)
+        default_rows = max(LEAST_ROWS, len(columns.columns) + _SPARE_ROWS)
         self.min_rows = options.min_samples_leaf or default_rows
 
         self.stationary: KernelFit | None = None
@@ -145,9 +153,9 @@ class RegionSetup:
     def _priors(self) -> Priors:
         options = self.options
         parts = self._parts
-        n_families = 1 if parts else len(DEFAULT_NUS)
+        odds = [1.0] if parts else DEFAULT_ODDS
         priors = Priors.for_regions(
-            options.leaf_priors, self._model, self._n_lengths, n_families, options.single_index
+            options.leaf_priors, self._model, self._n_lengths, odds, options.single_index
         )
         if not self._learns_noise:
             priors.free[NOISE] = priors.shared_spreads[NOISE] = 0
@@ -174,7 +182,7 @@ class RegionSetup:
         if options.kernel is None:
             unit = 1.0
             rows = self._sites()
-            if len(rows) > _ROWS_PER_TERM * rows.terms.shape[1]:
+            if len(rows) > ROWS_PER_TERM * rows.terms.shape[1]:
                 rows = rows.less_trend(least_squares([rows.values], 1).coefficients)
             kernel = fit_stationary(None, rows, options.search, rng).kernel
             parts = KernelParts.of(kernel)

@@ -14,7 +14,7 @@ from sklearn.gaussian_process.kernels import RBF, ConstantKernel, Kernel
 from sklearn.utils import Tags, check_random_state
 
 from sklgp._core.typing import Floats, Seed
-from sklgp._covariance.variances import with_noise
+from sklgp._covariance.variances import with_noise, without_mean
 from sklgp._data.columns import Rows
 from sklgp._data.sites import Sites
 from sklgp._data.training import TargetScaling, TrainingData
@@ -379,7 +379,9 @@ default="from_dtype"
         if not clone_kernel:
             self.kernel_.theta = values
         tables = self._tables(self._data_for_kernel())
-        loss = self._learned[0].likelihood(self.kernel_, tables)(values, eval_gradient)
+        # A term that makes room for the mean is no part of a fit to centred targets.
+        kernel = without_mean(self.kernel_) if self._converts_units else self.kernel_
+        loss = self._learned[0].likelihood(kernel, tables)(values, eval_gradient)
         return (-loss[0], -loss[1]) if isinstance(loss, tuple) else -loss
 
     def loo_predict(self, include_noise: bool = True) -> tuple[Floats, Floats]:

@@ -371,6 +371,13 @@ default="from_dtype"
             ]
         )
 
+    def _level_std(self) -> Floats:
+        stds = [
+            np.broadcast_to(learned.level_std, stack.n_targets)
+            for learned, stack in zip(self._learned, self._posteriors, strict=True)
+        ]
+        return np.concatenate(stds) * self._scaling.scale
+
     def predict_latent(
         self, X: ArrayLike, return_std: bool = False
     ) -> Floats | tuple[Floats, Floats]:
@@ -396,7 +403,7 @@ default="from_dtype"
         )
         means, stds = zip(*((one.mean(), one.total_std()) for one in found), strict=True)
         mean = np.concatenate(means) * self._scaling.scale
-        std = np.concatenate(stds) * self._scaling.scale
+        std = np.hypot(np.concatenate(stds) * self._scaling.scale, self._level_std())
         if mean.shape[1] == 1:
             mean = mean[:, 0]
             std = std[:, 0]
@@ -450,6 +457,10 @@ default="from_dtype"
             ]
         out = posterior_draws(draws, self._posteriors[0].basis, n_covariates, self._scaling)
         out.noise_level += self._units.fixed_noise or 0.0
+        shifts = self._level_std()[:, None] * rng.standard_normal((n_targets, n_samples))
+        out.intercept += shifts.reshape(out.intercept.shape)
+        if "latent" in out:
+            out.latent -= shifts.reshape(out.intercept.shape)
         return out
 
     def partition_weights(self, X: ArrayLike) -> sparse.csr_array:

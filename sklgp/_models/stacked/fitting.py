@@ -32,6 +32,7 @@ from .learned import (
     global_table,
     relative_to,
 )
+from .level import level_variance
 from .options import SplitOptions
 from .pilot import PilotFit, PilotFitter
 from .priors import Prior, UserPrior
@@ -129,7 +130,10 @@ class StackFitter:
         ratio = pilot.center.noise_ratio + known
         coefficients = pilot.choice.coefficients
         variances = pilot.target_variances
-        return self.user_prior.complete(self.basis, coefficients, variances, ratio, pilot.is_drawn)
+        prior = self.user_prior
+        if pilot.is_drawn and self.options.n_folds is None:
+            prior = prior.for_few_rows(variances, len(self.rows), len(self.basis.terms))
+        return prior.complete(self.basis, coefficients, variances, ratio)
 
     def _fit_global_experts(
         self, pilot: PilotFit, members: list[Indices]
@@ -162,6 +166,10 @@ class StackFitter:
             else:
                 weights = pseudo_bma(densities, self.rng)
         learned = Learned(self.basis, LearnedExperts.of(experts, pilot.variance), weights, members)
+        if len(self.basis.terms) and self.pilots.fits_range and not pilot.is_drawn:
+            table = relative_to(self.rows.take(largest), pilot.variance)
+            variance = level_variance(pilot.center, self._prior(pilot), table)
+            learned = learned._replace(level_std=np.sqrt(variance))
         return StackFit(
             learned, Stack(self.basis, experts, weights), pilot, labels, log_density, gap
         )

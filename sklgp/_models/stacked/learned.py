@@ -101,7 +101,8 @@ class LearnedCells(NamedTuple):
 class Learned(NamedTuple):
     """The global experts with their weights and training rows, and perhaps cells.
 
-    The fields that start with "wide" are those of the global experts.
+    The fields that start with "wide" are those of the global experts. An error of `level_std` is
+    added to each target's intercept and taken off its field, which changes no prediction.
     """
 
     basis: TrendBasis
@@ -109,6 +110,7 @@ class Learned(NamedTuple):
     wide_weights: Floats
     wide_rows: list[Indices]
     cells: LearnedCells | None = None
+    level_std: Floats | float = 0.0
 
 
 def relative_to(rows: Sites, variance: float) -> Sites:

@@ -1,6 +1,6 @@
 """The matrix-normal inverse-Wishart prior, from the user's units to the model's."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +15,8 @@ from sklgp._utils.validation import as_floats
 _VAGUE = 1e3
 # The default scale of the covariance, in rows' worth of the pilot's variance.
 _WEAK = 0.01
-# The prior's own degrees of freedom would shrink the variance of a few rows. This offsets it.
-_FOR_FEW_ROWS = 1.0
+# Predictions have a variance only above 2 degrees of freedom.
+_LEAST_STUDENT_DEGREES = 2.5
 
 
 class Prior(NamedTuple):
@@ -103,13 +103,23 @@ class UserPrior:
             None if self.degrees is None else self.degrees - n_others,
         )
 
+    def for_few_rows(self, variances: Floats, n_rows: int, n_terms: int) -> "UserPrior":
+        """Leave predictions only the degrees of freedom that the rows have, as in regression.
+
+        The usual prior adds a few, and with them a confidence that a handful of rows cannot give.
+        """
+        if self.degrees is not None or self.scale is not None or self.coef_cov is not None:
+            return self
+        added = max(_LEAST_STUDENT_DEGREES - (n_rows - n_terms), 0)
+        scale = np.diag(variances) * max(added, _WEAK)
+        return replace(self, scale=scale, degrees=len(variances) - 1 - n_terms + added)
+
     def complete(
         self,
         basis: TrendBasis,
         coefficients: Floats,
         variances: Floats,
         noise_ratio: float,
-        is_few: bool,
     ) -> Prior:
         """Fill what is not set with weak priors about a pilot fit."""
         mean = coefficients.copy()
@@ -125,5 +135,5 @@ class UserPrior:
             precision[np.ix_(terms, terms)] = to_raw.T @ np.linalg.solve(covariance, to_raw)
         least = len(variances) + 1.0
         degrees = least if self.degrees is None else self.degrees
-        scale = np.diag(variances) * max(degrees - least, _FOR_FEW_ROWS if is_few else _WEAK)
+        scale = np.diag(variances) * max(degrees - least, _WEAK)
         return Prior(mean, precision, scale if self.scale is None else self.scale, degrees)

@@ -69,7 +69,12 @@ def describe(fits: list[StackFit], data: TrainingData, scaling: TargetScaling) -
         covariance = (
             linalg.block_diag(*(one.covariance for one in moments)) * scale * scale[:, None]
         )
-    intercept_std = scale * np.concatenate([one.coefficient_std[:, 0] for one in estimates])
+    intercept_std = scale * np.concatenate(
+        [
+            np.hypot(one.coefficient_std[:, 0], fit.learned.level_std)
+            for one, fit in zip(estimates, fits, strict=True)
+        ]
+    )
     log_density = sum(fit.held_out_log_density for fit in fits) - np.log(scale).sum()
     stack = fits[0].stack
     cells = stack.cells

@@ -87,10 +87,13 @@ def describe_tree(
     inverse_lengths = np.zeros((is_leaf.sum(), table.shape[1]))
     coef = np.zeros_like(inverse_lengths)
     inverse_lengths[:, columns.columns] = leaves.factors / columns.length_units
+    coefficients = y_unit * leaves.coefficients
+    if units.steep_trend is not None:
+        coefficients = coefficients + scale * units.steep_trend
     if columns.has_slopes:
-        # The trend sees each column from -1 to 1, which is a width of 2.
-        coef[:, columns.columns] = 2 * y_unit * leaves.coefficients[:, 1:] / columns.ranges
-    at_center = offset + y_unit * leaves.coefficients[:, 0]
+        # The trend sees each column's range as a width of 2.
+        coef[:, columns.columns] = 2 * coefficients[:, 1:] / columns.ranges
+    at_center = offset + coefficients[:, 0]
     noise = leaves.variances * leaves.own_noise + units.fixed_noise
     is_curved = leaves.factors.any(axis=1)
     with np.errstate(divide="ignore", over="ignore"):

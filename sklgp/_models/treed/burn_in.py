@@ -1,5 +1,7 @@
 """Bring a chain to a good tree: competing pilots, then growing samples of the rows."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from sklgp._mcmc.chains import Schedule
@@ -27,6 +29,15 @@ def stage_sizes(n_rows: int) -> list[int]:
         sizes.append(size)
         size *= 2
     return [*sizes, n_rows]
+
+
+def _without_rough_leaves(problem: TreeProblem) -> TreeProblem:
+    """Rule out a rough correlation that is a choice. It would blur a jump before a cut finds it."""
+    nus = problem.kernel.nus
+    weights = problem.priors.form_weights.copy()
+    if len(weights) > 2:
+        weights[1:][nus < 1] = 0
+    return replace(problem, priors=problem.priors._replace(form_weights=weights / weights.sum()))
 
 
 def _best_pilot(
@@ -64,7 +75,9 @@ def burn_in(
         ladder.burn(n_rows, schedule.n_burn, _N_SHIFTS)
         return ladder
     first_size, *later_sizes = stage_sizes(n_rows)
-    ladder = _best_pilot(problem, start, schedule, first_size, quarter, rng)
+    pilot = _best_pilot(_without_rough_leaves(problem), start, schedule, first_size, quarter, rng)
+    ladder = TreeLadder(problem, pilot.cold.state(), schedule, rng)
+    ladder.thin = pilot.thin
     ladder.burn(first_size, schedule.n_burn - 2 * quarter, _N_SHIFTS)
     for size in later_sizes:
         ladder.burn(size, quarter if size < n_rows else 2 * quarter, _N_SHIFTS)

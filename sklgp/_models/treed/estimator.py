@@ -23,7 +23,7 @@ from sklgp._mcmc.mixture import PartitionMixture
 from sklgp._mcmc.priors import check_leaf_priors
 from sklgp._mcmc.region_kernel import KernelParts
 from sklgp._mcmc.region_posterior import RegionSolvers
-from sklgp._mcmc.region_setup import RegionOptions, RegionSetup
+from sklgp._mcmc.region_setup import LEAST_ROWS, RegionOptions, RegionSetup
 from sklgp._mcmc.stationary import START_BUDGET
 from sklgp._utils.parallel import Runner
 from sklgp._utils.validation import check_count, check_option, check_target
@@ -283,9 +283,12 @@ default="from_dtype"
                 f"leaf_model={self.leaf_model!r} has no process, so it takes neither kernel nor "
                 "single_index."
             )
-        fixes_lengths = self.kernel is not None and KernelParts.of(self.kernel).fixes_lengths
+        fixes_lengths = self.kernel is not None and self._kernel_parts().fixes_lengths
         if fixes_lengths and self.single_index:
             raise ValueError("single_index needs a kernel whose length scales are not fixed.")
+
+    def _kernel_parts(self) -> KernelParts:
+        return KernelParts.of(self._given_kernel)
 
     def _schedule(self) -> Schedule:
         return Schedule.read(self, "n_trees", len(SUMMARIES))
@@ -313,7 +316,7 @@ default="from_dtype"
         columns = self._gp_columns()
         if len(columns):
             check_kernel(self.kernel, points[:, columns], on_sphere=False)
-        parts = KernelParts.of(self.kernel)
+        parts = self._kernel_parts()
         if parts.variance <= 0 or (parts.fixes_lengths and np.isinf(parts.lengths).any()):
             raise ValueError("kernel needs a positive constant, and finite length scales if fixed.")
 
@@ -329,14 +332,17 @@ default="from_dtype"
         return False
 
     def _averages_few_rows(self) -> bool:
-        # The chains are such an average already.
-        return False
+        """Leave to the engine's wider priors only rows that are too few for any leaf."""
+        choices = (self.noise_level, self.leaf_priors, self.gp_features, self.min_samples_leaf)
+        is_open = self.leaf_model == "gp_llm" and all(choice is None for choice in choices)
+        is_open &= not (self.single_index or self._categorical)
+        return super()._averages_few_rows() and is_open and len(self._data.targets) < LEAST_ROWS
 
     def _signature(self, n_targets: int) -> dict[str, Any]:
         """Return what must stay the same for a chain's state to keep its meaning."""
         kernel_form = None
         if self.kernel is not None:
-            parts = KernelParts.of(self.kernel)
+            parts = self._kernel_parts()
             kernel_form = [parts.nu, len(parts.lengths)]
         return {
             "the number of columns of X": self.n_features_in_,
@@ -363,7 +369,7 @@ default="from_dtype"
         columns = self._gp_columns()
         points = data.rows.points[:, columns]
         options = RegionOptions(
-            self._starting_kernel(points) if len(columns) else self.kernel,
+            self._starting_kernel(points) if len(columns) else self._given_kernel,
             self.leaf_model,
             bool(self.single_index),
             columns,

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sklgp._core.typing import Floats, Indices
+from sklgp._fitting.calibration import optimism
 from sklgp._predictive.normal import normal_crps
 from sklgp._solvers.universal import UniversalKriging
 
@@ -42,7 +43,7 @@ def _of_stationary(stationary: UniversalKriging, probes: Indices, unit: float) -
 
 
 def _of_wavelets(
-    posterior: WaveletPosterior, rows: WaveletRows, probes: Indices, common: float
+    posterior: WaveletPosterior, rows: WaveletRows, probes: Indices, common: float, n_fitted: float
 ) -> _LeftOut:
     """Leave a site out of the detail exactly, and out of the wavelets by its leverage."""
     own = np.flatnonzero(rows.site_labels < len(probes))
@@ -60,20 +61,28 @@ def _of_wavelets(
         # but a share of it. The more they follow the site alone, the less that holds.
         leverage *= spread.share + (1 - spread.share) * leverage
     errors = (sites.targets[:, 0] - mean) / (1 - leverage)
+    errors *= np.sqrt(optimism(n_fitted, rows.n_sites))
     signal = spread.signal() + fitted * leverage / (1 - leverage) * np.minimum(spread.share, 1)
     scores = normal_crps(errors, np.sqrt(signal + sites.noise(spread.noise)))
     return _LeftOut(scores, signal / (signal + spread.noise))
 
 
 def judge(
-    posterior: WaveletPosterior, stationary: UniversalKriging, rows: WaveletRows, common: float
+    posterior: WaveletPosterior,
+    stationary: UniversalKriging,
+    rows: WaveletRows,
+    common: float,
+    n_fitted: float,
 ) -> Verdict:
-    """Keep the wavelets if their CRPS is lower by more than its standard error."""
+    """Keep the wavelets if their CRPS is lower by more than its standard error.
+
+    The sites have also set `n_fitted` of their variances, which flatters them.
+    """
     if rows.n_sites < 2:
         return Verdict(keeps_wavelets=False, roughness=0.0)
     probes = np.arange(min(rows.n_sites, _N_PROBES))
     plain = _of_stationary(stationary, probes, rows.unit)
-    wavelets = _of_wavelets(posterior, rows, probes, common)
+    wavelets = _of_wavelets(posterior, rows, probes, common, n_fitted)
     gains = plain.scores - wavelets.scores
     own_share = wavelets.signal_shares.mean()
     roughness = (plain.signal_shares.mean() - own_share) / max(1 - own_share, 1e-12)

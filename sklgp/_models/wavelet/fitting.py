@@ -47,6 +47,8 @@ _N_PROBES = 2000
 # but the amplitude only from the kept features.
 _AMPLITUDE_NODES = 1.5
 _NOISE_NODES = 3.0
+# The smoothness penalty leaves about this share of the amplitude's nodes free.
+_FITTED_SHARE = 0.5
 # Restarts move each of theta's global entries by up to this much, half its prior's std or less.
 _RESTART_REACH = 1.5
 
@@ -247,7 +249,8 @@ class WaveletFitter:
         """Add plain kriging, and let it stand alone unless the wavelets predict better."""
         options = self.options
         stationary = learned.condition(self.data)
-        verdict = judge(posterior, stationary, self.rows, self.noise.common)
+        n_fitted = _FITTED_SHARE * self.amplitude.size
+        verdict = judge(posterior, stationary, self.rows, self.noise.common, n_fitted)
         posterior = replace(posterior, stationary=stationary)
         if options.may_drop_wavelets and (is_few(self.data) or not verdict.keeps_wavelets):
             return replace(posterior, grids=[posterior.grids[0].emptied()], detail=None)
