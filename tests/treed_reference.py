@@ -17,7 +17,7 @@ def make_problem(points, y, levels=None, leaf_model="gp_llm", leaf_priors=None, 
     conjugate, single_index = changes.get("conjugate", True), changes.pop("single_index", False)
     nus = np.array(changes.pop("nus", [np.inf, 2.5]))
     priors = Priors.for_regions(
-        check_leaf_priors(leaf_priors), leaf_model, n_columns, len(nus), single_index
+        check_leaf_priors(leaf_priors), leaf_model, n_columns, [1] * len(nus), single_index
     )
     priors.free[2] &= not conjugate
     bounds = np.tile([-np.inf, np.inf], (n_columns, 1))
@@ -52,7 +52,8 @@ def leaf_covariance(problem, rows, theta):
     noise, trend, variance, intercept = np.exp(theta[:4])
     lengths, is_on, form = theta[4 : 4 + n_columns], theta[4 + n_columns : -1] > 0, int(theta[-1])
     basis, points = problem.values[rows, 1:-1], problem.points[rows]
-    covariance = intercept + noise + trend * basis @ basis.T + noise * np.eye(len(rows))
+    intercept += noise * problem.priors.free[3]
+    covariance = intercept + trend * basis @ basis.T + noise * np.eye(len(rows))
     if not problem.conjugate:
         covariance += np.diag(problem.known_noise[rows] / variance)
     if form < 0 or not is_on.any():

@@ -9,6 +9,8 @@ from sklgp._solvers.blocks import Sampling
 MAX_SPATIAL_DIMS = 3
 # The tilt for a kernel that must serve gaps: halfway from the likelihood to equal weight on scales.
 GAP_TILT = 0.5
+# Overlapping blocks weigh the rows unevenly, and under heavy noise that hides a weak signal.
+_FOR_HEAVY_NOISE = Sampling(n_blocks=2500, n_given=40, n_scored=1, n_exact=512)
 
 
 class Budget(NamedTuple):
@@ -48,6 +50,10 @@ class Budget(NamedTuple):
         """Return the budget with this many times the blocks."""
         samplings = [one._replace(n_blocks=int(factor * one.n_blocks)) for one in self[:3]]
         return self._with(*samplings)
+
+    def for_heavy_noise(self) -> "Budget":
+        """Return the budget for more noise than signal, which a few neighbours cannot average."""
+        return self._replace(spatial=_FOR_HEAVY_NOISE, tilt=0.0)
 
     def exact_up_to(self, n_sites: int) -> "Budget":
         """Return the budget, with the exact likelihood for at least this many sites."""

@@ -368,7 +368,7 @@ class DefaultKernels:
         search finds a high one. Such a candidate must beat plain noise by one nat for each of its
         parameters, as in AIC, and by the log of the rows for the choice among those peaks.
         """
-        plain = self.isotropic(nu=1.5, length=2 * np.sqrt(self.n_dims), noise=1.0)
+        plain = self.isotropic(nu=candidates[0].nu, length=2 * np.sqrt(self.n_dims), noise=1.0)
         plain = plain.with_term(variance=np.log(0.02))
         objective = CandidateLoss(self, plain, loss_of)
         plain = replace(plain, loss=objective(plain.parameters, eval_gradient=False))
@@ -387,7 +387,8 @@ class DefaultKernels:
         kept = [one for one in candidates if is_credible(one)]
         if len(kept) < len(candidates):
             kept.append(plain)
-        return sorted(kept, key=lambda one: one.loss)
+        # A second term, too, must gain a nat for each of its parameters.
+        return sorted(kept, key=lambda one: one.loss + one.n_fitted)
 
     def random_start(self, candidate: Candidate, rng: np.random.Generator) -> Candidate:
         """Return the same families with parameters drawn over their plausible range."""

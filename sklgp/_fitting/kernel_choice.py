@@ -155,7 +155,10 @@ class KernelChooser:
                 break
         is_same = self._rough is self and not trend.coefficients.size
         sites = rough_sites if is_same else self.residuals(trend.coefficients, shares)
-        likelihood = self.search.likelihood(sites, pilot_kernel).on_columns(kernels.columns)
+        search = self.search
+        if pilot.noise > pilot.terms[0].variance:
+            search = replace(search, budget=search.budget.for_heavy_noise())
+        likelihood = search.likelihood(sites, pilot_kernel).on_columns(kernels.columns)
         candidates = self.search.climb(kernels, likelihood, pilot, families, rng)
         return KernelChoice(
             kernels.kernel(candidates[0], all_columns=True),

@@ -28,7 +28,7 @@ MAX_SITES_TO_AVERAGE = 24
 _N_KEPT = 24
 # Normal priors on logs, as a mean and a standard deviation. The field's variance is relative to
 # that of the rows. It is wide, as a few rows can be alike by chance.
-_VARIANCE_PRIOR = (1.5, 2.5)
+_VARIANCE_PRIOR = (2.5, 3.0)
 # Of the noise over the field's variance: from an exact simulator to more noise than signal.
 _NOISE_RATIO_PRIOR = (-3.5, 3.0)
 # Of a length, in standard deviations of its column and per root of the dimension. The columns share

@@ -162,7 +162,27 @@ class KernelSearch:
         fitted = kernels.fit(start, likelihood, self.optimizer, PILOT_TOLERANCE)
         if self.optimizer.method is not None and has_many_columns(kernels, len(sites)):
             fitted = shrink(kernels, fitted, likelihood, self.optimizer, PILOT_TOLERANCE)
+        fitted = self.believed(kernels, [fitted], likelihood, PILOT_TOLERANCE)[0]
         return self.checked(kernels, fitted, likelihood, PILOT_TOLERANCE)
+
+    def believed(
+        self,
+        kernels: DefaultKernels,
+        fits: list[Candidate],
+        loss_of: LossOf,
+        tolerance: float | None = None,
+    ) -> list[Candidate]:
+        """Return the fits that are more than chance, best first.
+
+        A search that has chased noise never saw the weak, broad signal that may lie under it. So
+        that is looked for before the data are taken for plain noise.
+        """
+        kept = kernels.credible(fits, loss_of)
+        if any(kept[0] is fit for fit in fits):
+            return kept
+        start = kernels.isotropic(fits[0].nu, np.sqrt(kernels.n_dims), noise=0.8)
+        broad = self.fit_each(kernels, [start.with_term(variance=np.log(0.2))], loss_of, tolerance)
+        return kernels.credible(fits + broad, loss_of)
 
     def checked(
         self,
@@ -218,7 +238,7 @@ class KernelSearch:
         starts = self.restarts(kernels, best_of(candidates), rng)
         if starts:
             candidates.append(best_of(self.fit_each(kernels, starts, likelihood)))
-        return kernels.credible(candidates, likelihood)
+        return self.believed(kernels, candidates, likelihood)
 
     def _finer_scale(
         self, kernels: DefaultKernels, likelihood: VecchiaLikelihood, best: Candidate

@@ -37,7 +37,7 @@ cdef class Evidence(Workspace):
     cdef const idx[::1] groups
     cdef const idx[:, ::1] candidates
     cdef idx width, fit_size, max_exact, n_given, stamp
-    cdef bint conjugate, learns_noise, has_ties, is_linear
+    cdef bint conjugate, learns_noise, learns_intercept, has_ties, is_linear
     cdef double prior_variance, noise_floor, work, next_pause
     cdef idx* stamps
     cdef idx* members

@@ -75,13 +75,13 @@ cdef inline double bounded_exp(double x) noexcept nogil:
     return exp(bounded(x))
 
 
-cdef inline double intercept_ratio(const double* theta) noexcept nogil:
-    """Return its prior variance. It holds one row's noise, as y is centred on a noisy mean."""
-    return bounded_exp(theta[INTERCEPT]) + bounded_exp(theta[NOISE])
+cdef inline double intercept_ratio(const double* theta, bint is_learned) noexcept nogil:
+    """Return its prior variance. A learned one holds a row's noise: y's own mean is in doubt."""
+    return bounded_exp(theta[INTERCEPT]) + (bounded_exp(theta[NOISE]) if is_learned else 0)
 
 
-cdef inline double term_precision(const double* theta, idx term) noexcept nogil:
-    return bounded_exp(-theta[TREND]) if term else 1 / intercept_ratio(theta)
+cdef inline double term_precision(const double* theta, idx term, bint is_learned) noexcept nogil:
+    return bounded_exp(-theta[TREND]) if term else 1 / intercept_ratio(theta, is_learned)
 
 
 cdef class RegionPatch(Patch):
@@ -164,6 +164,7 @@ cdef class Evidence(Workspace):
         self.fit_size = 1 + self.width ** 2
         self.conjugate = problem.conjugate
         self.learns_noise = problem.learns_noise
+        self.learns_intercept = problem.priors.free[INTERCEPT]
         self.degrees = problem.priors.degrees
         self.noise_floor = problem.noise_floor
         self.prior_variance = 1
@@ -303,7 +304,7 @@ cdef class Evidence(Workspace):
             if not LEAST_PRODUCT < product < MOST_PRODUCT:
                 log_det = log_det + log(product)
                 product = 1
-        log_det += log(product * intercept_ratio(theta))
+        log_det += log(product * intercept_ratio(theta, self.learns_intercept))
         log_det += (self.width - 2) * bounded(theta[TREND])
         if not self.conjugate:
             scatter *= bounded_exp(-theta[VARIANCE])
@@ -322,7 +323,7 @@ cdef class Evidence(Workspace):
         for j in range(self.width - 1):
             memset(self.row, 0, self.width * sizeof(double))
             self.row[j] = 1
-            absorb(self.posterior, self.width, self.row, term_precision(theta, j))
+            absorb(self.posterior, self.width, self.row, term_precision(theta, j, self.learns_intercept))
         self.work += SCORE_COST + self.width ** 3
         return self.from_posterior(fit[0], 0, n, theta)
 
@@ -358,7 +359,7 @@ cdef class Evidence(Workspace):
         self.noise_terms(theta, curved, &own_noise, &per_known)
         memset(self.posterior, 0, self.width ** 2 * sizeof(double))
         for i in range(self.width - 1):
-            self.posterior[i * (self.width + 1)] = term_precision(theta, i)
+            self.posterior[i * (self.width + 1)] = term_precision(theta, i, self.learns_intercept)
         for i in range(n):
             if curved:
                 noise = self.block.factor[i * (self.block.stride + 1)] ** 2

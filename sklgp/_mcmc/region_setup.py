@@ -34,7 +34,7 @@ from .ties import squared_misses, tie_steps
 MAX_REGION_COLUMNS = 100
 # By default a region has this many rows, and so many more than its columns, so that some are
 # left to measure the noise.
-LEAST_ROWS = 8
+_LEAST_ROWS = 8
 _SPARE_ROWS = 3
 # Regions differ, so the metric of their neighbours follows the start only within these logs.
 _LOG_LENGTH_RANGE = (-1.5, 2.0)
@@ -91,7 +91,7 @@ class RegionSetup:
         self.units = RegionUnits(
             columns, unit, (fixed_noise or 0.0) / unit / unit, options.single_index, steep
         )
-        default_rows = max(LEAST_ROWS, len(columns.columns) + _SPARE_ROWS)
+        default_rows = max(_LEAST_ROWS, len(columns.columns) + _SPARE_ROWS)
         self.min_rows = options.min_samples_leaf or default_rows
 
         self.stationary: KernelFit | None = None

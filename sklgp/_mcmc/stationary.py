@@ -41,7 +41,7 @@ def fit_stationary(
         starts.append(kernels.best_single_column(np.inf, likelihood))
     starts += search.restarts(kernels, starts[0], rng)
     fits = search.fit_each(kernels, starts, likelihood, _START_TOLERANCE)
-    best = kernels.credible(fits, likelihood)[0]
+    best = search.believed(kernels, fits, likelihood, _START_TOLERANCE)[0]
     if len(rows) > len(sample):
         shuffled = rows.pool_equals(shuffled_sites(rows.points, rng))
         likelihood = search.pilot_likelihood(kernels, shuffled)

@@ -35,4 +35,4 @@ def test_heavy_tails_do_not_set_the_scale():
 
 def test_a_rare_level_keeps_its_place():
     column = np.append(np.zeros(199), 1)
-    assert_allclose(column_scale(column), column.std())
+    assert_allclose(column_scale(column), column_scale(np.tile([0.0, 1.0], 100)))

@@ -123,7 +123,8 @@ def test_optimizer_settings_take_effect(make, kernel):
     assert rmse(model.predict(Z), truth(Z)) < 0.04
     n_plain = len(calls)
     make(kernel, optimizer=custom, n_restarts_optimizer=2).fit(X, y)
-    assert len(calls) == 2 * n_plain + 2
+    # The wavelet model runs two searches, with wavelets and without.
+    assert len(calls) == 2 * n_plain + (4 if "wavelet" in model.get_params() else 2)
     assert make(kernel, optimizer=None).fit(X, y).kernel_ != model.kernel_
 
 

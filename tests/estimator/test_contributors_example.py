@@ -31,7 +31,7 @@ def test_with_every_site_it_is_universal_kriging():
     model = page.NearestRegressor(kernel, trend="linear").fit(X, y)
     terms, query_terms = (np.insert(rows, 0, 1, axis=1) for rows in (X, Z))
     mean, covariance = dense_kriging(kernel, X, y, Z, 1e-10, terms, query_terms)
-    expected = mean, y.std() * np.sqrt(np.diag(covariance))
+    expected = mean, np.sqrt(np.diag(covariance))
     assert_allclose(model.predict(Z, return_std=True), expected, atol=1e-8)
 
 

@@ -134,7 +134,7 @@ def test_a_fixed_noise_is_the_noise_of_a_new_row(make):
 def test_a_few_noisy_rows_are_covered(make):
     rng = np.random.default_rng(0)
     shares = []
-    for n_rows in [3, 4, 5, 6, 8, 10] * 4:
+    for n_rows in [3, 4, 5, 6, 7, 8, 9, 10] * 5:
         rows = rng.uniform(0, 10, (n_rows + 100, 1))
         values = rows[:, 0] * np.sin(rows[:, 0]) + rng.normal(0, 0.5, len(rows))
         model = make().fit(rows[:n_rows], values[:n_rows])

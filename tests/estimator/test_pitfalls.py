@@ -232,7 +232,7 @@ def spoiled(array, value):
     [
         *[({}, {"X": spoiled(X, bad)}, "Input X") for bad in (np.nan, np.inf, "n/a", None)],
         *[({}, {"y": spoiled(y, bad)}, "Input y") for bad in (np.nan, -np.inf, "n/a", None)],
-        ({}, {"X": pd.DataFrame({"a": X[:, 0], "town": "Ely"})}, "Input X.*Ely"),
+        ({}, {"X": pd.DataFrame({"a": X[:, 0], "town": ["Ely", "3"] * 100})}, "Input X.*Ely"),
         ({}, {"X": X * 1e200}, "X has a column"),
         ({}, {"y": y[:-1]}, "X and y"),
         *[

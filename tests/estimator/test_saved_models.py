@@ -57,7 +57,9 @@ def test_an_old_pickle_keeps_its_parameters_and_attributes(path):
     model = pickle.loads(path.read_bytes())[0]
     saved = RawUnpickler(io.BytesIO(path.read_bytes())).load()[0].state
     public = {name: value for name, value in saved.items() if not name.startswith("_")}
-    assert {"X_train_", "y_train_", "kernel_", *model.get_params(deep=False)} <= set(public)
+    assert {"X_train_", "y_train_", "kernel_", "kernel", "alpha"} <= set(public)
+    defaults = type(model)().get_params(deep=False)
+    assert all(getattr(model, name) == defaults[name] for name in defaults.keys() - public)
     with np.printoptions(threshold=sys.maxsize, floatmode="unique"):
         assert repr({name: getattr(model, name) for name in public}) == repr(public)
 
@@ -115,11 +117,19 @@ def test_the_manual_names_every_saved_field():
     page = (ROOT / "doc" / "saved_format.rst").read_text("utf-8")
     models = [pickle.loads(path.read_bytes())[0] for path in STORED]
     models.append(sklgp.WaveletSVGPRegressor(n_shifts=1).fit(*make_data(20)))
+    models.append(sklgp.WaveletSVGPRegressor(n_inducing=9).fit(*make_data(20)))
     names = set()
     for model in models:
         state = model.__getstate__()
-        assert set(state) == {FORMAT_KEY, "parameters", "attributes", "training", "learned"}
-        names |= field_names([state["training"], state["learned"]])
+        assert set(state) == {
+            FORMAT_KEY,
+            "parameters",
+            "attributes",
+            "training",
+            "learned",
+            "averages",
+        }
+        names |= field_names([state["training"], state["learned"], state["averages"]])
     # The keys of a warm start's signature are phrases for its message.
     undocumented = {name for name in names if " " not in name} - set(re.findall(r"``(\w+)``", page))
     assert not undocumented

@@ -37,7 +37,7 @@ def test_ragged_mixtures_of_multivariate_t():
 
 
 def test_independent_groups_of_different_depths_in_several_batches(monkeypatch):
-    monkeypatch.setattr(marginals, "_MAX_ENTRIES", 24)
+    monkeypatch.setattr(marginals, "_MAX_ENTRIES", 12)
     ones = Correlations(np.ones((1, 1, 1)), np.zeros(6, dtype=int))
     deep = RaggedMixtures(ROWS, WEIGHTS, LOCATION[:, :1], STD[:, :1], DEGREES, ones)
     flat = RaggedMixtures(np.arange(3), np.ones(3), Y[:, 1:], STD[:3, 1:], DEGREES[:3], ones)

@@ -89,8 +89,8 @@ def test_a_copied_row_is_left_out_with_its_copies():
     rows = np.r_[0:40, 5, 9]
     model = KrigingRegressor().fit(X[rows], y[rows])
     assert_allclose(model.loo_predict(), expected[:, rows])
-    normalized = model.kernel_(X, model.X_train_) @ model.alpha_
-    assert_allclose(model.intercept_ + y.std() * normalized, model.predict(X))
+    field = model.kernel_(X, model.X_train_) @ model.alpha_
+    assert_allclose(model.intercept_ + field, model.predict(X))
 
 
 @pytest.mark.parametrize("kernel", [None, 1.0 * RBF(0.3) + WhiteKernel(0.01)])

@@ -62,12 +62,16 @@ class _Scored(NamedTuple):
 
 @dataclass(frozen=True)
 class ExpertFitter:
-    """Fits parts over one grid. Without `n_folds`, rows are left out one at a time."""
+    """Fits parts over one grid. Without `n_folds`, rows are left out one at a time.
+
+    `inflation` multiplies the covariance that the experts predict with.
+    """
 
     grid: Grid
     prior: Prior
     n_folds: int | None
     has_equal_weights: bool = False
+    inflation: float = 1.0
 
     def cost(self, n_rows: int) -> float:
         """Estimate the multiply-adds for a part."""
@@ -105,6 +109,7 @@ class ExpertFitter:
         weights = weights[active]
         log_densities = log_densities[active]
         peak = log_densities.max(axis=0)
+        posterior = posterior._replace(scale=self.inflation * posterior.scale)
         expert = Expert(active, weights, posterior.take(active), dual[active])
         return FittedExpert(expert, peak + np.log(weights @ np.exp(log_densities - peak)), gap)
 

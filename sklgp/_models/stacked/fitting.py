@@ -13,6 +13,7 @@ from sklgp._data.labels import first_rows, label_rows, rows_by_label
 from sklgp._data.sites import Sites
 from sklgp._data.training import TrainingData
 from sklgp._data.trend_basis import TrendBasis
+from sklgp._fitting.calibration import optimism
 from sklgp._fitting.kernel_draws import is_few
 from sklgp._fitting.stacking import pseudo_bma, stack_densities
 
@@ -136,10 +137,12 @@ class StackFitter:
         return prior.complete(self.basis, coefficients, variances, ratio)
 
     def _fit_global_experts(
-        self, pilot: PilotFit, members: list[Indices]
+        self, pilot: PilotFit, members: list[Indices], inflation: float = 1.0
     ) -> tuple[ExpertSet, list[FittedExpert]]:
         table, places = global_table(self.rows, members, pilot.variance)
-        fitter = ExpertFitter(pilot.grid, self._prior(pilot), self.options.n_folds, pilot.is_drawn)
+        fitter = ExpertFitter(
+            pilot.grid, self._prior(pilot), self.options.n_folds, pilot.is_drawn, inflation
+        )
         fits = fit_parts(
             fitter, [ExpertRows(table.take(own), len(own)) for own in places], self.runner
         )
@@ -153,7 +156,11 @@ class StackFitter:
         pilot = self.pilots.fit(self.rows.take(largest), self.site_labels[largest], self.rng)
         if self.is_few and len(members) == 1:
             pilot = self.pilots.with_drawn_grid(pilot, self.rows, self.site_labels, self.rng)
-        experts, fits = self._fit_global_experts(pilot, members)
+        inflation = 1.0
+        if pilot.choice.defaults and not pilot.is_drawn and not any(self.pilots.products):
+            # The same rows have set the grid. Only the variance is integrated out.
+            inflation = optimism(pilot.choice.defaults.candidates[0].n_fitted - 1, len(labels))
+        experts, fits = self._fit_global_experts(pilot, members, inflation)
         log_density = np.empty(len(labels))
         log_density[np.concatenate(members)] = np.concatenate([fit.log_density for fit in fits])
         gap = max(fit.gap for fit in fits)

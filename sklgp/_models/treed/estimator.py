@@ -23,7 +23,7 @@ from sklgp._mcmc.mixture import PartitionMixture
 from sklgp._mcmc.priors import check_leaf_priors
 from sklgp._mcmc.region_kernel import KernelParts
 from sklgp._mcmc.region_posterior import RegionSolvers
-from sklgp._mcmc.region_setup import LEAST_ROWS, RegionOptions, RegionSetup
+from sklgp._mcmc.region_setup import RegionOptions, RegionSetup
 from sklgp._mcmc.stationary import START_BUDGET
 from sklgp._utils.parallel import Runner
 from sklgp._utils.validation import check_count, check_option, check_target
@@ -40,6 +40,8 @@ from .warm_start import WarmStart
 
 # A leaf's exact rows must fill one group of its Vecchia blocks, and are factorised for every move.
 _EXACT_RANGE = (16, 1000)
+# Up to here the leaves' priors outweigh the rows, and their intervals cover too little.
+_FEW_ROWS = 10
 
 
 class TreedGPRegressor(BaseGPRegressor):
@@ -332,11 +334,11 @@ default="from_dtype"
         return False
 
     def _averages_few_rows(self) -> bool:
-        """Leave to the engine's wider priors only rows that are too few for any leaf."""
+        """Leave to the engine's wider priors only a handful of rows, which no tree could split."""
         choices = (self.noise_level, self.leaf_priors, self.gp_features, self.min_samples_leaf)
         is_open = self.leaf_model == "gp_llm" and all(choice is None for choice in choices)
         is_open &= not (self.single_index or self._categorical)
-        return super()._averages_few_rows() and is_open and len(self._data.targets) < LEAST_ROWS
+        return super()._averages_few_rows() and is_open and len(self._data.targets) <= _FEW_ROWS
 
     def _signature(self, n_targets: int) -> dict[str, Any]:
         """Return what must stay the same for a chain's state to keep its meaning."""

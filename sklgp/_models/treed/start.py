@@ -30,8 +30,9 @@ def single_leaf(problem: TreeProblem, fitted: Floats) -> State:
     reach = _FARTHEST_START * prior_std
     plausible = np.clip(fitted, priors.medians - reach, priors.medians + reach)
     if not problem.kernel.single_index:
-        # A short length has been checked against noise, and any longer one would see only that.
-        plausible[LENGTHS:] = np.minimum(plausible, fitted)[LENGTHS:]
+        # A fit may be as short as the rows' spacing, and a longer length would see only noise.
+        shortest = -np.log(len(problem.values))
+        plausible[LENGTHS:] = np.minimum(plausible, np.maximum(fitted, shortest))[LENGTHS:]
     rounded = np.round(plausible / _GRID_STEP) * _GRID_STEP
     reals = np.where(priors.free, rounded, fitted)
 

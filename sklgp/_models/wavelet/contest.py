@@ -1,7 +1,5 @@
 """Whether the wavelets beat plain kriging, judged on sites that each leaves out in turn."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from sklgp._core.typing import Floats, Indices
@@ -19,32 +17,16 @@ _N_PROBES = 2000
 _MOST_LEVERAGE = 0.99
 
 
-class _LeftOut(NamedTuple):
-    """Each probed site's score, and the function's share of the variance of a new row there."""
-
-    scores: Floats
-    signal_shares: Floats
-
-
-class Verdict(NamedTuple):
-    """Whether the wavelets stay, and the share of their noise that kriging shows to be signal."""
-
-    keeps_wavelets: bool
-    roughness: float
-
-
-def _of_stationary(stationary: UniversalKriging, probes: Indices, unit: float) -> _LeftOut:
+def _of_stationary(stationary: UniversalKriging, probes: Indices, unit: float) -> Floats:
     solver = from_neighbors(stationary.solver)
     means, field = solver.leave_one_out(probes)
     errors = solver.values[probes, 0] - means[:, 0]
-    white = solver.covariance.noise(solver.points[probes])
-    scores = normal_crps(errors / unit, np.sqrt(field + solver.noise[probes]) / unit)
-    return _LeftOut(scores, field / (field + white + 1e-300))
+    return normal_crps(errors / unit, np.sqrt(field + solver.noise[probes]) / unit)
 
 
 def _of_wavelets(
     posterior: WaveletPosterior, rows: WaveletRows, probes: Indices, common: float, n_fitted: float
-) -> _LeftOut:
+) -> Floats:
     """Leave a site out of the detail exactly, and out of the wavelets by its leverage."""
     own = np.flatnonzero(rows.site_labels < len(probes))
     sites = rows.table.take(own).pool(rows.site_labels[own], posterior.noise(rows.places[own]))
@@ -63,28 +45,24 @@ def _of_wavelets(
     errors = (sites.targets[:, 0] - mean) / (1 - leverage)
     errors *= np.sqrt(optimism(n_fitted, rows.n_sites))
     signal = spread.signal() + fitted * leverage / (1 - leverage) * np.minimum(spread.share, 1)
-    scores = normal_crps(errors, np.sqrt(signal + sites.noise(spread.noise)))
-    return _LeftOut(scores, signal / (signal + spread.noise))
+    return normal_crps(errors, np.sqrt(signal + sites.noise(spread.noise)))
 
 
-def judge(
+def wavelets_win(
     posterior: WaveletPosterior,
     stationary: UniversalKriging,
     rows: WaveletRows,
     common: float,
     n_fitted: float,
-) -> Verdict:
-    """Keep the wavelets if their CRPS is lower by more than its standard error.
+) -> bool:
+    """Say whether the wavelets' CRPS is lower by more than its standard error.
 
     The sites have also set `n_fitted` of their variances, which flatters them.
     """
     if rows.n_sites < 2:
-        return Verdict(keeps_wavelets=False, roughness=0.0)
+        return False
     probes = np.arange(min(rows.n_sites, _N_PROBES))
     plain = _of_stationary(stationary, probes, rows.unit)
     wavelets = _of_wavelets(posterior, rows, probes, common, n_fitted)
-    gains = plain.scores - wavelets.scores
-    own_share = wavelets.signal_shares.mean()
-    roughness = (plain.signal_shares.mean() - own_share) / max(1 - own_share, 1e-12)
-    is_better = gains.mean() > gains.std() / np.sqrt(len(gains))
-    return Verdict(bool(is_better), float(np.clip(roughness, 0, 1)))
+    gains = plain - wavelets
+    return bool(gains.mean() > gains.std() / np.sqrt(len(gains)))

@@ -27,7 +27,13 @@ from .fitting import WaveletFitter, WaveletOptions
 from .learned import Learned
 from .posterior import WaveletPosterior
 from .sizes import MAX_INDUCING, MAX_LEVELS, MAX_SHIFTS
-from .summaries import fitted_estimates, kernel_of, local_variances, trend_and_levels
+from .summaries import (
+    fitted_estimates,
+    kernel_of,
+    local_variances,
+    searched_kernel,
+    trend_and_levels,
+)
 
 
 class WaveletSVGPRegressor(BaseGPRegressor):
@@ -237,7 +243,7 @@ default="from_dtype"
         # The same shifts for each target, so that none depends on the others.
         fits = [WaveletFitter(options, data, deepcopy(rng)).fit() for data in groups]
         if kernel is not None and self.optimizer is not None:
-            kernels = [kernel_of(fit.learned, fit.posterior, rows) for fit in fits]
+            kernels = [searched_kernel(fit.learned, fit.posterior) for fit in fits]
             warn_unless_settled(kernels, all(fit.converged for fit in fits))
         self.elbo_ = per_target(np.array([fit.bound for fit in fits]))
         return [Choice(fit.learned, fit.posterior) for fit in fits]
@@ -329,4 +335,6 @@ default="from_dtype"
         trend = self._scaling.offset[target] + unit * trend
         mean = np.reshape(self.predict(X), (len(trend), -1))[:, target]
         detail = mean - trend - unit * levels.sum(axis=1)
-        return Bunch(trend=trend, levels=unit * levels, detail=detail)
+        posterior = self._posteriors[target]
+        has_detail = posterior.stationary is not None or posterior.detail is not None
+        return Bunch(trend=trend, levels=unit * levels, detail=detail * has_detail)

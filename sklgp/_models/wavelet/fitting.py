@@ -21,7 +21,7 @@ from sklgp._solvers.features import NOISE_FLOOR
 from . import sizes
 from .calibration import far_variance, white_inflation
 from .clusters import cluster_side
-from .contest import judge
+from .contest import wavelets_win
 from .grid import GridPosterior
 from .learned import Learned
 from .posterior import WaveletPosterior
@@ -117,10 +117,6 @@ def _log_factor_bounds(batches: list[Batch]) -> Floats:
     lowest = min(np.log(NOISE_FLOOR) - log_typical, 0)
     highest = max(LOG_LIMITS[1] - log_typical, 0)
     return np.array([lowest, highest])
-
-
-def _with_roughness(posterior: WaveletPosterior, share: float) -> WaveletPosterior:
-    return replace(posterior, error_bars=posterior.error_bars._replace(roughness=share))
 
 
 class WaveletFitter:
@@ -241,20 +237,22 @@ class WaveletFitter:
         if self.options.kriges_detail and posterior.detail is None:
             inflation = white_inflation(posterior, self.rows.table.take(probes), places)
             error_bars = error_bars._replace(inflation=inflation)
-        return replace(posterior, error_bars=error_bars)
+        roughness = 0.0 if self.options.search.learns_noise else 1.0
+        return replace(posterior, error_bars=error_bars._replace(roughness=roughness))
 
     def _with_stationary(
         self, posterior: WaveletPosterior, learned: LearnedStationary
     ) -> WaveletPosterior:
         """Add plain kriging, and let it stand alone unless the wavelets predict better."""
-        options = self.options
         stationary = learned.condition(self.data)
         n_fitted = _FITTED_SHARE * self.amplitude.size
-        verdict = judge(posterior, stationary, self.rows, self.noise.common, n_fitted)
-        posterior = replace(posterior, stationary=stationary)
-        if options.may_drop_wavelets and (is_few(self.data) or not verdict.keeps_wavelets):
-            return replace(posterior, grids=[posterior.grids[0].emptied()], detail=None)
-        return _with_roughness(posterior, verdict.roughness if options.kernel is None else 0.0)
+        keeps_wavelets = not self.options.may_drop_wavelets or (
+            not is_few(self.data)
+            and wavelets_win(posterior, stationary, self.rows, self.noise.common, n_fitted)
+        )
+        if not keeps_wavelets:
+            posterior = replace(posterior, grids=[posterior.grids[0].emptied()], detail=None)
+        return replace(posterior, stationary=stationary)
 
     def fit(self) -> WaveletFit:
         rows = self.rows
@@ -275,8 +273,6 @@ class WaveletFitter:
             )
             posterior = self._with_stationary(posterior, stationary)
             converged = plain_converged if posterior.stand_in else converged
-        if not options.search.learns_noise:
-            posterior = _with_roughness(posterior, 1.0)
         thetas = [grid.theta for grid in fitted]
         learned = to_learned(posterior, rows, thetas, self.amplitude, self.noise)
         learned = learned._replace(stationary=stationary)

@@ -62,7 +62,8 @@ class ErrorBars(NamedTuple):
 
     `inflation` holds among the data: for the detail and the noise, or else for the wavelets and
     the noise. Far from the data the variance rises to `far_variance`. The detail sees the noise
-    averaged over a site's `n_repeats` rows. A share of the noise is the function's own `roughness`.
+    averaged over a site's `n_repeats` rows. A share of the noise is the function's own `roughness`:
+    all of it, if the user has stated the true noise.
     """
 
     inflation: float = 1.0

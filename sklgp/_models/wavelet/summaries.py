@@ -38,6 +38,13 @@ def trend_and_levels(posterior: WaveletPosterior, rows: Rows) -> tuple[Floats, .
     return trend, (levels * (1 - posterior.stationary_weights(distance))).T
 
 
+def searched_kernel(learned: Learned, posterior: WaveletPosterior) -> Kernel:
+    """Return a user's kernel as the search left it."""
+    fitted = learned.stationary if posterior.stand_in else learned.detail
+    assert fitted
+    return fitted.kernel
+
+
 def kernel_of(learned: Learned, posterior: WaveletPosterior, rows: Rows) -> Kernel:
     """Return the kernel of all that the wavelets leave, on average, for the normalised target."""
     if posterior.stand_in and learned.stationary:

@@ -70,7 +70,8 @@ def test_known_noise_is_in_the_units_of_each_target():
     (X, y), (Z, _) = make_data(50), make_data(9, seed=1)
     y, noise = np.column_stack([y, 30 * y + 5]), np.linspace(0.01, 1, 50)
     kernel = Matern(0.4)
-    mean, std = LocalApproxGPRegressor(kernel, optimizer=None).fit(X, y, noise).predict(Z, True)
+    model = LocalApproxGPRegressor(kernel, optimizer=None, normalize_y=True)
+    mean, std = model.fit(X, y, noise).predict(Z, True)
     for t, column in enumerate(y.T):
         reference = GaussianProcessRegressor(
             kernel, alpha=1e-10 + noise / column.var(), optimizer=None, normalize_y=True
@@ -84,7 +85,7 @@ def test_small_fits_reach_the_maximum_likelihood(name):
     X, y = make_data(80, 3)
     theirs = GaussianProcessRegressor(KERNELS[name], normalize_y=True)
     theirs.set_params(kernel__k1__k2__length_scale_bounds=(0.01, 50))
-    ours = LocalApproxGPRegressor(theirs.kernel)
+    ours = LocalApproxGPRegressor(theirs.kernel, normalize_y=True)
     theta = ours.fit(X, y).kernel_.theta
     best = theirs.fit(X, y).log_marginal_likelihood_value_
     assert theirs.log_marginal_likelihood(theta) > best - 1e-4

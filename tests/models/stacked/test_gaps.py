@@ -61,13 +61,16 @@ def test_deep_in_gaps_the_spread_depends_little_on_the_roughness_of_their_edges(
 
 
 def broad_and_fine(X):
-    return 2 * waves(X, 8, 2) + 0.5 * waves(X, 100, 0) + noise(len(X), 0.05)
+    return 2 * waves(X, 8, 3) + 0.5 * waves(X, 100, 1) + noise(len(X), 0.05)
 
 
-def test_global_experts_take_over_where_they_predict_better():
+def test_global_experts_take_over_where_they_predict_better(request):
     X, depth = with_holes(6000)
     _, errors, _ = fill(X, broad_and_fine(X), depth)
-    assert rmse(errors[depth[depth > 0] > 0.04], 0) < 0.6
+    request.getfixturevalue("cells_only")
+    _, cell_errors, _ = fill(X, broad_and_fine(X), depth)
+    is_deep = depth[depth > 0] > 0.04
+    assert rmse(errors[is_deep], 0) < 0.9 * rmse(cell_errors[is_deep], 0)
 
 
 def test_global_experts_do_not_take_over_by_chance():

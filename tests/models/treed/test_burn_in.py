@@ -20,13 +20,15 @@ def four_steps(n_rows, n_columns):
 
 @pytest.fixture
 def burns(monkeypatch):
-    """Record the ladder, the rows, the greed and the resulting score of every burn."""
+    """Record the ladder, the rows, the greed, the score and the end points of every burn."""
     records = []
     burn = TreeLadder.burn
 
     def recording_burn(ladder, n_rows, n_draws, n_shifts=0, is_greedy=False):
+        start = ladder.cold.state().centers.tolist()
         burn(ladder, n_rows, n_draws, n_shifts, is_greedy)
-        records.append((ladder, n_rows, is_greedy, ladder.score))
+        end = ladder.cold.state().centers.tolist()
+        records.append((ladder, n_rows, is_greedy, ladder.score, start, end))
 
     monkeypatch.setattr(TreeLadder, "burn", recording_burn)
     return records
@@ -57,16 +59,16 @@ def test_a_cut_that_just_missed_leaves_no_sliver_behind():
 
 def test_the_best_two_of_four_pilots_meet_again(burns):
     TreedGPRegressor(n_chains=1, **ENDS).fit(*four_steps(300, 3))
-    ladders, _, is_greedy, scores = zip(*burns, strict=True)
+    ladders, _, is_greedy, scores, starts, ends = zip(*burns, strict=True)
     assert is_greedy == (True, False, True, False, False, False, False)
     assert set(ladders[4:6]) == {ladders[place] for place in np.argsort(scores[:4])[2:]}
-    assert ladders[6] is ladders[4 + np.argmax(scores[4:6])]
+    assert starts[6] == ends[4 + np.argmax(scores[4:6])]
 
 
 def test_no_pilots_compete_where_nothing_splits(burns):
     X, y = four_steps(300, 3)
     TreedGPRegressor(n_chains=1, max_depth=0, **ENDS).fit(X, y)
-    assert len({ladder for ladder, *_ in burns}) == 1
+    assert len({ladder for ladder, *_ in burns[:-1]}) == 1
 
 
 def test_only_the_last_stage_pays_for_all_the_rows(burns):

@@ -48,7 +48,7 @@ def test_the_tree_is_in_the_users_units(model):
     assert_allclose(tree.intercept[2] + tree.coef[2] @ [1008, 5], 500, atol=2)
     assert_allclose(tree.coef[2], [50, 0], atol=1)
     assert 0.5 < tree.length_scale[1, 0] < 3 and np.isinf(tree.length_scale[2]).all()
-    assert model.kernel_.k1.k2.length_scale[0] == tree.length_scale[1, 0]
+    assert model.kernel_.k1.k1.k2.length_scale[0] == tree.length_scale[1, 0]
     frame = pd.DataFrame(X, columns=["time", "other"])
     assert_array_equal(model.apply(frame), np.where(is_wave, 1, 2))
     lines = model.export_text().splitlines()

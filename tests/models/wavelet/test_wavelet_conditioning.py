@@ -123,7 +123,7 @@ CASES = {
     "dropped wavelets": (
         smooth_interaction,
         {"n_columns": 4, "n_sites": 150, "n_covariates": 1},
-        {},
+        {"n_inducing": None},
         lambda fit: not len(fit.grids[0].kept),
     ),
 }
@@ -144,7 +144,8 @@ def test_a_reloaded_model_predicts_exactly_as_the_fitted_one(case, is_solved, mo
     if is_solved:
         monkeypatch.setattr(saving, "_is_saved_solved", lambda grids, rows: True)
     spatial = slice(layout.get("n_columns", 2))
-    model = WaveletSVGPRegressor(n_inducing=100, n_shifts=2, spatial_features=spatial, **options)
+    model = WaveletSVGPRegressor(n_inducing=100, n_shifts=2, spatial_features=spatial)
+    model.set_params(**options)
     model.fit(X, y, noise_variance=np.linspace(0, 1e-3, len(y)))
     learned = model._learned[0]
     assert took_its_path(learned)

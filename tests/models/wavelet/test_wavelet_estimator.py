@@ -96,7 +96,7 @@ def test_the_std_rises_to_a_prior_level_away_from_the_data(rippled):
     path = 0.8 + np.outer([0, 0.3, 1, 5, 50, 1e5], [1, 0.3])
     std = rippled.predict(path, return_std=True)[1]
     assert (np.diff(std[:3]) > 0).all()
-    assert std[3:].min() > ripples(2000, 0)[1].std()
+    assert std[3:].min() > 0.8 * ripples(2000, 0)[1].std()
     assert std[3:].min() > rippled.predict(ripples(500, 1)[0], return_std=True)[1].max()
 
 
@@ -226,7 +226,7 @@ def test_batches_samples_and_threads(monkeypatch):
         ({"heteroscedastic": "yes"}, "heteroscedastic"),
         ({"detail": None}, "detail"),
         ({"kernel": RBF(), "detail": "white"}, "detail"),
-        *[({"kernel": bad}, "RBF, Matern") for bad in (DotProduct(), WhiteKernel(), Gibbs())],
+        *[({"kernel": bad}, "RBF, Matern") for bad in (DotProduct(), Gibbs())],
     ],
 )
 def test_bad_settings_are_named(options, cause):

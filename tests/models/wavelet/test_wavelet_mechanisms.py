@@ -96,7 +96,7 @@ def smooth():
 
 
 def test_white_residuals_are_not_kriged():
-    assert isinstance(run(truth, 400, 0.1).model.kernel_, WhiteKernel)
+    assert isinstance(run(truth, 400, 0.1, n_inducing=400).model.kernel_, WhiteKernel)
 
 
 def test_white_residuals_scale_the_error_bars(smooth):
