@@ -5,7 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
-from sklearn.gaussian_process.kernels import RBF, Matern
+from sklearn.gaussian_process.kernels import (
+    RBF,
+    DotProduct,
+    ExpSineSquared,
+    Matern,
+    RationalQuadratic,
+)
 
 Design = Callable[[np.random.Generator, int, int], np.ndarray]
 N_NEW = 200
@@ -30,6 +36,17 @@ def lines(rng: np.random.Generator, n_rows: int, _: int) -> np.ndarray:
 def stations(rng: np.random.Generator, n_rows: int, n_columns: int) -> np.ndarray:
     """Return ten readings at each station."""
     return np.repeat(rng.random((n_rows // 10, n_columns)), 10, axis=0)
+
+
+def skewed(rng: np.random.Generator, n_rows: int, n_columns: int) -> np.ndarray:
+    """Return rows whose columns have long tails."""
+    return rng.lognormal(-1.5, 0.8, (n_rows, n_columns))
+
+
+def lattice(_: np.random.Generator, n_rows: int, __: int) -> np.ndarray:
+    """Return a square grid."""
+    ticks = np.linspace(0, 1, round(n_rows**0.5))
+    return np.dstack(np.meshgrid(ticks, ticks)).reshape(-1, 2)
 
 
 class Sample(NamedTuple):
@@ -74,6 +91,19 @@ def _growing(X: np.ndarray) -> np.ndarray:
     return amplitude[:, None] * Matern(0.2, nu=1.5)(X) * amplitude
 
 
+def _walk(X: np.ndarray) -> np.ndarray:
+    return np.minimum(X, X.T)
+
+
+def _slanted(X: np.ndarray) -> np.ndarray:
+    return Matern([0.12, 0.9], nu=2.5)(X @ np.array([[0.8, -0.6], [0.6, 0.8]]))
+
+
+def _two_sides(X: np.ndarray) -> np.ndarray:
+    side = X @ [1, 0.5] > 0.7
+    return Matern(0.5, nu=2.5)(X) * (side[:, None] == side)
+
+
 # The defaults were developed with these in view.
 SEEN = {
     "8 rows of a curve": Kind(8, 1, Matern(0.25, nu=2.5), 0.2),
@@ -89,4 +119,17 @@ SEEN = {
     "growing amplitude": Kind(400, 2, _growing, 0.1),
     "rough, uneven noise": Kind(400, 2, Matern(0.3, nu=0.5), lambda X: 0.05 + 0.6 * X[:, 1] ** 2),
 }
-UNSEEN = {}
+UNSEEN = {
+    "12 rows of a surface": Kind(12, 2, Matern(0.7, nu=1.5), 0.1),
+    "40 rows of a cube": Kind(40, 3, RationalQuadratic(0.6, 1.0), 0.15),
+    "weak signal": Kind(150, 1, RBF(0.3), 3.0),
+    "two scales": Kind(700, 2, 0.3 * RBF(0.04) + Matern(0.6, nu=2.5), 0.15),
+    "cycle and drift": Kind(400, 1, ExpSineSquared(1.5, 0.04) + RBF(0.5), 0.25),
+    "random walk": Kind(250, 1, _walk, 0.05),
+    "slanted ridges": Kind(250, 2, _slanted, 0.1),
+    "slanted jump": Kind(350, 2, _two_sides, 0.1),
+    "nearly linear table": Kind(90, 12, DotProduct(0.1) + 0.2 * RBF(2.0), 0.4),
+    "skewed columns": Kind(200, 3, Matern([0.4, 0.6, 1.5], nu=2.5), 0.2, skewed, skewed),
+    "lattice": Kind(144, 2, Matern(0.25, nu=1.0), 0.1, lattice),
+    "large map": Kind(1500, 2, Matern(0.1, nu=0.8), 0.4),
+}

@@ -76,13 +76,20 @@ def masked(y: Floats, noise: Floats) -> NDArray[np.bool_]:
     return noise > variances[steps[0]] if len(steps) else np.zeros(len(y), dtype=bool)
 
 
-def informative_rows(X: Floats, y: Floats, alpha: Floats, noise: Floats) -> tuple[Indices, Indices]:
-    """Return the rows to keep, and for every row the place of the one that stands for it, or -1."""
-    rows = np.arange(len(X))
+def informative_rows(
+    X: Floats | None, y: Floats, alpha: Floats, noise: Floats
+) -> tuple[Indices, Indices]:
+    """Return the rows to keep, and for every row the place of the one that stands for it, or -1.
+
+    Without X, copies stay.
+    """
+    rows = np.arange(len(y))
     if noise.any():
         by_target = map(masked, y.T, np.broadcast_to(noise, y.shape).T)
         rows = np.flatnonzero(~np.all(list(by_target), axis=0))
-    sources = originals(X[rows], y[rows], np.hstack([alpha, noise])[rows])
-    positions = np.full(len(X), -1)
+    sources = np.arange(len(rows))
+    if X is not None:
+        sources = originals(X[rows], y[rows], np.hstack([alpha, noise])[rows])
+    positions = np.full(len(y), -1)
     kept, positions[rows] = np.unique(rows[sources], return_inverse=True)
     return kept, positions

@@ -334,6 +334,8 @@ class BaseGPRegressor(MultiOutputMixin, RegressorMixin, PredictionMethods, BaseE
             kept, positions = informative_rows(self._roles.encode(features), targets, alpha, noise)
         else:
             self._check_kernel(rows.points)
+            if self._converts_units:
+                kept, positions = informative_rows(None, targets, alpha, noise)
         rows = rows.take(kept)
         site_labels = shuffled_sites(rows.points, rng)
 

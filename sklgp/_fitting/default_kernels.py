@@ -323,13 +323,17 @@ class DefaultKernels:
             replace(one, loss=objective(one.parameters, eval_gradient=False)) for one in candidates
         ]
 
-    def best_start(self, nu: float, loss_of: LossOf) -> Candidate:
+    def best_start(self, nu: float, loss_of: LossOf, stretch: Floats | float = 0.0) -> Candidate:
         """Scan isotropic lengths and noise levels. From a poor start all is explained as noise."""
         lengths = np.sqrt(self.n_dims) * np.array([3, 1, 0.3, 0.1, 0.02, 1e-3, 1e-5])
         starts = [self.isotropic(nu, length, noise) for length in lengths for noise in (0.3, 0.01)]
-        if self._voids.max() > 1:
-            starts += [one.with_term(lengths=one.terms[0].lengths + self._voids) for one in starts]
+        starts = [one.with_term(lengths=one.terms[0].lengths + stretch) for one in starts]
         return best_of(self.score(starts, loss_of))
+
+    def starts(self, nu: float, loss_of: LossOf) -> list[Candidate]:
+        """Return the best start and, if columns have voids, the best that reaches across them."""
+        stretches = [0.0, self._voids] if self._voids.max() > 1 else [0.0]
+        return [self.best_start(nu, loss_of, stretch) for stretch in stretches]
 
     def hidden_in_noise(
         self, fitted: Candidate, likelihood: VecchiaLikelihood, nu: float

@@ -13,10 +13,12 @@ from sklgp._covariance.gibbs_parts import adapt_kernel
 from sklgp._covariance.kernel_forms import covariance_of_kernel, is_native
 from sklgp._data.labels import first_rows
 from sklgp._data.sites import Sites
+from sklgp._solvers.dense import DenseKriging
 from sklgp._solvers.neighbors import NeighborKriging
 from sklgp._solvers.trend import Trend, fit_trend
 from sklgp._solvers.vecchia import VecchiaLikelihood
 
+from .calibration import optimism
 from .default_kernels import Candidate, DefaultKernels
 from .kernel_search import Families, KernelSearch
 
@@ -36,6 +38,22 @@ class DefaultFits(NamedTuple):
     candidates: list[Candidate]
     likelihood: VecchiaLikelihood
     target_shares: Floats
+
+    def inflation(self, fitted: Candidate, n_rows: int) -> float:
+        """Return the factor by which a fit understates the variance of its errors at new rows.
+
+        The rows have chosen it. And a family that is too smooth can have the best likelihood, yet
+        miss the rows that it leaves out by more than it expects to.
+        """
+        factor = optimism(fitted.n_fitted, n_rows)
+        if not self.likelihood.is_exact:
+            return factor
+        sites = self.likelihood.sites
+        covariance = covariance_of_kernel(self.kernels.kernel(fitted), sites.points)
+        noise = sites.noise(covariance.noise(sites.points))
+        solver = DenseKriging(covariance, sites.points, sites.targets, noise)
+        squares = solver.dual**2 / np.diag(solver.precision())[:, None]
+        return factor * max(float(squares.mean()), 1.0)
 
 
 class KernelChoice(NamedTuple):

@@ -158,8 +158,8 @@ class KernelSearch:
     def pilot(self, kernels: DefaultKernels, sites: Sites, nu: float = 1.5) -> Candidate:
         """Find a rough metric, to choose neighbours by."""
         likelihood = self.pilot_likelihood(kernels, sites)
-        start = kernels.best_start(nu, likelihood)
-        fitted = kernels.fit(start, likelihood, self.optimizer, PILOT_TOLERANCE)
+        starts = kernels.starts(nu, likelihood)
+        fitted = best_of(self.fit_each(kernels, starts, likelihood, PILOT_TOLERANCE))
         if self.optimizer.method is not None and has_many_columns(kernels, len(sites)):
             fitted = shrink(kernels, fitted, likelihood, self.optimizer, PILOT_TOLERANCE)
         fitted = self.believed(kernels, [fitted], likelihood, PILOT_TOLERANCE)[0]

@@ -323,7 +323,12 @@ cdef class Evidence(Workspace):
         for j in range(self.width - 1):
             memset(self.row, 0, self.width * sizeof(double))
             self.row[j] = 1
-            absorb(self.posterior, self.width, self.row, term_precision(theta, j, self.learns_intercept))
+            absorb(
+                self.posterior,
+                self.width,
+                self.row,
+                term_precision(theta, j, self.learns_intercept),
+            )
         self.work += SCORE_COST + self.width ** 3
         return self.from_posterior(fit[0], 0, n, theta)
 

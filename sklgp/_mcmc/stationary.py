@@ -36,7 +36,7 @@ def fit_stationary(
     variance = float(np.mean(sample.targets**2))
     kernels = DefaultKernels(sites.points, variance, on_sphere=False, rotate=False)
     likelihood = search.pilot_likelihood(kernels, sites)
-    starts = [kernels.best_start(np.inf, likelihood)]
+    starts = kernels.starts(np.inf, likelihood)
     if kernels.n_dims >= _MANY_COLUMNS:
         starts.append(kernels.best_single_column(np.inf, likelihood))
     starts += search.restarts(kernels, starts[0], rng)

@@ -84,6 +84,37 @@ def test_masked_rows_are_as_good_as_dropped(make, junk):
     assert model.outliers_.size == 0
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_masked_rows_do_not_set_the_scale_of_a_given_kernel(make):
+    model = make(C() * Matern() + WhiteKernel())
+    rows = np.vstack([Z, X])
+    model.fit(rows, np.r_[np.full(300, -9999), y], np.repeat([1e12, 0], [300, 200]))
+    assert rmse(model.predict(Z), truth(Z)) < 0.04
+
+
+def test_a_steep_column_does_not_swallow_the_noise_of_a_leaf(make):
+    require_parameter(make, "gp_features")
+    rows, values = make_data(500, 3)
+    values = values + 1e7 * rows[:, 2]
+    model = make().fit(rows[:200], values[:200])
+    mean, std = answer(model, rows[200:])
+    assert rmse(mean, values[200:]) < 0.062 and 0.045 < std.mean() < 0.07
+    assert_allclose(np.nanmean(model.tree_.coef[:, 2]), 1e7, atol=0.2)
+
+
+def test_a_weak_broad_signal_is_found_under_heavy_noise(make):
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        rows = rng.random((500, 2))
+        model = make().fit(rows, truth(rows) + rng.normal(0, 2, 500))
+        assert rmse(model.predict(Z), truth(Z)) < 0.6 * truth(Z).std()
+
+
+def test_many_targets_make_a_small_pickle(make):
+    targets = y[:, None] + np.random.default_rng(0).normal(0, 0.1, (200, 3))
+    assert len(pickle.dumps(make().fit(X, targets))) < 3 * 70_000
+
+
 def test_a_copy_in_single_precision_is_a_copy(make):
     model = make().fit(np.vstack([X, X.astype(np.float32)]), np.r_[y, y.astype(np.float32)])
     assert_array_equal(answer(model), answer(make().fit(X, y)))

@@ -104,6 +104,7 @@ def test_a_large_region_has_the_core_vecchia_likelihood():
         np.ones(300),
         None,
     )
+    problem.priors.free[3] = False
     no_trend = np.array([np.log(0.01), -60, 0, -60, -np.log(3), 0, 1, 1, 0])
     assert_allclose(Evidence(problem).log_evidence(rows, no_trend), -loss, atol=1e-5)
 

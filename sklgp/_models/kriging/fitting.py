@@ -14,7 +14,6 @@ from sklgp._covariance.kernel_forms import kernel_form
 from sklgp._data.sites import Sites
 from sklgp._data.trend_basis import TrendBasis
 from sklgp._estimator.convergence import warn_of_each_bound, warn_unless_settled
-from sklgp._fitting.calibration import optimism
 from sklgp._fitting.gibbs_fit import fit_fields
 from sklgp._fitting.gibbs_search import GibbsSearch
 from sklgp._fitting.kernel_choice import KernelChooser
@@ -122,7 +121,7 @@ class ExactFitter:
             loss_of = replace(self, groups=[narrow])._loss
             (best,) = self.search.fit_each(kernels, [best], loss_of, _DEFAULT_TOLERANCE)
         if self.criterion != "loo":
-            best = best.amplified(optimism(best.n_fitted, len(rows)))
+            best = best.amplified(choice.defaults.inflation(best, len(rows)))
         return self._settle_amplitude(kernels.kernel(best, all_columns=True))
 
 

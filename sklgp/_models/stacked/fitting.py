@@ -157,7 +157,8 @@ class StackFitter:
         if self.is_few and len(members) == 1:
             pilot = self.pilots.with_drawn_grid(pilot, self.rows, self.site_labels, self.rng)
         inflation = 1.0
-        if pilot.choice.defaults and not pilot.is_drawn and not any(self.pilots.products):
+        is_open = self.user_prior.degrees is None and not any(self.pilots.products)
+        if pilot.choice.defaults and is_open and not pilot.is_drawn:
             # The same rows have set the grid. Only the variance is integrated out.
             inflation = optimism(pilot.choice.defaults.candidates[0].n_fitted - 1, len(labels))
         experts, fits = self._fit_global_experts(pilot, members, inflation)

@@ -30,7 +30,7 @@ def level_variance(center: Candidate, prior: Prior, table: Sites) -> Floats:
     sample = table.take(np.arange(min(len(table), _N_ROWS)))
     own = center.covariance
     places = sample.points @ center.map.T if center.map.ndim == 2 else sample.points * center.map
-    broad_map = center.map / (_RANGE * max(np.linalg.norm(np.ptp(places, axis=0)), 1e-100))
+    broad_map = center.map / (_RANGE * (np.linalg.norm(np.ptp(places, axis=0)) or 1.0))
     families = np.append(own.families, NativeCovariance.matern(0.5, broad_map).families)
     shapes = np.array([center.nu, 0.5])
     maps = np.array([center.map, broad_map])

@@ -53,7 +53,8 @@ class TreedGPRegressor(BaseGPRegressor):
     Parameters
     ----------
     kernel : scikit-learn kernel, default=None
-        None lets each leaf be an RBF or a Matern 5/2, with a length scale per column and noise.
+        None lets each leaf be an RBF, a Matern 5/2 or an exponential kernel, with a length scale
+        per column and noise.
         A given kernel is an ``RBF`` or a ``Matern`` on `gp_features`, optionally times a
         ``ConstantKernel`` and plus a ``WhiteKernel``, without which there is no noise. It sets
         the family and the start. Its length scale bounds, and its "fixed" values, hold in every

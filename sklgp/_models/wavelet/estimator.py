@@ -45,13 +45,13 @@ class WaveletSVGPRegressor(BaseGPRegressor):
     shifted grids are averaged, and what they leave is kriged from neighbours.
 
     Up to three spatial columns get a tensor-product basis. With more, the wavelets model a sum
-    of one function per column, and interactions are left to the detail. Where the detail does
-    better alone, ``kernel=None`` drops that sum.
+    of one function per column, and interactions are left to the detail. Plain kriging takes over
+    beyond the data, and everywhere if the wavelets do not predict better.
 
     Parameters
     ----------
     kernel : scikit-learn kernel, default=None
-        The kernel of the detail: the residuals, in standard deviations of the local noise.
+        The kernel of the detail, which is what the wavelets leave. Its variances are averages.
         Sums and constant multiples of ``RBF``, ``Matern``, ``RationalQuadratic``,
         ``FreeMatern``, ``RotatedMatern`` and ``WhiteKernel`` are supported. None fits a
         short-range Matern kernel and noise, unless the residuals are white.
@@ -61,7 +61,7 @@ class WaveletSVGPRegressor(BaseGPRegressor):
     n_inducing : int, default=None
         How many features each grid keeps, at most 4,000. A step costs its cube. None means 60
         more than there are distinct sites, up to 400; or 800 above two columns; or 1,200 with
-        ``detail="white"``.
+        ``detail="white"``. Setting this or `n_levels` keeps wavelets that kriging would beat.
     n_levels : int, default=None
         The number of levels. The coarsest has two cells along the data's longest side, and each
         further one halves them. None stops where a cell holds a few sites, or sooner if finer
@@ -116,10 +116,10 @@ default="from_dtype"
         detail is no part of it.
     kernel_ : kernel
         The first target's kernel of the detail. If its residuals are white, a ``WhiteKernel``
-        of the average noise, in normalised units if `normalize_y`.
+        of the average noise.
     n_inducing_, n_levels_ : int
         The number of kept features and of levels, for the first target's first grid. No features
-        are kept if the sum over many columns was dropped.
+        are kept if plain kriging predicts as well.
     noise_level_ : float or ndarray of shape (n_targets,)
         The noise variance, averaged over the training rows, in the units of y squared.
     noise_floor_ : float or ndarray of shape (n_targets,)

@@ -13,7 +13,6 @@ from sklgp._covariance.kernel_forms import covariance_of_kernel
 from sklgp._data.sites import Sites
 from sklgp._data.training import TrainingData
 from sklgp._data.trend_basis import TrendBasis
-from sklgp._fitting.calibration import optimism
 from sklgp._fitting.kernel_choice import KernelChooser
 from sklgp._fitting.kernel_search import KernelSearch
 from sklgp._solvers.dense import DenseKriging
@@ -77,7 +76,7 @@ def fit_stationary(
     fitted = choice.kernel
     if choice.defaults:
         kernels, (best, *_), *_ = choice.defaults
-        best = best.amplified(optimism(best.n_fitted, len(data.targets)))
+        best = best.amplified(choice.defaults.inflation(best, len(data.targets)))
         fitted = kernels.kernel(best, all_columns=True)
     sites = _pooled(fitted, basis, data)
     n_neighbors = None if len(sites) <= _MAX_EXACT else _N_NEIGHBORS

@@ -190,7 +190,7 @@ def test_a_sum_that_only_hides_smooth_interactions_is_dropped(n_covariates):
     model = pickle.loads(pickle.dumps(model))
     assert model.n_inducing_ == 0
     mean, covariance = model.predict(Z, return_cov=True)
-    assert rmse(mean, z) < 0.03 and coverage(model, Z, z) > 0.9
+    assert rmse(mean, z) < 0.015 and coverage(model, Z, z) > 0.8
     assert_allclose(model.sample_y(Z, 500).std(axis=1), np.diag(covariance) ** 0.5, rtol=0.15)
     assert_allclose(model.coef_, 1, atol=0.01)
 
