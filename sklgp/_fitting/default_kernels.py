@@ -332,8 +332,10 @@ class DefaultKernels:
 
     def starts(self, nu: float, loss_of: LossOf) -> list[Candidate]:
         """Return the best start and, if columns have voids, the best that reaches across them."""
-        stretches = [0.0, self._voids] if self._voids.max() > 1 else [0.0]
-        return [self.best_start(nu, loss_of, stretch) for stretch in stretches]
+        starts = [self.best_start(nu, loss_of)]
+        if self._voids.max() > 1:
+            starts.append(self.best_start(nu, loss_of, self._voids))
+        return starts
 
     def hidden_in_noise(
         self, fitted: Candidate, likelihood: VecchiaLikelihood, nu: float

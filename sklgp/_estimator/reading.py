@@ -1,0 +1,182 @@
+"""From the X and y that a user holds to the rows that a model sees."""
+
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from sklgp._core.typing import Floats, Indices
+from sklgp._covariance.kernel_checks import may_take_ids
+from sklgp._data.categories import as_objects, categorical_columns
+from sklgp._data.columns import Rows
+from sklgp._data.idle_rows import informative_rows
+from sklgp._data.inputs import (
+    as_frame,
+    is_series,
+    read_objects,
+    read_table,
+    read_targets,
+    time_columns,
+)
+from sklgp._data.labels import shuffled_sites
+from sklgp._data.roles import ColumnRoles
+from sklgp._data.training import DEFAULT_ALPHA, TrainingData
+from sklgp._data.trend_basis import TrendBasis
+from sklgp._fitting.wild_values import WildValueSearch
+from sklgp._utils.validation import (
+    check_variances,
+)
+
+from .parameters import SharedParameters
+from .reporting import per_target
+from .user_units import UserUnits
+
+
+class ReadingMethods(SharedParameters):
+    """Reads training rows and query rows, and records what they were."""
+
+    # A model that splits on labels wants each category as one column of their numbers.
+    _expands_categories: ClassVar[bool] = True
+
+    def _read(
+        self, X: ArrayLike, y: ArrayLike, noise_variance: ArrayLike | None, rng: np.random.Generator
+    ) -> TrainingData:
+        """Check and normalise the training rows, and set the attributes that describe them."""
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        features = self._read_columns(X)
+        targets = read_targets(y, len(features))
+        alpha, noise = self._read_known_noise(noise_variance, targets.shape)
+
+        rows = self._roles.split(features)
+        kept = positions = np.arange(len(features))
+        if self.kernel is None:
+            kept, positions = informative_rows(self._roles.encode(features), targets, alpha, noise)
+        else:
+            self._check_kernel(rows.points)
+            if self._converts_units:
+                kept, positions = informative_rows(None, targets, alpha, noise)
+        rows = rows.take(kept)
+        site_labels = shuffled_sites(rows.points, rng)
+
+        stated = noise + (self._fixed_noise or 0.0)
+        is_wild, ordinary = self._set_wild_values_aside(
+            rows, site_labels, targets[kept], alpha[kept], stated[kept]
+        )
+        self._scaling = self._choose_scaling(ordinary)
+        offset, scale = self._scaling
+        kernel_scale = scale if self._converts_units else np.ones(len(scale))
+        self._units = UserUnits(kernel_scale, self._fixed_noise)
+        known_noise = alpha + stated / scale / scale if stated.any() else alpha
+
+        self.X_train_ = features.copy() if self.copy_X_train else features
+        self.outliers_ = np.flatnonzero(is_wild[positions].any(axis=1) & (positions >= 0))
+        with np.errstate(over="ignore"):
+            normalized = (targets - offset) / scale
+            given = (alpha * scale * scale + noise)[positions >= 0]
+            self.known_noise_ = per_target(np.median(given, axis=0))
+        self.y_train_ = normalized[:, 0] if np.ndim(np.asarray(y)) == 1 else normalized
+        return TrainingData(
+            rows=rows,
+            targets=(ordinary - offset) / scale,
+            known_noise=known_noise[kept],
+            is_wild=is_wild,
+            site_labels=site_labels,
+            row_numbers=kept,
+            positions=positions,
+            on_sphere=self._roles.on_sphere,
+            has_noise_variance=bool(stated.any()),
+        )
+
+    def _read_known_noise(
+        self, noise_variance: ArrayLike | None, shape: tuple[int, ...]
+    ) -> tuple[Floats, Floats]:
+        """Return the part of the known noise that is in normalised units, and the part in y's."""
+        alpha = check_variances("alpha", self.alpha, *shape)
+        given = 0.0 if noise_variance is None else noise_variance
+        noise = check_variances("noise_variance", given, *shape)
+        if (alpha == DEFAULT_ALPHA).all() and (self.kernel is None or self._converts_units):
+            # The floor does this jitter's job, and follows what a steep trend leaves of y.
+            return np.zeros(alpha.shape), noise
+        return (np.zeros(alpha.shape), noise + alpha) if self._converts_units else (alpha, noise)
+
+    def _wild_value_search(self, rows: Rows, site_labels: Indices) -> WildValueSearch | None:
+        """Return how to find wild values, or None where the user has said what the noise is."""
+        if self.kernel is not None or self.noise_level == 0:
+            return None
+        terms = TrendBasis.from_rows(rows, self.trend)(rows)
+        return WildValueSearch(rows.points, terms, site_labels, self._kernel_search())
+
+    def _set_wild_values_aside(
+        self, rows: Rows, site_labels: Indices, targets: Floats, alpha: Floats, noise: Floats
+    ) -> tuple[NDArray[np.bool_], Floats]:
+        """Return a mask of the wild values, and the targets with ordinary ones in their place."""
+        search = self._wild_value_search(rows, site_labels)
+        if search is None:
+            return np.zeros(targets.shape, dtype=bool), targets
+        relative = alpha * self._normalizes_y()
+        columns = np.broadcast_arrays(targets, np.sqrt(noise + (alpha - relative)), relative)
+        found = [search.set_aside(*one) for one in zip(*map(np.transpose, columns), strict=True)]
+        is_wild, ordinary = map(np.column_stack, zip(*found, strict=True))
+        return is_wild, ordinary
+
+    def _read_columns(self, X: Any) -> NDArray:
+        """Return the training inputs, and record their columns' names and roles."""
+        X = self._check_names(X, reset=True)
+        on_sphere = self.coordinates == "lonlat"
+        takes_vectors = self.kernel is None or self.kernel.requires_vector_input
+        categorical = categorical_columns(X, self.categorical_features if takes_vectors else None)
+        if len(categorical):
+            features = as_objects(X)
+        elif takes_vectors:
+            features = read_table("X", X)
+        else:
+            has_roles = self.spatial_features is not None or on_sphere
+            features = read_objects(X, keeps_integers=may_take_ids(self.kernel) and not has_roles)
+        self._check_width(X, features, reset=True)
+        names = getattr(self, "feature_names_in_", None)
+        roles = ColumnRoles.find(features, names, self.spatial_features, categorical, on_sphere)
+        roles = replace(roles, expands_categories=self._expands_categories, times=time_columns(X))
+        self._roles = roles.with_constants(features, kernel_sees_all=self.kernel is not None)
+        if roles.spatial is not None:
+            self.categories_ = roles.categories or [None] * features.shape[1]
+        return features
+
+    @property
+    def coef_names_(self) -> NDArray:
+        """The covariate of each entry of `coef_`. A category's have the form ``column=label``."""
+        n_columns = self.X_train_.shape[-1]
+        names = getattr(self, "feature_names_in_", [f"x{place}" for place in range(n_columns)])
+        return np.array(
+            [
+                names[column] if label is None else f"{names[column]}={label}"
+                for column, label in self._roles.covariate_sources(n_columns)
+            ],
+            dtype=object,
+        )
+
+    def _check_names(self, X: Any, reset: bool) -> Any:
+        """Record or check a frame's columns, and return it in memory.
+
+        Wrong names explain more than whatever a conversion would trip over, so this comes first.
+        """
+        frame = as_frame(X)
+        if frame is None or is_series(X):
+            return X
+        return validate_data(self, frame.to_native(), reset=reset, skip_check_array=True)
+
+    def _check_width(self, X: Any, features: NDArray, reset: bool) -> None:
+        """Record or check the number of columns of a table that is no frame."""
+        if features.ndim == 2 and as_frame(X) is None:
+            validate_data(self, features, reset=reset, skip_check_array=True)
+
+    def _rows(self, X: ArrayLike) -> Rows:
+        check_is_fitted(self)
+        X = self._check_names(X, reset=False)
+        features = self._roles.read(X)
+        self._check_width(X, features, reset=False)
+        return self._roles.split(features)
