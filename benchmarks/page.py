@@ -21,7 +21,7 @@ import sklgp
 from measure import Row
 
 PEERS = (*peers.PYTHON_PEERS, *peers.R_PEERS)
-ERRORS = ("RMSE", "CRPS", "NLPD")
+ERRORS = ("RMSE", "CRPS", "NLPD", "Log loss")
 COSTS = ("Seconds", "Added MB")
 # Smaller differences count as ties: a share of the peer's figure, or nats for the NLPD.
 TIE = 0.02
@@ -37,6 +37,8 @@ def _cell(column: str, value: Any) -> str:
         return value
     if pd.isna(value):
         return ""
+    if column == "Log loss":
+        return f"{value:.4f}"
     if "NLPD" in column or column == "Coverage":
         return f"{value:.3f}"
     if isinstance(value, Integral) or abs(value) >= 1000:

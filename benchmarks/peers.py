@@ -50,6 +50,35 @@ def gpboost(data: Split) -> dict[str, Row]:
     return {"GPBoost": scores(Run(seconds, result["mu"], np.sqrt(result["var"])), data)}
 
 
+def gpboost_latent(data: Split, likelihood: str) -> tuple[float, np.ndarray, np.ndarray]:
+    """Return GPBoost's seconds, and the mean and variance of its latent field at the test rows."""
+    from gpboost import GPModel
+
+    def fit_and_predict() -> dict[str, np.ndarray]:
+        model = GPModel(
+            gp_coords=data.X,
+            cov_function="matern",
+            cov_fct_shape=1.5,
+            likelihood=likelihood,
+            gp_approx="vecchia",
+            num_neighbors=20,
+            matrix_inversion_method="iterative",
+            num_parallel_threads=1,
+        )
+        options = {"cg_preconditioner_type": "fitc", "num_rand_vec_trace": 10}
+        model.fit(y=data.y, X=np.ones((len(data.y), 1)), params=options)
+        model.set_prediction_data(nsim_var_pred=50)
+        return model.predict(
+            gp_coords_pred=data.X_test,
+            X_pred=np.ones((len(data.X_test), 1)),
+            predict_var=True,
+            predict_response=False,
+        )
+
+    seconds, result = timed(fit_and_predict)
+    return seconds, result["mu"], result["var"]
+
+
 def run_r(script: str, data: Split, *arguments: object) -> tuple[float, np.ndarray]:
     """Return the seconds that an R script reports for its work alone, and its result."""
     with tempfile.TemporaryDirectory() as folder:

@@ -12,12 +12,13 @@ import everyday
 import kriging
 import local
 import page
+import responses
 import stacked
 import treed
 import wavelet
 from measure import in_new_process
 
-MODULES = [everyday, calibration, local, kriging, treed, stacked, wavelet, design]
+MODULES = [everyday, calibration, responses, local, kriging, treed, stacked, wavelet, design]
 CASES = {page.case_name(case): case for module in MODULES for case in module.CASES}
 ROOT = Path(__file__).parents[1]
 SAVED = ROOT / "build" / "benchmarks"

@@ -1,8 +1,10 @@
 """Gaussian process regression for large data, as scikit-learn estimators."""
 
 from sklgp._core.simd import instruction_set
+from sklgp._estimator.observation import OutlierWarning
 from sklgp._fitting.stacking import stacking_weights
 from sklgp._models.kriging.estimator import KrigingRegressor
+from sklgp._models.local.classifier import LocalApproxGPClassifier
 from sklgp._models.local.estimator import LocalApproxGPRegressor
 from sklgp._models.stacked.estimator import StackedSpatialRegressor
 from sklgp._models.treed.estimator import TreedGPRegressor
@@ -13,7 +15,9 @@ from . import datasets, design, inspection, kernels, metrics, plotting
 __version__ = "0.1.0"
 __all__ = [
     "KrigingRegressor",
+    "LocalApproxGPClassifier",
     "LocalApproxGPRegressor",
+    "OutlierWarning",
     "StackedSpatialRegressor",
     "TreedGPRegressor",
     "WaveletSVGPRegressor",
@@ -29,6 +33,7 @@ __all__ = [
 
 # Pickles name the public path, so the private modules are free to move.
 KrigingRegressor.__module__ = __name__
+LocalApproxGPClassifier.__module__ = __name__
 LocalApproxGPRegressor.__module__ = __name__
 StackedSpatialRegressor.__module__ = __name__
 TreedGPRegressor.__module__ = __name__

@@ -17,7 +17,7 @@ from sklgp._adapters.frames import some_rows
 from sklgp._adapters.normal import marginal_batches, with_distributions
 from sklgp._adapters.wrappers import Layers, unwrap
 from sklgp._core.typing import Floats
-from sklgp._predictive.marginals import Marginals
+from sklgp._predictive.distribution import Batch
 from sklgp._predictive.normal import normal_crps, normal_density
 from sklgp._predictive.quantile_curve import QuantileCurve
 from sklgp._utils.parallel import batches
@@ -186,9 +186,7 @@ def _crps_from_quantiles(scores: Floats, errors: Floats) -> Floats:
     return 2 * (above - weighted).sum(axis=-1)
 
 
-def _distributions(
-    layers: Layers, X: ArrayLike, truth: Floats
-) -> Iterator[tuple[Marginals, Floats]]:
+def _distributions(layers: Layers, X: ArrayLike, truth: Floats) -> Iterator[tuple[Batch, Floats]]:
     """Yield the inner model's distributions of consecutive rows, and the truth there."""
     rows = layers.rows(X)
     n_rows = rows.shape[0] if hasattr(rows, "shape") else len(rows)
@@ -197,10 +195,11 @@ def _distributions(
     done = 0
     for part in batches(n_rows, 1, max(_BATCH_VALUES // truth.shape[1], 1)):
         for marginals in marginal_batches(layers.model, some_rows(rows, part)):
-            own = truth[done : done + marginals.location.shape[1]]
+            mean = marginals.mean()
+            own = truth[done : done + len(mean)]
             done += len(own)
             # Called for its checks: the predictions must be finite, and have the shape of y.
-            _table("The prediction", marginals.mean() + marginals.total_std(), own)
+            _table("The prediction", mean + marginals.total_std(), own)
             yield marginals, own
 
 

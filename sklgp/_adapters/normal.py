@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from sklgp._core.typing import Floats
+from sklgp._predictive.distribution import Batch
 from sklgp._predictive.marginals import Marginals
 from sklgp._utils.validation import per_row
 
@@ -56,7 +57,7 @@ def with_distributions(model: Any) -> Any:
     return model if is_sklgp(model) else _NormalPredictions(model)
 
 
-def marginal_batches(model: Any, X: Any) -> Iterator[Marginals]:
+def marginal_batches(model: Any, X: Any) -> Iterator[Batch]:
     """Yield a bare model's distributions of consecutive rows, in the units of its y."""
     if not is_sklgp(model):
         yield _NormalPredictions(model)._marginals(X)

@@ -48,9 +48,9 @@ class TrainingData:
     rows : Rows
         The inputs, split by role.
     targets : ndarray of shape (n_rows, n_targets)
-        An ordinary value stands in for each wild one.
+        The latent z. An ordinary value stands in for each wild one.
     known_noise : ndarray of shape (n_rows, 1) or (n_rows, n_targets)
-        `alpha` plus `noise_variance`.
+        `alpha` plus `noise_variance`, and the noise of any pseudo-observation.
     is_wild : ndarray of shape (n_rows, n_targets)
         The values that no model should follow.
     site_labels : ndarray of shape (n_rows,)
@@ -63,7 +63,10 @@ class TrainingData:
     on_sphere : bool
         Whether the first three columns of the points lie on the unit sphere.
     has_noise_variance : bool
-        Whether the caller gave any `noise_variance`.
+        Whether any row has known noise in the units of y.
+    has_pseudo_rows : bool
+        Whether some rows stand for censored or discrete ones. Their noise is then exact, but no
+        measure of how far they scatter.
     """
 
     rows: Rows
@@ -75,6 +78,7 @@ class TrainingData:
     positions: Indices
     on_sphere: bool
     has_noise_variance: bool
+    has_pseudo_rows: bool = False
 
     @property
     def n_targets(self) -> int:

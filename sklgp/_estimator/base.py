@@ -18,11 +18,14 @@ from sklgp._fitting.kernel_draws import is_few
 from sklgp._predictive.joint import Joint, SideBySide
 from sklgp._predictive.marginals import Marginals
 from sklgp._predictive.posterior import Posterior
+from sklgp._predictive.response import Response
 from sklgp._utils.blas import single_threaded_blas
 from sklgp._utils.parallel import Runner, batches
 
 from . import saved_state
+from .after_fit import finish_response
 from .averaging import AveragedKriging, LearnedAverage
+from .observation import describe_responses
 from .predictions import PredictionMethods
 from .reading import ReadingMethods
 from .reporting import noise_and_trend, per_target
@@ -32,10 +35,12 @@ class Choice(NamedTuple):
     """What was learned about one group of targets, which is all that a pickle holds of a model.
 
     A search that had to condition on the rows hands over its `posterior`, to spare the repeat.
+    One that left rows out hands over their standardised `errors`, which give the tails' shape.
     """
 
     learned: Any
     posterior: Any = None
+    errors: Floats | None = None
 
 
 def _marginals_side_by_side(
@@ -50,7 +55,7 @@ class BaseGPRegressor(
 ):
     """A model supplies `_choose`, `_condition` and `_learned_type`, and gets the rest.
 
-    It sees rows split by role, and targets in normalised units without their wild values.
+    It sees rows split by role, and the latent z of each target in normalised units.
     """
 
     __metadata_request__fit: ClassVar = {"noise_variance": True}
@@ -96,6 +101,9 @@ class BaseGPRegressor(
     def _target_scaling(self) -> TargetScaling:
         return self._scaling
 
+    def _target_responses(self) -> list[Response]:
+        return self._responses
+
     def fit(self, X: ArrayLike, y: ArrayLike, noise_variance: ArrayLike | None = None) -> Self:
         """Fit the model. If this fails, the estimator stays as it was.
 
@@ -119,13 +127,13 @@ class BaseGPRegressor(
             self._check_parameters()
             rng = self._generator()
             with self._blas_limit():
-                self._fit(self._read(X, y, noise_variance, rng), rng)
+                self._fit(*self._read(X, y, noise_variance, rng), rng)
         except BaseException:
             self.__dict__ = before
             raise
         return self
 
-    def _fit(self, data: TrainingData, rng: np.random.Generator) -> None:
+    def _fit(self, data: TrainingData, measured: Floats, rng: np.random.Generator) -> None:
         groups = data.split_targets(self._fits_targets_together(data))
         choices = self._choose(groups, rng)
         self._data = data
@@ -138,6 +146,31 @@ class BaseGPRegressor(
         self._average_if_few(groups, rng)
         if self._fixed_noise is not None:
             self.noise_level_ = per_target(np.full(data.n_targets, self._fixed_noise))
+        if self._leaves_model_open(data.rows) and self.likelihood == "normal":
+            self._finish_responses(choices, measured, rng)
+        self.__dict__.update(describe_responses(self._responses))
+
+    def _held_out_errors(self, group: int) -> Floats | None:
+        """Return a group's standardised errors at rows that it leaves out, if that is cheap."""
+        return None
+
+    def _finish_responses(
+        self, choices: list[Choice], measured: Floats, rng: np.random.Generator
+    ) -> None:
+        data = self._data
+        pilot = self._pilot(data.rows, data.site_labels, rng)
+        responses = []
+        for target, (response, y) in enumerate(zip(self._responses, measured.T, strict=True)):
+            # The errors of pseudo-observations say nothing of the tails.
+            has_tails = not (response.steps or np.isin(y, response.bounds).any() or self._averages)
+            errors = None
+            if has_tails and len(choices) == data.n_targets:
+                errors = choices[target].errors
+                errors = self._held_out_errors(target) if errors is None else errors
+            responses.append(
+                finish_response(self, data, target, y, errors, pilot if has_tails else None)
+            )
+        self._responses = responses
 
     def _average_if_few(self, groups: list[TrainingData], rng: np.random.Generator) -> None:
         self._learned_averages = []

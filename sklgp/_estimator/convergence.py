@@ -15,7 +15,7 @@ _SIDES = ("lower", "upper")
 _REMEDIES = ("Decreasing", "Increasing")
 
 
-def _caller_level() -> int:
+def caller_level() -> int:
     """Return the `stacklevel` at which the calling function's warning names the user's own line."""
     modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe(1)))
     return 1 + sum(1 for _ in takewhile(lambda name: name.startswith("sklgp."), modules))
@@ -47,7 +47,7 @@ def warn_unless_settled(kernels: Sequence[Kernel], converged: bool) -> None:
             "n_restarts_optimizer."
         )
     if problems:
-        warnings.warn(" ".join(problems), ConvergenceWarning, stacklevel=_caller_level())
+        warnings.warn(" ".join(problems), ConvergenceWarning, stacklevel=caller_level())
 
 
 def warn_of_each_bound(kernel: Kernel) -> None:
@@ -59,5 +59,5 @@ def warn_of_each_bound(kernel: Kernel) -> None:
             f"{_REMEDIES[side]} the bound and calling fit again may find a "
             "better value.",
             ConvergenceWarning,
-            stacklevel=_caller_level(),
+            stacklevel=caller_level(),
         )

@@ -15,6 +15,9 @@ from sklgp._core.typing import Floats, Indices
 from sklgp._data.labels import first_rows, label_rows, label_sites
 from sklgp._data.roles import ColumnRoles
 from sklgp._data.trend_basis import TrendBasis
+from sklgp._predictive.response import Response
+
+from .observation import describe_responses
 
 Plain = dict[str, Any]
 
@@ -381,6 +384,7 @@ _MIGRATIONS: dict[str, Callable[[Any, _Training, Plain], list[Plain]]] = {
 def migrate(state: Plain, estimator_type: type) -> Plain:
     """Return the state in format 2, given an estimator's variables as format 1 held them."""
     training = learned = None
+    responses: list[Plain] = []
     if "_model" in state:
         categories = state["categories_"] if len(state.get("_categorical", [])) else None
         roles = state.pop("_roles") | {"categories": categories}
@@ -389,6 +393,10 @@ def migrate(state: Plain, estimator_type: type) -> Plain:
         name = next(one.__name__ for one in estimator_type.__mro__ if one.__name__ in _MIGRATIONS)
         learned = _MIGRATIONS[name](state.pop("_model"), rebuilt, state)
         training = rebuilt.plain()
+        n_targets = rebuilt.targets.shape[1]
+        responses = [{}] * n_targets
+        state |= describe_responses([Response()] * n_targets)
+        state["dropped_"] = state.setdefault("outliers_", np.empty(0, dtype=np.intp))
     names = inspect.signature(estimator_type).parameters.keys() & state
     parameters = {name: state.pop(name) for name in sorted(names)}
     return {
@@ -397,4 +405,5 @@ def migrate(state: Plain, estimator_type: type) -> Plain:
         "training": training,
         "learned": learned,
         "averages": [],
+        "responses": responses,
     }

@@ -44,6 +44,7 @@ class SharedParameters:
     spatial_features: ArrayLike | slice | None = None
     categorical_features: ArrayLike | slice | None = "from_dtype"
     coordinates: str = "cartesian"
+    likelihood: str = "normal"
     noise_level: float | None = None
     alpha: ArrayLike = DEFAULT_ALPHA
     optimizer: str | Callable[..., tuple[Floats, float]] | None = "fmin_l_bfgs_b"
@@ -106,9 +107,12 @@ class SharedParameters:
     def _choose_scaling(self, targets: Floats) -> TargetScaling:
         scaling = TargetScaling.from_targets(targets, self._normalizes_y())
         kernel = self._given_kernel
+        scale = scaling.scale
+        if self.likelihood != "normal":
+            # A log rate has its own unit, and its pseudo-observations' spread is mostly noise.
+            return scaling._replace(scale=np.ones(len(scale)))
         if kernel is None or not self._converts_units:
             return scaling
-        scale = scaling.scale
         if self._keeps_kernel:
             return scaling._replace(scale=np.ones(len(scale)))
         if restricts_variance(kernel):
@@ -164,7 +168,8 @@ class SharedParameters:
         return Optimizer(self.optimizer, self.n_restarts_optimizer)
 
     def _kernel_search(self, budget: Budget = THOROUGH) -> KernelSearch:
-        learns_noise = self._fixed_noise is None
+        # A label's own noise cannot be told from a wider blur of the odds.
+        learns_noise = self._fixed_noise is None and self.likelihood != "bernoulli"
         return KernelSearch(
             budget, self._optimizer, self._runner, self._roles.on_sphere, learns_noise
         )

@@ -1,9 +1,7 @@
 """Every public prediction, built from a model's marginal and joint distributions."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
-from dataclasses import replace
+from abc import abstractmethod
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,9 +9,7 @@ from numpy.typing import ArrayLike
 from sklgp._core.typing import Floats, Seed
 from sklgp._data.columns import Rows
 from sklgp._data.inputs import read_targets
-from sklgp._data.training import TargetScaling
-from sklgp._predictive.joint import Independent, Joint, Part, SharedByLabel, Widened, covariance_of
-from sklgp._predictive.marginals import Marginals
+from sklgp._predictive.distribution import Batch
 from sklgp._utils.validation import (
     check_count,
     check_option,
@@ -24,66 +20,20 @@ from sklgp._utils.validation import (
     per_row,
 )
 
+from .distributions import DistributionMethods
 
-class PredictionMethods(ABC):
-    """Checks the arguments, and turns distributions in normalised units into answers in y's."""
+
+class PredictionMethods(DistributionMethods):
+    """Checks the arguments, and reduces the distributions of y to answers."""
 
     @abstractmethod
     def _rows(self, X: ArrayLike) -> Rows:
         """Read query rows."""
 
-    @abstractmethod
-    def _target_scaling(self) -> TargetScaling:
-        """Return the map from normalised targets to y."""
-
-    @abstractmethod
-    def _blas_limit(self) -> AbstractContextManager:
-        """Return the context for algebra that does not go through a runner."""
-
-    @abstractmethod
-    def _marginals(self, rows: Rows, include_noise: bool, with_spread: bool) -> Iterator[Marginals]:
-        """Yield the distributions of consecutive batches. Without spread only means are read."""
-
-    @abstractmethod
-    def _joint(self, rows: Rows, include_noise: bool) -> Joint:
-        """Return the distribution of all the rows together."""
-
-    @abstractmethod
-    def _novelty_std(self) -> Floats:
-        """Return the std of the effect of each kind of novelty, with shape (kinds, targets)."""
-
-    @abstractmethod
-    def _fixed_noise_std(self) -> Floats:
-        """Return the std of each target's noise that the model's distributions leave out."""
-
-    def _whole_joint(self, rows: Rows, include_noise: bool) -> Joint:
-        parts: list[Part] = []
-        if rows.novelty is not None:
-            parts += map(SharedByLabel, rows.novelty.T, self._novelty_std())
-        if include_noise and (noise_std := self._fixed_noise_std()).any():
-            parts.append(Independent(np.tile(noise_std, (len(rows.points), 1))))
-        return Widened(self._joint(rows, include_noise), parts)
-
-    def _batches(
-        self, rows: Rows, include_noise: bool, with_spread: bool
-    ) -> Iterator[tuple[slice, Marginals]]:
-        """Yield consecutive runs of rows, with their distributions in the units of y."""
-        check_option("include_noise", include_noise, (True, False))
-        part = slice(0, 0)
-        noise_std = include_noise * self._fixed_noise_std()
-        for marginals in self._marginals(rows, include_noise, with_spread):
-            part = slice(part.stop, part.stop + marginals.location.shape[1])
-            if rows.novelty is not None and with_spread:
-                added = np.sqrt((rows.novelty[part] >= 0) @ self._novelty_std() ** 2)
-                marginals = replace(marginals, std=np.hypot(marginals.std, added))
-            if noise_std.any():
-                marginals = replace(marginals, std=np.hypot(marginals.std, noise_std))
-            yield part, marginals.rescaled(*self._target_scaling())
-
     def _summarize(
         self,
         rows: Rows,
-        summaries: Callable[[Marginals, slice], list[Floats]],
+        summaries: Callable[[Batch, slice], list[Floats]],
         n_summaries: int,
         include_noise: bool,
         with_spread: bool = True,
@@ -146,9 +96,7 @@ class PredictionMethods(ABC):
         (mean,) = self._summarize(rows, lambda batch, _: [batch.mean()], 1, include_noise, False)
         if not return_cov:
             return mean
-        with self._blas_limit():
-            covariance = covariance_of(self._whole_joint(rows, include_noise))
-        covariance *= scale**2
+        covariance = self._covariance(rows, include_noise)
         return mean, covariance[..., 0] if len(scale) == 1 else covariance
 
     def sample_y(
@@ -177,16 +125,13 @@ class PredictionMethods(ABC):
         check_option("include_noise", include_noise, (True, False))
         rows = self._rows(X)
         rng = make_generator(random_state)
-        offset, scale = self._target_scaling()
+        scale = self._target_scaling().scale
         check_output_size(
             f"n_samples={n_samples:,} draws of {len(rows.points):,} rows",
             int(n_samples) * len(rows.points) * len(scale),
             "Draw fewer at a time, with another random_state for each call.",
         )
-        with self._blas_limit():
-            draws = self._whole_joint(rows, include_noise).sample(n_samples, rng)
-        draws *= scale[:, None]
-        draws += offset[:, None]
+        draws = self._draws(rows, include_noise, n_samples, rng)
         return draws[:, 0] if len(scale) == 1 else draws
 
     def predict_quantiles(
@@ -263,7 +208,7 @@ class PredictionMethods(ABC):
         probability : ndarray of shape (n_samples,) or (n_samples, n_targets)
             The predictive distribution function.
         """
-        return self._below(Marginals.cdf, X, threshold, include_noise)
+        return self._below("cdf", X, threshold, include_noise)
 
     def predict_shortfall(
         self, X: ArrayLike, threshold: ArrayLike, include_noise: bool = True
@@ -284,11 +229,11 @@ class PredictionMethods(ABC):
         shortfall : ndarray of shape (n_samples,) or (n_samples, n_targets)
             The mean of ``max(threshold - y, 0)``.
         """
-        return self._below(Marginals.shortfall, X, threshold, include_noise)
+        return self._below("shortfall", X, threshold, include_noise)
 
     def _below(
         self,
-        summary: Callable[[Marginals, Floats], Floats],
+        method: str,
         X: ArrayLike,
         threshold: ArrayLike,
         include_noise: bool,
@@ -298,7 +243,7 @@ class PredictionMethods(ABC):
             "threshold", threshold, len(rows.points), len(self._target_scaling().scale)
         )
         return self._summarize(
-            rows, lambda batch, part: [summary(batch, limits[part])], 1, include_noise
+            rows, lambda batch, part: [getattr(batch, method)(limits[part])], 1, include_noise
         )[0]
 
     def log_predictive_density(self, X: ArrayLike, y: ArrayLike) -> Floats:
@@ -314,7 +259,8 @@ class PredictionMethods(ABC):
         Returns
         -------
         log_density : ndarray of shape (n_samples,)
-            One value per row, for all its targets together.
+            One value per row, for all its targets together. For a count, or a y on a bound, it is
+            the log of a probability.
         """
         rows = self._rows(X)
         targets = read_targets(y, len(rows.points))

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from sklgp._core.typing import Floats, Indices
+from sklgp._core.typing import Floats
 from sklgp._covariance.kernel_checks import may_take_ids
 from sklgp._data.categories import as_objects, categorical_columns
 from sklgp._data.columns import Rows
@@ -23,27 +23,30 @@ from sklgp._data.inputs import (
 from sklgp._data.labels import shuffled_sites
 from sklgp._data.roles import ColumnRoles
 from sklgp._data.training import DEFAULT_ALPHA, TrainingData
-from sklgp._data.trend_basis import TrendBasis
-from sklgp._fitting.wild_values import WildValueSearch
+from sklgp._predictive.response import Response
 from sklgp._utils.validation import (
     check_variances,
 )
 
-from .parameters import SharedParameters
+from .observation import ObservationParameters, warn_of_outliers
 from .reporting import per_target
 from .user_units import UserUnits
 
 
-class ReadingMethods(SharedParameters):
+class ReadingMethods(ObservationParameters):
     """Reads training rows and query rows, and records what they were."""
 
     # A model that splits on labels wants each category as one column of their numbers.
     _expands_categories: ClassVar[bool] = True
+    _responses: list[Response]
 
     def _read(
         self, X: ArrayLike, y: ArrayLike, noise_variance: ArrayLike | None, rng: np.random.Generator
-    ) -> TrainingData:
-        """Check and normalise the training rows, and set the attributes that describe them."""
+    ) -> tuple[TrainingData, Floats]:
+        """Check and normalise the training rows, and set the attributes that describe them.
+
+        Also return their y as it was measured, with NaN for each value that is dropped.
+        """
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
@@ -51,6 +54,9 @@ class ReadingMethods(SharedParameters):
         features = self._read_columns(X)
         targets = read_targets(y, len(features))
         alpha, noise = self._read_known_noise(noise_variance, targets.shape)
+        self._check_targets(
+            targets, has_known_noise=bool(noise.any() or alpha.max() > DEFAULT_ALPHA)
+        )
 
         rows = self._roles.split(features)
         kept = positions = np.arange(len(features))
@@ -64,33 +70,44 @@ class ReadingMethods(SharedParameters):
         site_labels = shuffled_sites(rows.points, rng)
 
         stated = noise + (self._fixed_noise or 0.0)
-        is_wild, ordinary = self._set_wild_values_aside(
-            rows, site_labels, targets[kept], alpha[kept], stated[kept]
+        in_y_units = stated if self._normalizes_y() else stated + alpha
+        found = self._observe(rows, site_labels, targets[kept], np.sqrt(in_y_units[kept]), rng)
+        if self.outliers == "auto":
+            warn_of_outliers(found, targets, positions)
+        self._responses = [observed.response for observed in found]
+        z, added_std, is_wild, is_dropped = (
+            np.column_stack([getattr(observed, name) for observed in found])
+            for name in ("z", "added_std", "is_wild", "is_dropped")
         )
-        self._scaling = self._choose_scaling(ordinary)
+        self._scaling = self._choose_scaling(z)
         offset, scale = self._scaling
         kernel_scale = scale if self._converts_units else np.ones(len(scale))
         self._units = UserUnits(kernel_scale, self._fixed_noise)
-        known_noise = alpha + stated / scale / scale if stated.any() else alpha
+        known_noise = (alpha + stated / scale / scale if stated.any() else alpha)[kept]
+        if added_std.any():
+            known_noise = known_noise + (added_std / scale) ** 2
 
         self.X_train_ = features.copy() if self.copy_X_train else features
         self.outliers_ = np.flatnonzero(is_wild[positions].any(axis=1) & (positions >= 0))
+        self.dropped_ = np.flatnonzero(is_dropped[positions].any(axis=1) & (positions >= 0))
         with np.errstate(over="ignore"):
             normalized = (targets - offset) / scale
             given = (alpha * scale * scale + noise)[positions >= 0]
             self.known_noise_ = per_target(np.median(given, axis=0))
         self.y_train_ = normalized[:, 0] if np.ndim(np.asarray(y)) == 1 else normalized
-        return TrainingData(
+        data = TrainingData(
             rows=rows,
-            targets=(ordinary - offset) / scale,
-            known_noise=known_noise[kept],
+            targets=(z - offset) / scale,
+            known_noise=known_noise,
             is_wild=is_wild,
             site_labels=site_labels,
             row_numbers=kept,
             positions=positions,
             on_sphere=self._roles.on_sphere,
-            has_noise_variance=bool(stated.any()),
+            has_noise_variance=bool(stated.any() or added_std.any()),
+            has_pseudo_rows=bool(added_std.any()),
         )
+        return data, np.where(is_dropped, np.nan, targets[kept])
 
     def _read_known_noise(
         self, noise_variance: ArrayLike | None, shape: tuple[int, ...]
@@ -103,26 +120,6 @@ class ReadingMethods(SharedParameters):
             # The floor does this jitter's job, and follows what a steep trend leaves of y.
             return np.zeros(alpha.shape), noise
         return (np.zeros(alpha.shape), noise + alpha) if self._converts_units else (alpha, noise)
-
-    def _wild_value_search(self, rows: Rows, site_labels: Indices) -> WildValueSearch | None:
-        """Return how to find wild values, or None where the user has said what the noise is."""
-        if self.kernel is not None or self.noise_level == 0:
-            return None
-        terms = TrendBasis.from_rows(rows, self.trend)(rows)
-        return WildValueSearch(rows.points, terms, site_labels, self._kernel_search())
-
-    def _set_wild_values_aside(
-        self, rows: Rows, site_labels: Indices, targets: Floats, alpha: Floats, noise: Floats
-    ) -> tuple[NDArray[np.bool_], Floats]:
-        """Return a mask of the wild values, and the targets with ordinary ones in their place."""
-        search = self._wild_value_search(rows, site_labels)
-        if search is None:
-            return np.zeros(targets.shape, dtype=bool), targets
-        relative = alpha * self._normalizes_y()
-        columns = np.broadcast_arrays(targets, np.sqrt(noise + (alpha - relative)), relative)
-        found = [search.set_aside(*one) for one in zip(*map(np.transpose, columns), strict=True)]
-        is_wild, ordinary = map(np.column_stack, zip(*found, strict=True))
-        return is_wild, ordinary
 
     def _read_columns(self, X: Any) -> NDArray:
         """Return the training inputs, and record their columns' names and roles."""

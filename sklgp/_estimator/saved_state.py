@@ -14,6 +14,7 @@ import numpy as np
 
 from sklgp._data.roles import ColumnRoles
 from sklgp._data.training import TargetScaling, TrainingData
+from sklgp._predictive.response import Response
 
 from .averaging import LearnedAverage
 from .format_1 import migrate
@@ -117,6 +118,7 @@ def pack(variables: dict[str, Any], parameter_names: Collection[str]) -> dict[st
     parameters = {name: attributes.pop(name) for name in parameter_names if name in attributes}
     training = learned = None
     averages = to_plain(attributes.pop("_learned_averages", []))
+    responses = to_plain(attributes.pop("_responses", []))
     if "_learned" in attributes:
         del attributes["_posteriors"], attributes["_averages"]
         training = _pack_training(*map(attributes.pop, ("_data", "_roles", "_scaling", "_units")))
@@ -128,6 +130,7 @@ def pack(variables: dict[str, Any], parameter_names: Collection[str]) -> dict[st
         "training": training,
         "learned": learned,
         "averages": averages,
+        "responses": responses,
     }
 
 
@@ -147,4 +150,5 @@ def unpack(state: dict[str, Any], estimator_type: type, learned_type: Any) -> di
         variables |= _unpack_training(state["training"], variables["X_train_"])
         variables["_learned"] = [from_plain(learned_type, one) for one in state["learned"]]
         variables["_learned_averages"] = from_plain(list[LearnedAverage], state["averages"])
+        variables["_responses"] = from_plain(list[Response], state["responses"])
     return variables

@@ -11,7 +11,7 @@ from sklgp._core.typing import Floats, Indices
 from sklgp._utils.parallel import batches
 
 # Student's t is normal to double precision well before this, and the formulas stay finite.
-_NORMAL_DEGREES = 1e15
+NORMAL_DEGREES = 1e15
 # The numbers in one array of a padded batch. The formulas make a dozen such arrays.
 _MAX_ENTRIES = 200_000
 
@@ -74,6 +74,45 @@ class Marginals:
         """Return the distribution of ``offset + scale * y``."""
         return replace(self, location=offset + scale * self.location, std=scale * self.std)
 
+    def _part(self, rows: slice | Indices, targets: slice) -> "Marginals":
+        shape = self.location.shape
+        location, std, weights = (
+            np.broadcast_to(array, shape)[:, rows, targets]
+            for array in (self.location, self.std, self.weights)
+        )
+        degrees = self.degrees
+        if np.ndim(degrees):
+            degrees = np.broadcast_to(degrees, shape)[:, rows, targets]
+        return Marginals(location, std, degrees, weights)
+
+    def take(self, rows: slice | Indices) -> "Marginals":
+        """Return some of the rows."""
+        correlations = self.correlations
+        if correlations:
+            correlations = correlations._replace(numbers=correlations.numbers[:, rows])
+        return replace(self._part(rows, slice(None)), correlations=correlations)
+
+    def of_target(self, target: int) -> "Marginals":
+        """Return one of the targets."""
+        return self._part(slice(None), slice(target, target + 1))
+
+    def with_jumps(self, jumps: Floats, shares: Floats) -> "Marginals":
+        """Return the mixture of this and its copies, moved by jumps of these probabilities."""
+        location, std, weights = np.broadcast_arrays(self.location, self.std, self.weights)
+        copies = (len(jumps) + 1, 1, 1)
+        degrees = self.degrees
+        if np.ndim(degrees):
+            degrees = np.tile(np.broadcast_to(degrees, location.shape), copies)
+        return Marginals(
+            np.concatenate([location + jump for jump in (0, *jumps)]),
+            np.tile(std, copies),
+            degrees,
+            np.concatenate([weights * share for share in (1 - shares.sum(), *shares)]),
+        )
+
+    def latent_of(self, y: Floats) -> Floats:
+        return y
+
     def mean(self) -> Floats:
         """Return the means, with shape (rows, targets)."""
         return (self.weights * self.location).sum(axis=0)
@@ -84,18 +123,19 @@ class Marginals:
         return np.hypot.reduce(spreads, axis=0)
 
     def _degrees_and_scale(self) -> tuple[Floats, Floats]:
-        degrees = np.minimum(self.degrees, _NORMAL_DEGREES)
+        degrees = np.minimum(self.degrees, NORMAL_DEGREES)
         return degrees, np.maximum(self.std * np.sqrt(1 - 2 / degrees), 1e-300)
 
-    def _standardized(self, y: Floats) -> tuple[Floats, Floats, Floats]:
+    def standardized(self, y: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return y as each component's standard t value, with its degrees and its scale."""
         degrees, scale = self._degrees_and_scale()
         with np.errstate(over="ignore"):
             return np.clip((y - self.location) / scale, -1e150, 1e150), degrees, scale
 
     def log_density(self, y: Floats) -> Floats:
         """Return the log densities at y, with shape (rows, targets)."""
-        z, degrees, scale = self._standardized(y)
-        logs = _log_density(z, degrees) - np.log(scale)
+        z, degrees, scale = self.standardized(y)
+        logs = t_log_density(z, degrees) - np.log(scale)
         return logs[0] if len(logs) == 1 else special.logsumexp(logs, b=self.weights, axis=0)
 
     def joint_log_density(self, y: Floats) -> Floats:
@@ -103,7 +143,7 @@ class Marginals:
         if self.correlations is None:
             return self.log_density(y).sum(axis=1)
         n_targets = y.shape[1]
-        z, degrees, scale = self._standardized(y)
+        z, degrees, scale = self.standardized(y)
         # Whitening may magnify z, whose square must stay finite.
         squared, diagonals = self.correlations.whiten(np.clip(z, -1e140, 1e140))
         widths = np.sqrt(np.pi * degrees) * scale * diagonals
@@ -114,14 +154,18 @@ class Marginals:
 
     def cdf(self, y: Floats) -> Floats:
         """Return the probabilities of at most y, with shape (rows, targets)."""
-        z, degrees, _ = self._standardized(y)
-        return np.minimum((self.weights * _cdf(z, degrees)).sum(axis=0), 1)
+        z, degrees, _ = self.standardized(y)
+        return np.minimum((self.weights * t_cdf(z, degrees)).sum(axis=0), 1)
+
+    def survival(self, y: Floats) -> Floats:
+        """Return the probabilities of more than y, which keep their digits where they are small."""
+        return replace(self, location=-self.location).cdf(-y)
 
     def shortfall(self, y: Floats) -> Floats:
         """Return the expected distances below y, with shape (rows, targets)."""
-        z, degrees, scale = self._standardized(y)
-        tail = scale * np.exp(_log_density(z, degrees)) * ((degrees + z**2) / (degrees - 1))
-        parts = np.maximum((y - self.location) * _cdf(z, degrees) + tail, 0)
+        z, degrees, scale = self.standardized(y)
+        tail = scale * np.exp(t_log_density(z, degrees)) * ((degrees + z**2) / (degrees - 1))
+        parts = np.maximum((y - self.location) * t_cdf(z, degrees) + tail, 0)
         return (self.weights * parts).sum(axis=0)
 
     def quantile(self, probability: float) -> Floats:
@@ -129,7 +173,7 @@ class Marginals:
         degrees, scale = self._degrees_and_scale()
         distinct, places = np.unique(degrees, return_inverse=True)
         standard = np.where(
-            distinct < _NORMAL_DEGREES,
+            distinct < NORMAL_DEGREES,
             special.stdtrit(distinct, probability),
             special.ndtri(probability),
         )
@@ -191,13 +235,15 @@ def padded_batches(groups: Sequence[RaggedMixtures]) -> Iterator[Marginals]:
         yield Marginals.side_by_side([group.padded(rows, counts[rows].max()) for group in groups])
 
 
-def _log_density(z: Floats, degrees: Floats) -> Floats:
+def t_log_density(z: Floats, degrees: Floats | float) -> Floats:
+    """Return the log density of Student's t with unit scale."""
     constant = np.log(special.poch(degrees / 2, 0.5) / np.sqrt(np.pi * degrees))
     return constant - (degrees + 1) / 2 * np.log1p(z**2 / degrees)
 
 
-def _cdf(z: Floats, degrees: Floats) -> Floats:
-    return special.ndtr(z) if np.all(degrees == _NORMAL_DEGREES) else special.stdtr(degrees, z)
+def t_cdf(z: Floats, degrees: Floats) -> Floats:
+    """Return its distribution function."""
+    return special.ndtr(z) if np.all(degrees == NORMAL_DEGREES) else special.stdtr(degrees, z)
 
 
 def _mixture_quantile(mixtures: Marginals, own: Floats, probability: float) -> Floats:

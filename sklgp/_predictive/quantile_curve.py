@@ -7,6 +7,7 @@ from scipy.special import ndtr, ndtri
 
 from sklgp._core.typing import Floats
 
+from .distribution import Batch
 from .marginals import Marginals
 
 # Beyond these scores lies a probability of 3e-5 on each side.
@@ -22,15 +23,15 @@ class QuantileCurve(NamedTuple):
     quantiles: Floats
 
     @classmethod
-    def of(cls, marginals: Marginals) -> "QuantileCurve":
+    def of(cls, marginals: Batch) -> "QuantileCurve":
         quantiles = np.stack([marginals.quantile(level) for level in ndtr(_SCORES)], axis=-1)
         curve = cls(np.broadcast_to(_SCORES, quantiles.shape), quantiles)
-        is_mixture = len(marginals.location) > 1
-        for _ in range(_N_ADDED if is_mixture else 0):
+        is_smooth = isinstance(marginals, Marginals) and len(marginals.location) == 1
+        for _ in range(0 if is_smooth else _N_ADDED):
             curve = curve._split_steepest(marginals)
         return curve
 
-    def _split_steepest(self, marginals: Marginals) -> "QuantileCurve":
+    def _split_steepest(self, marginals: Batch) -> "QuantileCurve":
         """Add a point midway up the piece that may stray furthest from the true curve."""
         areas = np.diff(self.quantiles) * np.diff(ndtr(self.scores))
         piece = areas.argmax(axis=-1)[..., None] + [0, 1]

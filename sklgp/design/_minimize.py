@@ -98,7 +98,10 @@ def _fit_surrogate(
     else:
         worst = finite.max() + _FAILURE_MARGIN * (np.ptp(finite) or size)
     filled = np.where(np.isfinite(values), values, worst)
-    return Target(clone(estimator).fit(points, filled), None)
+    surrogate = clone(estimator)
+    # The one run that looks wild may be the very minimum.
+    unwrap(surrogate).model.outliers = "keep"
+    return Target(surrogate.fit(points, filled), None)
 
 
 def _propose(history: _History, estimator: Any, rng: np.random.Generator) -> Floats:
@@ -192,7 +195,8 @@ def minimize(
     n_calls : int, default=50
         The number of calls to `func` that this search makes, at most 1,000,000.
     estimator : sklgp estimator, or a pipeline that ends in one, default=None
-        The surrogate, which is cloned. None means :class:`~sklgp.KrigingRegressor`.
+        The surrogate, which is cloned and given ``outliers="keep"``. None
+        means :class:`~sklgp.KrigingRegressor`.
     random_state : int, RandomState, Generator or None, default=None
         Seeds the starting design and the search for each next point.
     constraints : callable or sequence of callables, default=()

@@ -20,6 +20,8 @@ from sklgp._data.sites import Sites
 from sklgp._data.training import TargetScaling, TrainingData
 from sklgp._estimator.base import BaseGPRegressor, Choice
 from sklgp._estimator.reporting import Estimates, noise_and_trend
+from sklgp._predictive.marginals import Marginals
+from sklgp._predictive.response import Response
 from sklgp._solvers.criteria import CRITERIA
 from sklgp._utils.parallel import Runner
 from sklgp._utils.validation import check_count, check_option, check_output_size, make_generator
@@ -67,6 +69,21 @@ default="from_dtype"
     noise_level : float, default=None
         Fixes the noise variance, in the units of y squared. 0 interpolates, as suits a
         deterministic simulator. None learns it, unless `kernel` has no ``WhiteKernel``.
+    likelihood : {"normal", "poisson", "bernoulli"}, default="normal"
+        "poisson" is for counts, and "bernoulli" for 0 and 1. The kernel, the noise and `coef_` then
+        describe the log of the rate, or of the odds.
+    outliers : {"auto", "drop", "keep"}, default="auto"
+        "auto" leaves out missing-value codes and glitches, keeps rare events in the predicted
+        distribution, and warns of both. "drop" leaves out the events too. "keep" fits every row as
+        it is, as does "auto" if `kernel` is given.
+    warp : "auto", True or None, default="auto"
+        Whether to fit a root or a logarithm of y. "auto" does where held-out rows clearly prefer
+        it, unless a kernel, covariates, a trend or known noise is given. Predictions are in the
+        units of y either way.
+    bounds : "auto", None or (lower, upper), default="auto"
+        Limits of y, with None for an open side. Rows on one are censored, and no prediction passes
+        it. Unless `kernel` is given, "auto" takes an extreme value that many rows hold, or zero if
+        y piles up against it.
     alpha : float or array-like of shape (n_samples,), default=1e-10
         Variance added to each training row, in the units of y squared. With ``kernel=None`` the
         default adds only the noise floor.
@@ -109,7 +126,15 @@ default="from_dtype"
         The least noise variance that a training row was given, in the units of y squared: 1e-12
         of the kernel's variance, or 0 for a given kernel that factorises without it.
     outliers_ : ndarray of int
-        The training rows that ``kernel=None`` found to be lone wild values, and ignored.
+        The training rows that the fit set aside, as faults or as rare events.
+    dropped_ : ndarray of int
+        The faults among them, which count for nothing.
+    warp_ : Bunch or None, or a list of them for several targets
+        The `power` to which the distance of y from an `origin` was raised. 0 means its logarithm.
+    bounds_ : ndarray of shape (2,) or (n_targets, 2)
+        The limits of y, which may be infinite.
+    degrees_ : float or ndarray of shape (n_targets,)
+        The degrees of freedom of a new measurement's tails. Infinity adds none to the model's own.
     known_noise_ : float or ndarray of shape (n_targets,)
         The median over the rows of `alpha` plus `noise_variance`, in the units of y squared.
     coef_, coef_std_ : ndarray of shape (n_covariates,) or (n_targets, n_covariates)
@@ -159,6 +184,10 @@ default="from_dtype"
         categorical_features: ArrayLike | slice | None = "from_dtype",
         coordinates: str = "cartesian",
         noise_level: float | None = None,
+        likelihood: str = "normal",
+        outliers: str = "auto",
+        warp: bool | str | None = "auto",
+        bounds: tuple[float | None, float | None] | str | None = "auto",
         alpha: ArrayLike = 1e-10,
         optimizer: str | Callable[..., tuple[Floats, float]] | None = "fmin_l_bfgs_b",
         n_restarts_optimizer: int = 0,
@@ -176,6 +205,10 @@ default="from_dtype"
         self.categorical_features = categorical_features
         self.coordinates = coordinates
         self.noise_level = noise_level
+        self.likelihood = likelihood
+        self.outliers = outliers
+        self.warp = warp
+        self.bounds = bounds
         self.alpha = alpha
         self.optimizer = optimizer
         self.n_restarts_optimizer = n_restarts_optimizer
@@ -340,6 +373,13 @@ default="from_dtype"
             return self._scaling
         return TargetScaling(np.zeros(self.n_targets or 1), np.ones(self.n_targets or 1))
 
+    def _target_responses(self) -> list[Response]:
+        return self._responses if self._is_fitted else [Response()] * (self.n_targets or 1)
+
+    def _held_out_errors(self, group: int) -> Floats:
+        errors, variances = self._posteriors[group].given_trend()
+        return (errors / np.sqrt(variances))[~self._data.is_wild[:, group]]
+
     def _posteriors_for(self, rows: Rows) -> list[Any]:
         if self._is_fitted:
             return super()._posteriors_for(rows)
@@ -402,17 +442,22 @@ default="from_dtype"
         """
         check_option("include_noise", include_noise, (True, False))
         self._require_fit()
-        errors = []
-        stds = []
-        for posterior in self._posteriors:
-            own_errors, variances = posterior.leave_one_out()
-            std = posterior.leave_one_out_std(variances, include_noise)
-            errors.append(own_errors)
-            stds.append(np.broadcast_to(std[:, None], own_errors.shape))
-        offset, scale = self._scaling
-        mean = (offset + scale * (self._data.targets - np.hstack(errors)))[self._data.positions]
-        std = np.hypot(np.hstack(stds), include_noise * self._fixed_noise_std())
-        std = (scale * std)[self._data.positions]
+        found = [posterior.leave_one_out() for posterior in self._posteriors]
+        scale = self._scaling.scale
+        latent_mean = (self._data.targets - np.hstack([errors for errors, _ in found]))[None]
+
+        def latent(with_noise: bool) -> Marginals:
+            stds = [
+                np.broadcast_to(one.leave_one_out_std(variances, with_noise)[:, None], errors.shape)
+                for one, (errors, variances) in zip(self._posteriors, found, strict=True)
+            ]
+            std = np.hypot(np.hstack(stds), with_noise * self._fixed_noise_std())
+            offsets = self._offsets(self._data.rows.points)
+            return Marginals(latent_mean, std[None]).rescaled(offsets, scale)
+
+        observed = self._observed(latent(True), None if include_noise else latent(False))
+        mean = observed.mean()[self._data.positions]
+        std = observed.total_std()[self._data.positions]
         if len(scale) == 1:
             mean = mean[:, 0]
             std = std[:, 0]

@@ -70,6 +70,11 @@ class ExactPosterior(UniversalKriging):
         """The inverse covariance times the targets less their trend."""
         return self.solver.dual[:, : self.n_targets]
 
+    def given_trend(self) -> tuple[Floats, Floats]:
+        """Do as `leave_one_out` for the first target, with the trend as it was fitted."""
+        precisions = np.diag(self.solver.precision())
+        return self.dual[:, 0] / precisions, 1 / precisions
+
     def leave_one_out(self) -> tuple[Floats, Floats]:
         """Return each row's errors given the others, and their variance with all its noise."""
         trend_part = self.solver.dual[:, self.n_targets :] @ self.trend.root

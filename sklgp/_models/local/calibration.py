@@ -79,10 +79,10 @@ class Calibration:
     @classmethod
     def learn(
         cls, trials: list[HeldOutErrors], log_gaps: Floats, n_single: int, roughness: Floats
-    ) -> tuple[list[int], "Calibration"]:
+    ) -> tuple[list[int], "Calibration", Floats]:
         """Choose kernels to blend, from each one's held-out errors, and correct the variance.
 
-        The first `n_single` trials hid one site each.
+        The first `n_single` trials hid one site each. Their standardised errors are returned too.
         """
         knots = _place_knots(log_gaps, n_single)
         hats = hat_functions(knots, log_gaps)
@@ -104,7 +104,9 @@ class Calibration:
         )
         variance = fit_variance(blended).fading_by(knots[-1] + np.log(_FADE_RATIO))
         leader_alone = np.eye(len(chosen))[0]
-        return chosen, cls(variance, np.vstack([weights, leader_alone]), N_NEARBY)
+        std = np.sqrt(variance(log_gaps, roughness) * blended.variance + blended.other_variance)
+        calibration = cls(variance, np.vstack([weights, leader_alone]), N_NEARBY)
+        return chosen, calibration, (blended.errors / std)[:n_single]
 
     def blend(self, log_gaps: Floats) -> Floats:
         """Return the weights, with shape (kernels, queries)."""

@@ -86,6 +86,21 @@ default="from_dtype"
     noise_level : float, default=None
         Fixes the noise variance, in the units of y squared. 0 interpolates, as suits a
         deterministic simulator. None learns it, unless `kernel` has no ``WhiteKernel``.
+    likelihood : {"normal", "poisson", "bernoulli"}, default="normal"
+        "poisson" is for counts, and "bernoulli" for 0 and 1. The kernel, the noise and `coef_` then
+        describe the log of the rate, or of the odds.
+    outliers : {"auto", "drop", "keep"}, default="auto"
+        "auto" leaves out missing-value codes and glitches, keeps rare events in the predicted
+        distribution, and warns of both. "drop" leaves out the events too. "keep" fits every row as
+        it is, as does "auto" if `kernel` is given.
+    warp : "auto", True or None, default="auto"
+        Whether to fit a root or a logarithm of y. "auto" does where held-out rows clearly prefer
+        it, unless a kernel, covariates, a trend or known noise is given. Predictions are in the
+        units of y either way.
+    bounds : "auto", None or (lower, upper), default="auto"
+        Limits of y, with None for an open side. Rows on one are censored, and no prediction passes
+        it. Unless `kernel` is given, "auto" takes an extreme value that many rows hold, or zero if
+        y piles up against it.
     alpha : float or array-like of shape (n_samples,), default=1e-10
         Variance added to each training row, in the units of y squared. The default adds only the
         noise floor.
@@ -123,7 +138,15 @@ default="from_dtype"
         The least noise variance that a training row is given, in the units of y squared: 1e-12
         of the kernel's variance.
     outliers_ : ndarray of int
-        The training rows that ``kernel=None`` found to be lone wild values, and ignored.
+        The training rows that the fit set aside, as faults or as rare events.
+    dropped_ : ndarray of int
+        The faults among them, which count for nothing.
+    warp_ : Bunch or None, or a list of them for several targets
+        The `power` to which the distance of y from an `origin` was raised. 0 means its logarithm.
+    bounds_ : ndarray of shape (2,) or (n_targets, 2)
+        The limits of y, which may be infinite.
+    degrees_ : float or ndarray of shape (n_targets,)
+        The degrees of freedom of a new measurement's tails. Infinity adds none to the model's own.
     known_noise_ : float or ndarray of shape (n_targets,)
         The median over the rows of `alpha` plus `noise_variance`, in the units of y squared.
     coef_, coef_std_ : ndarray of shape (n_covariates,) or (n_targets, n_covariates)
@@ -178,6 +201,10 @@ default="from_dtype"
         categorical_features: ArrayLike | slice | None = "from_dtype",
         coordinates: str = "cartesian",
         noise_level: float | None = None,
+        likelihood: str = "normal",
+        outliers: str = "auto",
+        warp: bool | str | None = "auto",
+        bounds: tuple[float | None, float | None] | str | None = "auto",
         alpha: ArrayLike = 1e-10,
         optimizer: str | Callable[..., tuple[Floats, float]] | None = "fmin_l_bfgs_b",
         n_restarts_optimizer: int = 0,
@@ -198,6 +225,10 @@ default="from_dtype"
         self.categorical_features = categorical_features
         self.coordinates = coordinates
         self.noise_level = noise_level
+        self.likelihood = likelihood
+        self.outliers = outliers
+        self.warp = warp
+        self.bounds = bounds
         self.alpha = alpha
         self.optimizer = optimizer
         self.n_restarts_optimizer = n_restarts_optimizer
@@ -250,10 +281,10 @@ default="from_dtype"
             self._kernel_search(budget),
         )
         # The same random numbers for each target, so that none depends on the others.
-        learned, converged = zip(*(fitter.fit(one, deepcopy(rng)) for one in groups), strict=True)
+        choices, converged = zip(*(fitter.fit(one, deepcopy(rng)) for one in groups), strict=True)
         if self.kernel is not None and self.optimizer is not None:
-            warn_unless_settled([one.kernels[0] for one in learned], all(converged))
-        return [Choice(one) for one in learned]
+            warn_unless_settled([one.learned.kernels[0] for one in choices], all(converged))
+        return list(choices)
 
     @staticmethod
     def _condition(data: TrainingData, learned: Learned, runner: Runner) -> LocalPosterior:

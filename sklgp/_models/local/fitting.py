@@ -5,10 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
 
+from sklgp._core.typing import Floats
 from sklgp._covariance.kernel_forms import is_native
 from sklgp._data.sites import Sites
 from sklgp._data.training import TrainingData
 from sklgp._data.trend_basis import TrendBasis
+from sklgp._estimator.base import Choice
 from sklgp._fitting.calibration import optimism
 from sklgp._fitting.kernel_choice import KernelChooser
 from sklgp._fitting.kernel_search import KernelSearch
@@ -44,8 +46,8 @@ class LocalFitter:
     basis: TrendBasis
     search: KernelSearch
 
-    def fit(self, data: TrainingData, rng: np.random.Generator) -> tuple[Learned, bool]:
-        """Return what was learned, and whether the search for a user's kernel converged."""
+    def fit(self, data: TrainingData, rng: np.random.Generator) -> tuple[Choice, bool]:
+        """Return the choice, and whether the search for a user's kernel converged."""
         chooser = KernelChooser(data.table(self.basis.as_asked()), data.site_labels, self.search)
         choice = chooser.choose(self.kernel, rng)
         rows = data.table(self.basis)
@@ -65,9 +67,9 @@ class LocalFitter:
             design = trials.best_design(solvers[0], self.designs)
         local_fit = self._plan_local_fit(solvers[0], design, data)
 
-        calibration = None
+        calibration = errors = None
         if defaults:
-            chosen, calibration = _calibrate(trials, solvers, design, local_fit)
+            chosen, calibration, errors = _calibrate(trials, solvers, design, local_fit)
             kernels = [kernels[index] for index in chosen]
             # The hidden sites also tuned the hyperparameters, so their errors are too small.
             factor = optimism(defaults.candidates[0].n_fitted, len(rows))
@@ -75,7 +77,8 @@ class LocalFitter:
             if sites.replicates:
                 white = solvers[0].covariance.noise(sites.points[:1])[0]
                 calibration = replace(calibration, replicates=ReplicatedNoise.measure(sites, white))
-        return Learned(kernels, self.basis, trend, design, local_fit, calibration), choice.converged
+        learned = Learned(kernels, self.basis, trend, design, local_fit, calibration)
+        return Choice(learned, errors=errors), choice.converged
 
     def _fit_trend(self, kernel: Kernel, sites: Sites) -> Trend:
         if not sites.terms.size:
@@ -123,10 +126,10 @@ def _calibrate(
     solvers: list[NeighborKriging],
     design: Design,
     local_fit: LocalFit | None,
-) -> tuple[list[int], Calibration]:
-    """Return which solvers to blend, and how."""
+) -> tuple[list[int], Calibration, Floats]:
+    """Return which solvers to blend, how, and the standardised errors of single sites."""
     if trials is None:
-        return [0], Calibration.neutral()
+        return [0], Calibration.neutral(), np.empty(0)
     # A refit has already scaled the variance to its neighbourhood.
     roughness = np.zeros(len(trials.log_gaps))
     if not local_fit:

@@ -11,14 +11,13 @@ from sklearn.gaussian_process.kernels import Kernel
 from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
-from sklgp._core.typing import Floats, Indices, Seed
+from sklgp._core.typing import Floats, Seed
 from sklgp._data.columns import Rows
 from sklgp._data.training import TrainingData
 from sklgp._data.trend_basis import TrendBasis
 from sklgp._estimator.base import BaseGPRegressor, Choice
 from sklgp._estimator.convergence import warn_unless_settled
 from sklgp._fitting.budgets import QUICK
-from sklgp._fitting.wild_values import WildValueSearch
 from sklgp._predictive.joint import SideBySide
 from sklgp._predictive.marginals import Marginals
 from sklgp._utils.parallel import Runner
@@ -105,6 +104,18 @@ default="from_dtype"
     noise_level : float, default=None
         Fixes the noise variance, in the units of y squared. 0 interpolates, as suits a
         deterministic simulator. None learns it, unless `kernel` has no ``WhiteKernel``.
+    outliers : {"auto", "drop", "keep"}, default="auto"
+        "auto" leaves out missing-value codes and glitches, keeps rare events in the predicted
+        distribution, and warns of both. "drop" leaves out the events too. "keep" fits every row as
+        it is, as does "auto" if `kernel` is given.
+    warp : "auto", True or None, default="auto"
+        Whether to fit a root or a logarithm of y. "auto" does where held-out rows clearly prefer
+        it, unless a kernel, covariates, a trend or known noise is given. Predictions are in the
+        units of y either way.
+    bounds : "auto", None or (lower, upper), default="auto"
+        Limits of y, with None for an open side. Rows on one are censored, and no prediction passes
+        it. Unless `kernel` is given, "auto" takes an extreme value that many rows hold, or zero if
+        y piles up against it.
     alpha : float or array-like of shape (n_samples,), default=1e-10
         Variance added to each training row, in the units of y squared. The default adds only the
         noise floor.
@@ -162,7 +173,15 @@ default="from_dtype"
     noise_floor_ : float or ndarray of shape (n_targets,)
         The least noise variance that a training row is given: 1e-12 of the field's variance.
     outliers_ : ndarray of int
-        The training rows that ``kernel=None`` found to be lone wild values, and all but ignored.
+        The training rows that the fit set aside, as faults or as rare events.
+    dropped_ : ndarray of int
+        The faults among them, which count for nothing.
+    warp_ : Bunch or None, or a list of them for several targets
+        The `power` to which the distance of y from an `origin` was raised. 0 means its logarithm.
+    bounds_ : ndarray of shape (2,) or (n_targets, 2)
+        The limits of y, which may be infinite.
+    degrees_ : float or ndarray of shape (n_targets,)
+        The degrees of freedom of a new measurement's tails. Infinity adds none to the model's own.
     known_noise_ : float or ndarray of shape (n_targets,)
         The median over the rows of `alpha` plus `noise_variance`, in the units of y squared.
     X_train_ : ndarray of shape (n_samples, n_features)
@@ -215,6 +234,9 @@ default="from_dtype"
         categorical_features: ArrayLike | slice | None = "from_dtype",
         coordinates: str = "cartesian",
         noise_level: float | None = None,
+        outliers: str = "auto",
+        warp: bool | str | None = "auto",
+        bounds: tuple[float | None, float | None] | str | None = "auto",
         alpha: ArrayLike = 1e-10,
         optimizer: str | Callable[..., tuple[Floats, float]] | None = "fmin_l_bfgs_b",
         n_restarts_optimizer: int = 0,
@@ -240,6 +262,9 @@ default="from_dtype"
         self.categorical_features = categorical_features
         self.coordinates = coordinates
         self.noise_level = noise_level
+        self.outliers = outliers
+        self.warp = warp
+        self.bounds = bounds
         self.alpha = alpha
         self.optimizer = optimizer
         self.n_restarts_optimizer = n_restarts_optimizer
@@ -302,9 +327,8 @@ default="from_dtype"
         kernel = self._starting_kernel(rows.points)
         return PilotFitter(kernel, products, has_known_noise, self._kernel_search(QUICK))
 
-    def _wild_value_search(self, rows: Rows, site_labels: Indices) -> WildValueSearch | None:
-        is_left_open = self.kernel is None and self._pilots(rows, False).uses_defaults
-        return super()._wild_value_search(rows, site_labels) if is_left_open else None
+    def _leaves_model_open(self, rows: Rows) -> bool:
+        return self.kernel is None and self._pilots(rows, False).uses_defaults
 
     def _fits_targets_together(self, data: TrainingData) -> bool:
         return data.shares_noise

@@ -90,7 +90,7 @@ class StackFitter:
     ) -> None:
         self.options = options
         self.pilots = pilots
-        self.user_prior = prior
+        self.user_prior = prior.with_fixed_variance() if data.has_pseudo_rows else prior
         self.basis = basis
         self.rng = rng
         self.runner = pilots.search.runner

@@ -15,6 +15,8 @@ from sklgp._utils.validation import as_floats
 _VAGUE = 1e3
 # The default scale of the covariance, in rows' worth of the pilot's variance.
 _WEAK = 0.01
+# Degrees of freedom that no partition's rows can move.
+_CERTAIN = 1e7
 # Predictions have a variance only above 2 degrees of freedom.
 _LEAST_STUDENT_DEGREES = 2.5
 
@@ -102,6 +104,11 @@ class UserPrior:
             None if self.scale is None else self.scale[one, one],
             None if self.degrees is None else self.degrees - n_others,
         )
+
+    def with_fixed_variance(self) -> "UserPrior":
+        """Hold the variance at the pilot's, for rows whose known noise must not move with it."""
+        is_open = self.degrees is None and self.scale is None
+        return replace(self, degrees=_CERTAIN) if is_open else self
 
     def for_few_rows(self, variances: Floats, n_rows: int, n_terms: int) -> "UserPrior":
         """Leave predictions only the degrees of freedom that the rows have, as in regression.

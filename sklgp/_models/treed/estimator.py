@@ -17,7 +17,6 @@ from sklgp._data.columns import Rows, resolve_columns
 from sklgp._data.training import TrainingData
 from sklgp._estimator.base import BaseGPRegressor, Choice
 from sklgp._estimator.convergence import warn_unless_settled
-from sklgp._fitting.wild_values import WildValueSearch
 from sklgp._mcmc.chains import Schedule, over_targets, run_chains
 from sklgp._mcmc.mixture import PartitionMixture
 from sklgp._mcmc.priors import check_leaf_priors
@@ -112,6 +111,18 @@ default="from_dtype"
     warm_start : bool, default=False
         Whether `fit` continues the last fit's chains, on the same rows or on others. It burns in
         `n_burn` draws again, and the new draws replace the old.
+    outliers : {"auto", "drop", "keep"}, default="auto"
+        "auto" leaves out missing-value codes and glitches, keeps rare events in the predicted
+        distribution, and warns of both. "drop" leaves out the events too. "keep" fits every row as
+        it is, as does "auto" if `kernel` is given.
+    warp : "auto", True or None, default="auto"
+        Whether to fit a root or a logarithm of y. "auto" does where held-out rows clearly prefer
+        it, unless a kernel, covariates, a trend or known noise is given. Predictions are in the
+        units of y either way.
+    bounds : "auto", None or (lower, upper), default="auto"
+        Limits of y, with None for an open side. Rows on one are censored, and no prediction passes
+        it. Unless `kernel` is given, "auto" takes an extreme value that many rows hold, or zero if
+        y piles up against it.
     alpha : float or array-like of shape (n_samples,), default=1e-10
         Variance added to each training row, in the units of y squared. The default adds only the
         noise floor.
@@ -173,8 +184,15 @@ default="from_dtype"
     noise_floor_ : float or ndarray of shape (n_targets,)
         The least noise variance in a typical leaf, in the same units: 1e-10 of its variance.
     outliers_ : ndarray of int
-        The training rows that ``kernel=None`` found to be lone wild values of some target. That
-        target's chains and tree leave them out.
+        The training rows that the fit set aside, as faults or as rare events.
+    dropped_ : ndarray of int
+        The faults among them, which count for nothing.
+    warp_ : Bunch or None, or a list of them for several targets
+        The `power` to which the distance of y from an `origin` was raised. 0 means its logarithm.
+    bounds_ : ndarray of shape (2,) or (n_targets, 2)
+        The limits of y, which may be infinite.
+    degrees_ : float or ndarray of shape (n_targets,)
+        The degrees of freedom of a new measurement's tails. Infinity adds none to the model's own.
     categories_ : list of ndarray or None
         Each column's labels, or None if it is numeric.
     known_noise_ : float or ndarray of shape (n_targets,)
@@ -233,6 +251,9 @@ default="from_dtype"
         max_temperature: float = 4.0,
         max_exact_samples: int = 256,
         warm_start: bool = False,
+        outliers: str = "auto",
+        warp: bool | str | None = "auto",
+        bounds: tuple[float | None, float | None] | str | None = "auto",
         alpha: ArrayLike = 1e-10,
         optimizer: str | Callable[..., tuple[Floats, float]] | None = "fmin_l_bfgs_b",
         n_restarts_optimizer: int = 0,
@@ -262,6 +283,9 @@ default="from_dtype"
         self.max_temperature = max_temperature
         self.max_exact_samples = max_exact_samples
         self.warm_start = warm_start
+        self.outliers = outliers
+        self.warp = warp
+        self.bounds = bounds
         self.alpha = alpha
         self.optimizer = optimizer
         self.n_restarts_optimizer = n_restarts_optimizer
@@ -323,13 +347,12 @@ default="from_dtype"
         if parts.variance <= 0 or (parts.fixes_lengths and np.isinf(parts.lengths).any()):
             raise ValueError("kernel needs a positive constant, and finite length scales if fixed.")
 
-    def _wild_value_search(self, rows: Rows, site_labels: Indices) -> WildValueSearch | None:
-        if self.kernel is not None or self.noise_level == 0:
-            return None
+    def _pilot_points(self, rows: Rows) -> Floats:
+        """Hold constant the columns that are neither split nor in the leaves."""
         used = np.union1d(self._gp_columns(), self._columns("split_features"))
-        points = np.ascontiguousarray(rows.points[:, used])
-        search = self._kernel_search()
-        return WildValueSearch(points, rows.covariates, site_labels, search, keeps_regimes=True)
+        if len(used) == self.n_features_in_:
+            return rows.points
+        return rows.points * np.isin(np.arange(self.n_features_in_), used)
 
     def _fits_targets_together(self, data: TrainingData) -> bool:
         return False

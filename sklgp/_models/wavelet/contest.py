@@ -18,10 +18,11 @@ _MOST_LEVERAGE = 0.99
 
 
 def _of_stationary(stationary: UniversalKriging, probes: Indices, unit: float) -> Floats:
+    """Return the errors, and their predicted std."""
     solver = from_neighbors(stationary.solver)
     means, field = solver.leave_one_out(probes)
     errors = solver.values[probes, 0] - means[:, 0]
-    return normal_crps(errors / unit, np.sqrt(field + solver.noise[probes]) / unit)
+    return np.array([errors, np.sqrt(field + solver.noise[probes])]) / unit
 
 
 def _of_wavelets(
@@ -45,7 +46,7 @@ def _of_wavelets(
     errors = (sites.targets[:, 0] - mean) / (1 - leverage)
     errors *= np.sqrt(optimism(n_fitted, rows.n_sites))
     signal = spread.signal() + fitted * leverage / (1 - leverage) * np.minimum(spread.share, 1)
-    return normal_crps(errors, np.sqrt(signal + sites.noise(spread.noise)))
+    return np.array([errors, np.sqrt(signal + sites.noise(spread.noise))])
 
 
 def wavelets_win(
@@ -54,15 +55,18 @@ def wavelets_win(
     rows: WaveletRows,
     common: float,
     n_fitted: float,
-) -> bool:
+) -> tuple[bool, Floats]:
     """Say whether the wavelets' CRPS is lower by more than its standard error.
 
-    The sites have also set `n_fitted` of their variances, which flatters them.
+    The sites have also set `n_fitted` of their variances, which flatters them. The winner's
+    standardised errors are returned too.
     """
     if rows.n_sites < 2:
-        return False
+        return False, np.empty(0)
     probes = np.arange(min(rows.n_sites, _N_PROBES))
     plain = _of_stationary(stationary, probes, rows.unit)
     wavelets = _of_wavelets(posterior, rows, probes, common, n_fitted)
-    gains = plain - wavelets
-    return bool(gains.mean() > gains.std() / np.sqrt(len(gains)))
+    gains = normal_crps(*plain) - normal_crps(*wavelets)
+    is_won = bool(gains.mean() > gains.std() / np.sqrt(len(gains)))
+    errors, std = wavelets if is_won else plain
+    return is_won, errors / (std + 1e-300)

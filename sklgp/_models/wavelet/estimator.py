@@ -85,6 +85,18 @@ default="from_dtype"
     noise_level : float, default=None
         Fixes the noise variance, in the units of y squared. 0 interpolates, as suits a
         deterministic simulator. None learns it, unless `kernel` has no ``WhiteKernel``.
+    outliers : {"auto", "drop", "keep"}, default="auto"
+        "auto" leaves out missing-value codes and glitches, keeps rare events in the predicted
+        distribution, and warns of both. "drop" leaves out the events too. "keep" fits every row as
+        it is, as does "auto" if `kernel` is given.
+    warp : "auto", True or None, default="auto"
+        Whether to fit a root or a logarithm of y. "auto" does where held-out rows clearly prefer
+        it, unless a kernel, covariates, a trend or known noise is given. Predictions are in the
+        units of y either way.
+    bounds : "auto", None or (lower, upper), default="auto"
+        Limits of y, with None for an open side. Rows on one are censored, and no prediction passes
+        it. Unless `kernel` is given, "auto" takes an extreme value that many rows hold, or zero if
+        y piles up against it.
     alpha : float or array-like of shape (n_samples,), default=1e-10
         Variance added to each training row, in the units of y squared. The default adds only the
         noise floor.
@@ -126,7 +138,15 @@ default="from_dtype"
         The least noise variance that the bound gives a row, in the units of y squared: 1e-9 of
         the mean square of the target, after any centring.
     outliers_ : ndarray of int
-        The training rows that ``kernel=None`` found to be lone wild values, and all but ignored.
+        The training rows that the fit set aside, as faults or as rare events.
+    dropped_ : ndarray of int
+        The faults among them, which count for nothing.
+    warp_ : Bunch or None, or a list of them for several targets
+        The `power` to which the distance of y from an `origin` was raised. 0 means its logarithm.
+    bounds_ : ndarray of shape (2,) or (n_targets, 2)
+        The limits of y, which may be infinite.
+    degrees_ : float or ndarray of shape (n_targets,)
+        The degrees of freedom of a new measurement's tails. Infinity adds none to the model's own.
     coef_, coef_std_ : ndarray of shape (n_covariates,) or (n_targets, n_covariates)
         The slopes of the covariates, and their standard errors.
     coef_names_ : ndarray of shape (n_covariates,)
@@ -174,6 +194,9 @@ default="from_dtype"
         spatial_features: ArrayLike | slice | None = None,
         categorical_features: ArrayLike | slice | None = "from_dtype",
         noise_level: float | None = None,
+        outliers: str = "auto",
+        warp: bool | str | None = "auto",
+        bounds: tuple[float | None, float | None] | str | None = "auto",
         alpha: ArrayLike = 1e-10,
         optimizer: str | Callable[..., tuple[Floats, float]] | None = "fmin_l_bfgs_b",
         n_restarts_optimizer: int = 0,
@@ -193,6 +216,9 @@ default="from_dtype"
         self.spatial_features = spatial_features
         self.categorical_features = categorical_features
         self.noise_level = noise_level
+        self.outliers = outliers
+        self.warp = warp
+        self.bounds = bounds
         self.alpha = alpha
         self.optimizer = optimizer
         self.n_restarts_optimizer = n_restarts_optimizer
@@ -246,7 +272,7 @@ default="from_dtype"
             kernels = [searched_kernel(fit.learned, fit.posterior) for fit in fits]
             warn_unless_settled(kernels, all(fit.converged for fit in fits))
         self.elbo_ = per_target(np.array([fit.bound for fit in fits]))
-        return [Choice(fit.learned, fit.posterior) for fit in fits]
+        return [Choice(fit.learned, fit.posterior, fit.errors) for fit in fits]
 
     @staticmethod
     def _condition(data: TrainingData, learned: Learned, runner: Runner) -> WaveletPosterior:
@@ -322,7 +348,8 @@ default="from_dtype"
         Returns
         -------
         parts : :class:`~sklearn.utils.Bunch`
-            They are in the units of y, and add up to `predict`.
+            They are in the units of y, and add up to `predict`. Under a warp or bounds, each is
+            what it adds to those before it.
 
             trend : ndarray of shape (n_samples,)
                 The intercept and the covariates' effects.
@@ -332,9 +359,15 @@ default="from_dtype"
                 The kriged detail.
         """
         unit, (trend, levels) = self._inspect(trend_and_levels, X, target)
-        trend = self._scaling.offset[target] + unit * trend
-        mean = np.reshape(self.predict(X), (len(trend), -1))[:, target]
-        detail = mean - trend - unit * levels.sum(axis=1)
+        rows = self._rows(X)
+        trend = self._offsets(rows.points)[:, target] + unit * trend
+        sums = np.cumsum(np.column_stack([trend, unit * levels]), axis=1)
+        sums = self._responses[target].typical_at(sums)
+        rest = np.reshape(self.predict(X), (len(trend), -1))[:, target] - sums[:, -1]
         posterior = self._posteriors[target]
         has_detail = posterior.stationary is not None or posterior.detail is not None
-        return Bunch(trend=trend, levels=unit * levels, detail=detail * has_detail)
+        return Bunch(
+            trend=sums[:, 0] + rest * (not has_detail),
+            levels=np.diff(sums),
+            detail=rest * has_detail,
+        )

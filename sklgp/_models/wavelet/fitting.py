@@ -75,12 +75,16 @@ class WaveletOptions:
 
 
 class WaveletFit(NamedTuple):
-    """A fitted target, its grids' average bound, and whether a user's kernel converged."""
+    """A fitted target, its grids' average bound, and whether a user's kernel converged.
+
+    `errors` are standardised, at any sites that were left out.
+    """
 
     learned: Learned
     posterior: WaveletPosterior
     bound: float
     converged: bool
+    errors: Floats | None
 
 
 class _FittedGrid(NamedTuple):
@@ -242,17 +246,19 @@ class WaveletFitter:
 
     def _with_stationary(
         self, posterior: WaveletPosterior, learned: LearnedStationary
-    ) -> WaveletPosterior:
+    ) -> tuple[WaveletPosterior, Floats | None]:
         """Add plain kriging, and let it stand alone unless the wavelets predict better."""
         stationary = learned.condition(self.data)
-        n_fitted = _FITTED_SHARE * self.amplitude.size
-        keeps_wavelets = not self.options.may_drop_wavelets or (
-            not is_few(self.data)
-            and wavelets_win(posterior, stationary, self.rows, self.noise.common, n_fitted)
-        )
+        keeps_wavelets = not self.options.may_drop_wavelets
+        errors = None
+        if not (keeps_wavelets or is_few(self.data)):
+            n_fitted = _FITTED_SHARE * self.amplitude.size
+            keeps_wavelets, errors = wavelets_win(
+                posterior, stationary, self.rows, self.noise.common, n_fitted
+            )
         if not keeps_wavelets:
             posterior = replace(posterior, grids=[posterior.grids[0].emptied()], detail=None)
-        return replace(posterior, stationary=stationary)
+        return replace(posterior, stationary=stationary), errors
 
     def fit(self) -> WaveletFit:
         rows = self.rows
@@ -266,14 +272,14 @@ class WaveletFitter:
             degrees = float(np.mean([grid.degrees for grid in fitted]))
             posterior, converged = self._add_detail(posterior, degrees)
         posterior = self._with_error_bars(posterior)
-        stationary = None
+        stationary = errors = None
         if options.kriges_detail:
             stationary, plain_converged = fit_stationary(
                 options.kernel, self.data, options.stationary_basis, options.search, self.rng
             )
-            posterior = self._with_stationary(posterior, stationary)
+            posterior, errors = self._with_stationary(posterior, stationary)
             converged = plain_converged if posterior.stand_in else converged
         thetas = [grid.theta for grid in fitted]
         learned = to_learned(posterior, rows, thetas, self.amplitude, self.noise)
         learned = learned._replace(stationary=stationary)
-        return WaveletFit(learned, posterior, self._mean_bound(fitted), converged)
+        return WaveletFit(learned, posterior, self._mean_bound(fitted), converged, errors)

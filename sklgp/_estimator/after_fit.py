@@ -1,0 +1,75 @@
+"""The parts of the observation model that are learned from the fitted model's own predictions."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from sklgp._core.typing import Floats
+from sklgp._data.columns import Rows
+from sklgp._data.inputs import is_numeric_table
+from sklgp._data.training import TrainingData
+from sklgp._fitting.observations.pilot import Pilot, sample_rows
+from sklgp._fitting.observations.tails import N_ERRORS, may_have_tails, tail_degrees
+from sklgp._fitting.observations.totals import rows_for_total, shift_for_total
+from sklgp._predictive.response import Response
+
+from .distributions import DistributionMethods
+
+# Where the function's variance leaves less than this share of the noise, a row has fitted itself.
+_LEAST_FREE_SHARE = 0.1
+
+
+def _mean_and_std(
+    model: DistributionMethods, rows: Rows, target: int, include_noise: bool
+) -> Floats:
+    found = [batch.of_target(target) for _, batch in model._latent_batches(rows, include_noise)]
+    return np.concatenate([np.hstack([one.mean(), one.total_std()]) for one in found]).T
+
+
+def _left_out_errors(
+    model: DistributionMethods, data: TrainingData, target: int, pilot: Pilot
+) -> Floats:
+    """Return standardised leave-one-out errors, for a model that has not kept any.
+
+    In a GP, that of a row is its residual over the root of its noise less the function's variance.
+    """
+    sample = sample_rows(data.site_labels, N_ERRORS // 2)
+    is_sampled = np.zeros(len(data.targets), dtype=bool)
+    is_sampled[sample] = ~data.is_wild[sample, target]
+    values = data.targets[is_sampled, target]
+    if not (is_numeric_table(pilot.points) and may_have_tails(pilot.take(is_sampled), values)):
+        return np.empty(0)
+    rows = data.rows.take(np.flatnonzero(is_sampled))
+    scale = model._target_scaling().scale[target]
+    mean, with_noise = _mean_and_std(model, rows, target, include_noise=True)
+    field = (_mean_and_std(model, rows, target, include_noise=False)[1] / scale) ** 2
+    known_noise = np.broadcast_to(data.known_noise, data.targets.shape)[is_sampled, target]
+    noise = (with_noise / scale) ** 2 - field + known_noise - model._fixed_noise_std()[target] ** 2
+    is_free = noise - field > _LEAST_FREE_SHARE * noise
+    residuals = values - (mean - model._offsets(rows.points)[:, target]) / scale
+    return residuals[is_free] / np.sqrt((noise - field)[is_free])
+
+
+def finish_response(
+    model: DistributionMethods,
+    data: TrainingData,
+    target: int,
+    y: Floats,
+    errors: Floats | None,
+    pilot: Pilot | None,
+) -> Response:
+    """Give a target its tails, and then its total. y is NaN in the rows that were dropped.
+
+    `errors` are the model's own held-out ones, if it has any. Without a `pilot` there are no tails.
+    """
+    response = model._target_responses()[target]
+    if pilot is not None:
+        errors = _left_out_errors(model, data, target, pilot) if errors is None else errors
+        response = replace(response, degrees=tail_degrees(errors))
+    if response.is_linear:
+        return response
+    real = np.flatnonzero(~np.isnan(y))
+    sample, weights = rows_for_total(y[real])
+    found = model._latent_batches(data.rows.take(real[sample]), include_noise=True)
+    batches = [batch.of_target(target) for _, batch in found]
+    return replace(response, shift=shift_for_total(response, batches, y[real[sample]], weights))

@@ -1,0 +1,1 @@
+"""Learning each target's observation model, before any model is fitted. `choice` has the order."""

@@ -1,0 +1,95 @@
+"""Extreme rows that vouch for each other, by lying closer together than chance would put them."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import bdtrc
+
+from sklgp._core.typing import Floats, Indices
+from sklgp._covariance.search import MetricSearch, nearest_others
+from sklgp._fitting.default_kernels import DefaultKernels
+from sklgp._utils.parallel import batches
+
+from .pilot import Pilot
+
+# Enough to surround a row in space.
+N_NEARBY = 12
+# A row agrees with an extreme one if it lies on the same side, at least this share as far out.
+AGREEING_SHARE = 1 / 3
+# The chance that scattered glitches would vouch for any of their number.
+_CHANCE = 0.05
+# One number in two or three rows side by side is likelier a code than a plateau.
+_LEAST_EQUAL = 3
+# A row at the edge of a region is vouched for by one of so many nearest.
+_N_ADJACENT = 4
+# A slice of a column is judged by so many extreme rows in a run.
+_RUN = 4
+
+
+def plain_search(pilot: Pilot) -> MetricSearch:
+    """Return a search in which every column has the same spread."""
+    kernels = DefaultKernels(pilot.points, 1.0, pilot.search.on_sphere, rotate=False)
+    return MetricSearch(pilot.points, kernels.metric)
+
+
+def nearest_rows(search: MetricSearch, points: Floats, rows: Indices, count: int) -> Indices:
+    """Return the nearest other rows, or as many as there are."""
+    count = min(count, len(points) - 1)
+    parts = batches(len(rows), search.cost + 300 * count)
+    return np.vstack([nearest_others(search, points, rows[part], count) for part in parts])
+
+
+def among_neighbors(
+    deviations: Floats, suspects: Indices, neighbors: Indices, labels: Indices, is_tied: NDArray
+) -> NDArray[np.bool_]:
+    """Mark the suspects that their neighbours or replicates agree with.
+
+    `is_tied` marks those whose very value recurs.
+    """
+    own = deviations[suspects]
+    agrees = deviations[neighbors] / own[:, None] >= AGREEING_SHARE
+    ordered = np.sort(deviations)
+    place = ordered.searchsorted(AGREEING_SHARE * own)
+    n_agreeing = np.where(own > 0, len(ordered) - place, place) - 1
+    counts = np.cumsum(agrees, axis=1)
+    sizes = np.arange(1, neighbors.shape[1] + 1)
+    chances = bdtrc(counts - 1, sizes, n_agreeing[:, None] / (len(ordered) - 1))
+    chances[counts < np.where(is_tied, _LEAST_EQUAL, 1)[:, None]] = 1
+    is_vouched = chances.min(axis=1) * len(suspects) < _CHANCE
+
+    is_replicate = labels[neighbors] == labels[suspects, None]
+    is_vouched |= ~is_tied & (2 * (agrees & is_replicate).sum(axis=1) > is_replicate.sum(axis=1))
+    is_real = np.zeros(len(deviations), dtype=bool)
+    while is_real.sum() < is_vouched.sum():
+        is_real[suspects] = is_vouched
+        is_vouched |= (agrees & is_real[neighbors])[:, :_N_ADJACENT].any(axis=1)
+    return is_vouched
+
+
+def _count_between(ordered: Floats, low: Floats, high: Floats) -> Indices:
+    return ordered.searchsorted(high, "right") - ordered.searchsorted(low)
+
+
+def within_slices(points: Floats, deviations: Floats, suspects: Indices) -> NDArray[np.bool_]:
+    """Mark the suspects in a category, or a thin slice of a column, where most rows agree.
+
+    Their nearest rows may be ordinary ones, as on the day after a storm.
+    """
+    is_vouched = np.zeros(len(suspects), dtype=bool)
+    for sign in (-1, 1):
+        sizes = sign * deviations[suspects]
+        if (sizes > 0).sum() < _RUN:
+            continue
+        members = np.flatnonzero(
+            (sizes > 0) & (AGREEING_SHARE * sizes <= np.median(sizes[sizes > 0]))
+        )
+        for column in points.T if len(members) >= _RUN else []:
+            own = column[suspects[members]]
+            extreme = np.sort(own)
+            slices = np.array([extreme[: 1 - _RUN], extreme[_RUN - 1 :]])
+            n_extreme = _count_between(extreme, *slices)
+            n_rows = _count_between(np.sort(column), *slices)
+            chances = bdtrc(n_extreme - 2, n_rows - 1, len(members) / len(column))
+            is_dense = (2 * n_extreme >= n_rows) & (chances * own.size * len(points.T) < _CHANCE)
+            low, high = slices[:, is_dense]
+            is_vouched[members] |= low.searchsorted(own, "right") > high.searchsorted(own)
+    return is_vouched
