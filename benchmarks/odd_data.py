@@ -20,9 +20,9 @@ def rain(seed: int) -> Split:
     return head(X, amounts.T.ravel().round(1), 8000)
 
 
-def latent_field(kind: str, n_rows: int) -> Split:
+def latent_field(kind: str, n_rows: int, seed: int = 0) -> Split:
     """Return "counts" or "presence" over a Matern 3/2 field of length 0.05, and 5,000 test rows."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     X = rng.random((n_rows + 5000, 2))
     frequencies = rng.standard_normal((2, 1000)) / (0.05 * np.sqrt(rng.chisquare(3, 1000) / 3))
     f = np.sqrt(2 / 1000) * np.cos(X @ frequencies + rng.uniform(0, 2 * np.pi, 1000)).sum(axis=1)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sklgp._core.typing import Floats
+from sklgp._core.typing import Floats, Indices
 from sklgp._data.columns import Rows
 from sklgp._data.training import TargetScaling
 from sklgp._predictive.distribution import Batch, Distribution, PerTarget
@@ -23,7 +23,7 @@ from sklgp._predictive.joint import (
 )
 from sklgp._predictive.linked_covariance import SCORES, hermite_loadings, link_covariance
 from sklgp._predictive.marginals import Marginals
-from sklgp._predictive.response import Response
+from sklgp._predictive.response import N_TABULATED, Response
 from sklgp._utils.parallel import batches
 from sklgp._utils.validation import check_option
 
@@ -31,8 +31,24 @@ from sklgp._utils.validation import check_option
 _RESPONSE_COST = 5000
 
 
+class Piece(NamedTuple):
+    """Some consecutive rows, and their z: with its noise and, if the function is wanted, without.
+
+    Both have been moved by `shifts`, which the model's joint distribution lacks.
+    """
+
+    part: slice
+    noisy: Marginals
+    field: Marginals | None
+    shifts: Floats
+
+
+def _moved(part: slice, step: int) -> slice:
+    return slice(part.start + step, part.stop + step)
+
+
 class Latent(NamedTuple):
-    """One target's z in some rows: with its noise and, if the function is wanted, without."""
+    """One target's share of a `Piece`, and its observation model."""
 
     response: Response
     noisy: Marginals
@@ -101,6 +117,9 @@ class DistributionMethods(ABC):
             return offset[None]
         return offset + np.column_stack([one.offsets(points) for one in self._target_responses()])
 
+    def _added_std(self, novelty: Indices) -> Floats:
+        return np.sqrt((novelty >= 0) @ self._novelty_std() ** 2)
+
     def _latent_batches(
         self, rows: Rows, include_noise: bool, with_spread: bool = True
     ) -> Iterator[tuple[slice, Marginals]]:
@@ -111,7 +130,7 @@ class DistributionMethods(ABC):
         for marginals in self._marginals(rows, include_noise, with_spread):
             part = slice(part.stop, part.stop + marginals.location.shape[1])
             if rows.novelty is not None and with_spread:
-                added = np.sqrt((rows.novelty[part] >= 0) @ self._novelty_std() ** 2)
+                added = self._added_std(rows.novelty[part])
                 marginals = replace(marginals, std=np.hypot(marginals.std, added))
             if noise_std.any():
                 marginals = replace(marginals, std=np.hypot(marginals.std, noise_std))
@@ -123,28 +142,33 @@ class DistributionMethods(ABC):
             for target, response in enumerate(self._target_responses())
         ]
 
-    def _noisy_and_field(
-        self, rows: Rows, include_noise: bool, with_spread: bool = True
-    ) -> Iterator[tuple[slice, Marginals, Marginals | None]]:
-        """Yield z with its noise and, unless that is included, without. A curve needs both."""
-        with_spread |= not self._is_linear
+    def _mean_keeping_shifts(self, rows: Rows, noisy: Marginals) -> Floats:
+        """Return the shifts of z that keep novelty, which only adds doubt, from moving a mean."""
+        shifts = np.zeros(noisy.location.shape[1:])
+        if rows.novelty is None:
+            return shifts
+        added = self._added_std(rows.novelty) * self._target_scaling().scale
+        for target, (response, wide, _) in enumerate(self._by_target(noisy, None)):
+            if added.any() and not response.is_linear:
+                shifts[:, [target]] = response.shift_to_keep_mean(wide, added[:, [target]])
+        return shifts
+
+    def _pieces(self, rows: Rows, include_noise: bool, with_spread: bool = True) -> Iterator[Piece]:
+        """Yield short runs of rows. The mean under a curve needs z both with noise and without."""
         needs_both = not (include_noise or self._is_linear)
-        first = self._latent_batches(rows, include_noise or needs_both, with_spread)
-        for part, noisy in first:
-            field = None if include_noise else noisy
-            fields = (
-                self._latent_batches(rows.take(part), False)
-                if needs_both
-                else [(slice(0, part.stop - part.start), field)]
-            )
+        with_spread |= not self._is_linear
+        for outer, noisy in self._latent_batches(rows, include_noise or needs_both, with_spread):
+            fields = iter([(slice(0, outer.stop - outer.start), noisy)])
+            if needs_both:
+                fields = self._latent_batches(rows.take(outer), include_noise=False)
+            cost = _RESPONSE_COST * (noisy.location[:, 0].size + needs_both * N_TABULATED)
             for inner, field in fields:
-                n_entries = len(noisy.location) * noisy.location.shape[2]
-                for piece in batches(
-                    inner.stop - inner.start, _RESPONSE_COST * (n_entries + 64 * needs_both)
-                ):
-                    own = slice(inner.start + piece.start, inner.start + piece.stop)
-                    whole = slice(part.start + own.start, part.start + own.stop)
-                    yield whole, noisy.take(own), field and field.take(piece)
+                for short in batches(inner.stop - inner.start, cost):
+                    own = _moved(short, inner.start)
+                    part = _moved(own, outer.start)
+                    shifts = self._mean_keeping_shifts(rows.take(part), noisy.take(own))
+                    without = None if include_noise else field.take(short).moved(shifts)
+                    yield Piece(part, noisy.take(own).moved(shifts), without, shifts)
 
     def _batches(
         self, rows: Rows, include_noise: bool, with_spread: bool
@@ -154,7 +178,7 @@ class DistributionMethods(ABC):
         if self._is_plain:
             yield from self._latent_batches(rows, include_noise, with_spread)
             return
-        for part, noisy, field in self._noisy_and_field(rows, include_noise, with_spread):
+        for part, noisy, field, _ in self._pieces(rows, include_noise, with_spread):
             yield part, self._observed(noisy, field)
 
     def _observed(self, noisy: Marginals, field: Marginals | None) -> PerTarget:
@@ -178,7 +202,7 @@ class DistributionMethods(ABC):
             return covariance
         stds: list[list[Floats]] = [[] for _ in self._target_responses()]
         loadings: list[list[Floats]] = [[] for _ in self._target_responses()]
-        for _, noisy, field in self._noisy_and_field(rows, include_noise):
+        for _, noisy, field, _ in self._pieces(rows, include_noise):
             for target, latent in enumerate(self._by_target(noisy, field)):
                 stds[target].append(latent.distribution().total_std())
                 if not latent.response.is_linear:
@@ -202,7 +226,8 @@ class DistributionMethods(ABC):
         if self._is_plain:
             return draws
         tail_factors = [one.tail_factors(n_samples, rng) for one in self._target_responses()]
-        for part, noisy, field in self._noisy_and_field(rows, include_noise):
+        for part, noisy, field, shifts in self._pieces(rows, include_noise):
+            draws[part] += shifts[..., None]
             for target, latent in enumerate(self._by_target(noisy, field)):
                 z = draws[part, target]
                 for piece in draw_batches(z):

@@ -16,7 +16,7 @@ from sklgp._covariance.variances import as_relative_start, multiplied, with_nois
 from sklgp._data.columns import Rows
 from sklgp._data.training import DEFAULT_ALPHA
 from sklgp._data.trend_basis import TrendBasis
-from sklgp._fitting.budgets import FOR_PSEUDO_ROWS, QUICK
+from sklgp._fitting.budgets import FOR_WEAK_ROWS, QUICK
 from sklgp._fitting.observations.choice import ObservationChooser, Observed
 from sklgp._fitting.observations.pilot import Pilot
 from sklgp._fitting.optimize import Optimizer
@@ -144,7 +144,7 @@ class ObservationParameters(SharedParameters):
     def _pilot(self, rows: Rows, site_labels: Indices, rng: np.random.Generator) -> Pilot:
         has_mean = self.kernel is None or self._normalizes_y()
         terms = TrendBasis.from_rows(rows, self.trend or ("constant" if has_mean else None))(rows)
-        search = self._kernel_search(QUICK if self.likelihood == "normal" else FOR_PSEUDO_ROWS)
+        search = self._kernel_search(QUICK if self.likelihood == "normal" else FOR_WEAK_ROWS)
         # Restarts and a user's own optimiser are for the model's fit.
         method = "fmin_l_bfgs_b" if self.kernel is None or self.optimizer is not None else None
         learns_noise = search.learns_noise and self.noise_level != 0

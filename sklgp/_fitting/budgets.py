@@ -92,7 +92,5 @@ VALIDATED = Budget(
     tolerance=1e-5,
     tilt=GAP_TILT,
 )
-# For labels and counts, each of which says so little that a row must be given many.
-FOR_PSEUDO_ROWS = QUICK._replace(
-    spatial=Sampling(n_blocks=200, n_given=60, n_scored=20, n_exact=300), tolerance=1e-4
-)
+# For labels and counts, each of which is mostly noise.
+FOR_WEAK_ROWS = QUICK._replace(spatial=_FOR_HEAVY_NOISE._replace(n_blocks=1500, n_exact=300))

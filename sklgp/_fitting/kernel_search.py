@@ -69,6 +69,10 @@ class Families(NamedTuple):
         return self.smoothnesses[:2][-1]
 
 
+# For a first look at the data, or for data that could not tell more apart.
+PLAIN_FAMILIES = Families(smoothnesses=(0.5, 1.5, 2.5), two_scales=False)
+
+
 @dataclass(frozen=True)
 class KernelSearch:
     """Fits kernels to sites from `Sites.pool_equals`, whose targets have zero mean.

@@ -74,6 +74,10 @@ class Marginals:
         """Return the distribution of ``offset + scale * y``."""
         return replace(self, location=offset + scale * self.location, std=scale * self.std)
 
+    def moved(self, shifts: Floats | float) -> "Marginals":
+        """Return the distribution of ``shifts + y``."""
+        return replace(self, location=self.location + shifts)
+
     def _part(self, rows: slice | Indices, targets: slice) -> "Marginals":
         shape = self.location.shape
         location, std, weights = (

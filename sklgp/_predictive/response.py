@@ -23,8 +23,10 @@ from .steps import Stepped, Steps
 
 UNBOUNDED = (-np.inf, np.inf)
 # The noise-free function is tabulated at so many points, out to this many std of every component.
-_N_TABULATED = 65
+N_TABULATED = 65
 _TABULATED_REACH = 4.5
+# A bisection for a shift covers so many std of the added spread, on either side.
+_MOST_SHIFT = 8.0
 
 
 class Events(NamedTuple):
@@ -96,6 +98,16 @@ class Response:
             return Stepped(latent, self.steps)
         return latent if self.is_linear else Linked(latent, self._link)
 
+    def shift_to_keep_mean(self, wide: Marginals, added_std: Floats) -> Floats:
+        """Return the shift that gives z the mean of y that it had without some of its spread."""
+        narrow = np.sqrt(np.maximum(wide.std - added_std, 0)) * np.sqrt(wide.std + added_std)
+        mean = self.measured(replace(wide, std=narrow)).mean()
+        shifts = np.zeros(mean.shape)
+        for step in _MOST_SHIFT * 0.5 ** np.arange(1, 31):
+            excess = self.measured(wide.moved(shifts)).mean() - mean
+            shifts -= step * added_std * np.sign(excess)
+        return shifts
+
     def _mean_jump(self) -> float:
         return float(self.events.jumps @ self.events.shares) if self.events else 0.0
 
@@ -106,15 +118,15 @@ class Response:
         noise_std = np.sqrt(np.maximum(with_noise - without, 0)) * np.sqrt(with_noise + without)
         start = (field.location - _TABULATED_REACH * field.std).min(axis=0)
         stop = (field.location + _TABULATED_REACH * field.std).max(axis=0)
-        step = np.maximum((stop - start) / (_N_TABULATED - 1), 1e-14 * self.unit)
-        grid = start + step * np.arange(_N_TABULATED)
+        step = np.maximum((stop - start) / (N_TABULATED - 1), 1e-14 * self.unit)
+        grid = start + step * np.arange(N_TABULATED)
         means = self.measured(Marginals(grid[None], noise_std[None])).mean()
         return Tabulated(start, step, np.maximum.accumulate(means, axis=1), self.bounds, self.unit)
 
     def noise_free(self, noisy: Marginals, field: Marginals) -> Distribution:
         """Return the distribution of the function: the mean of endless measurements at a row."""
         if self.is_linear:
-            return replace(field, location=field.location + self._mean_jump())
+            return field.moved(self._mean_jump())
         return Linked(field, self._mean_given_field(noisy, field), self.measured(noisy).mean())
 
     def function_at(self, z: Floats, noisy: Marginals, field: Marginals) -> Floats:

@@ -19,8 +19,6 @@ AGREEING_SHARE = 1 / 3
 _CHANCE = 0.05
 # One number in two or three rows side by side is likelier a code than a plateau.
 _LEAST_EQUAL = 3
-# A row at the edge of a region is vouched for by one of so many nearest.
-_N_ADJACENT = 4
 # A slice of a column is judged by so many extreme rows in a run.
 _RUN = 4
 
@@ -58,10 +56,11 @@ def among_neighbors(
 
     is_replicate = labels[neighbors] == labels[suspects, None]
     is_vouched |= ~is_tied & (2 * (agrees & is_replicate).sum(axis=1) > is_replicate.sum(axis=1))
+    # A row at the edge of a region has few fellows, but those are real.
     is_real = np.zeros(len(deviations), dtype=bool)
     while is_real.sum() < is_vouched.sum():
         is_real[suspects] = is_vouched
-        is_vouched |= (agrees & is_real[neighbors])[:, :_N_ADJACENT].any(axis=1)
+        is_vouched |= (agrees & is_real[neighbors]).any(axis=1)
     return is_vouched
 
 

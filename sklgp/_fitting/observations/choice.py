@@ -36,8 +36,9 @@ Mask = NDArray[np.bool_]
 
 # A probit with this blur is within 0.01 of the logistic curve, so z is in log odds.
 LABEL_STEPS = Steps(np.array([0.0, 1.0]), np.zeros(1), blur=1.702)
-# The kernel's fits between the updates of the pseudo-observations.
+# The kernel's fits between updates of the pseudo-observations. With no exact rows it takes more.
 _N_ROUNDS = 3
+_N_WEAK_ROUNDS = 5
 # Each adds a copy of every component to a prediction.
 _MOST_EVENT_SIZES = 8
 # Values approach their bound unless the nearest is this share of their median away from it.
@@ -219,7 +220,8 @@ class ObservationChooser:
     ) -> Observed:
         """Return the rows that are not wild as pseudo-observations, given a start in some unit."""
         is_kept = ~observed.is_wild
-        pseudo, _ = pseudo.settle(self._pilot_in(unit).take(is_kept), _N_ROUNDS)
+        n_rounds = _N_ROUNDS if self.likelihood == "normal" else _N_WEAK_ROUNDS
+        pseudo, _ = pseudo.settle(self._pilot_in(unit).take(is_kept), n_rounds)
         return observed._replace(
             z=_scatter(center + unit * pseudo.values, is_kept),
             added_std=_scatter(unit * np.sqrt(pseudo.added_noise), is_kept),

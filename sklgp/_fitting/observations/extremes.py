@@ -16,8 +16,8 @@ from sklgp._solvers.trend import in_chunks, least_squares
 _BULK_SHARE = 0.7
 # In radii. Normal values get this far in one row of five million.
 _FAR = 5
-# In radii. Squares of anything larger could overflow.
-_LARGEST = 1e40
+# The radius grows to keep all values within so many of it, or their powers could overflow.
+_LARGEST = 1e60
 # A group is detached if the next value is this many times nearer, which a Pareto tail fitted to so
 # many values would bring about with this chance at most.
 _LEAST_RATIO = 2
@@ -35,7 +35,8 @@ def center_and_radius(y: Floats) -> tuple[float, float]:
     distances = distances[distances > 0]
     if not len(distances):
         return center, 1.0
-    return center, float(np.quantile(distances, _BULK_SHARE, method="lower"))
+    radius = np.quantile(distances, _BULK_SHARE, method="lower")
+    return center, float(max(radius, distances.max() / _LARGEST))
 
 
 def trend_of(values: Floats, terms: Floats, is_used: NDArray[np.bool_]) -> Floats:
@@ -48,8 +49,7 @@ def trend_of(values: Floats, terms: Floats, is_used: NDArray[np.bool_]) -> Float
 
 def _standardize(y: Floats) -> tuple[Floats, float]:
     center, radius = center_and_radius(y)
-    with np.errstate(over="ignore"):
-        return np.clip((y - center) / radius, -_LARGEST, _LARGEST), radius
+    return (y - center) / radius, radius
 
 
 def _least_detached(distances: Floats, n_far: int) -> tuple[float, float]:

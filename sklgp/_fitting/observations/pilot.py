@@ -13,7 +13,7 @@ from sklgp._covariance.search import Search, search_for
 from sklgp._data.sites import Sites
 from sklgp._fitting.default_kernels import Candidate, DefaultKernels
 from sklgp._fitting.kernel_choice import KernelChooser
-from sklgp._fitting.kernel_search import Families, KernelSearch
+from sklgp._fitting.kernel_search import PLAIN_FAMILIES, KernelSearch
 from sklgp._solvers.dense import DenseKriging
 from sklgp._solvers.neighbors import NeighborKriging
 
@@ -21,7 +21,6 @@ from sklgp._solvers.neighbors import NeighborKriging
 MAX_EXACT = 400
 # Enough to average the noise of labels and small counts.
 _N_NEIGHBORS = 40
-_FAMILIES = Families(smoothnesses=(0.5, 1.5, 2.5), two_scales=False)
 
 
 class LeftOut(NamedTuple):
@@ -63,7 +62,7 @@ class Pilot:
             # A search under a trend takes several rounds, and a mere mean is not worth them.
             plain = replace(self, terms=self.terms[:, :0])
             values = values - np.average(values, weights=1 / (1 + known_noise))
-        choice = plain.chooser(values, known_noise).choose(self.kernel, self.rng, _FAMILIES)
+        choice = plain.chooser(values, known_noise).choose(self.kernel, self.rng, PLAIN_FAMILIES)
         defaults = choice.defaults and (choice.defaults.kernels, choice.defaults.candidates[0])
         return PilotField.of(self, choice.kernel, defaults)
 

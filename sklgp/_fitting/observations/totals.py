@@ -39,7 +39,7 @@ def shift_for_total(
     std = float(weights @ np.concatenate([batch.total_std()[:, 0] for batch in batches]))
 
     def excess(stds: float) -> float:
-        shifted = (batch.rescaled(np.asarray(stds * std), np.ones(1)) for batch in batches)
+        shifted = (batch.moved(stds * std) for batch in batches)
         means = np.concatenate([response.measured(batch).mean()[:, 0] for batch in shifted])
         return float(weights @ (means - y)) / response.unit
 

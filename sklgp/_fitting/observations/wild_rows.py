@@ -86,6 +86,11 @@ class _Judge:
         self.n_equal = extremes.is_far * counts[self.kinds]
         self.is_lone = extremes.is_far.copy()
 
+    @property
+    def _is_fitted(self) -> NDArray[np.bool_]:
+        """The rows that judge the lone ones. A detached region would swamp their kernel."""
+        return ~(self.is_lone | self.extremes.is_detached)
+
     def vouch(self, search: MetricSearch) -> None:
         pilot = self.pilot
         suspects = self.suspects
@@ -97,8 +102,8 @@ class _Judge:
 
     def _errors(self, field: PilotField, rows: Indices) -> tuple[Floats, Floats]:
         """Return the leave-one-out errors of some of the field's rows, and their expected std."""
-        values = self.values[~self.is_lone]
-        known_noise = self.known_noise[~self.is_lone]
+        values = self.values[self._is_fitted]
+        known_noise = self.known_noise[self._is_fitted]
         distinct, places = np.unique(rows, return_inverse=True)
         mean, variance = field.leave_one_out(values, known_noise, distinct)
         errors = values[distinct] - mean[:, 0]
@@ -109,9 +114,9 @@ class _Judge:
         """Return the suspects that a fit to the other rows cannot explain, and their jumps."""
         pilot = self.pilot
         lone = np.flatnonzero(self.is_lone)
-        values = self.values[~self.is_lone]
-        known_noise = self.known_noise[~self.is_lone]
-        field = pilot.take(~self.is_lone).fit(values, known_noise)
+        values = self.values[self._is_fitted]
+        known_noise = self.known_noise[self._is_fitted]
+        field = pilot.take(self._is_fitted).fit(values, known_noise)
         mean, variance = field.predict(values, known_noise, pilot.points[lone], pilot.terms[lone])
         jumps = self.values[lone] - mean[:, 0]
         std = np.sqrt(variance + self.known_noise[lone])
@@ -139,12 +144,11 @@ class _Judge:
         return lone[is_wild], jumps[is_wild]
 
 
-def _has_fellow(jumps: Floats, kinds: Indices) -> NDArray[np.bool_]:
-    """Mark the jumps that another value's jump is like."""
-    first = np.unique(kinds, return_index=True)[1]
+def _count_alike(jumps: Floats, among: Floats) -> Indices:
+    """Count, for each jump, those of the same sign and of a like size."""
     ends = np.sort([jumps / _ALIKE_RATIO, jumps * _ALIKE_RATIO], axis=0)
-    ordered = np.sort(jumps[first])
-    return ordered.searchsorted(ends[1], "right") - ordered.searchsorted(ends[0]) > 1
+    ordered = np.sort(among)
+    return ordered.searchsorted(ends[1], "right") - ordered.searchsorted(ends[0])
 
 
 def find_wild_rows(pilot: Pilot, y: Floats, extremes: Extremes, known_std: Floats) -> WildRows:
@@ -169,8 +173,11 @@ def find_wild_rows(pilot: Pilot, y: Floats, extremes: Extremes, known_std: Float
     wild = np.flatnonzero(extremes.is_far & (2 * n_wild > judge.n_equal))
     is_code = extremes.is_detached & (judge.n_equal >= _CODE_REPEATS)
     varied = wild[~is_code[wild]]
-    found.is_event[varied] = _has_fellow(found.jumps[varied], judge.kinds[varied])
-    # A lone value that the others' tail explains is only their largest.
-    found.is_fault[wild] = extremes.is_detached[wild] & ~found.is_event[wild]
+    distinct = varied[np.unique(judge.kinds[varied], return_index=True)[1]]
+    found.is_event[varied] = _count_alike(found.jumps[varied], found.jumps[distinct]) > 1
+    # A value that others come near, or that their tail explains, is only their largest.
+    is_unique = _count_alike(judge.values[wild], judge.values) <= judge.n_equal[wild]
+    is_apart = is_code[wild] | (extremes.is_detached[wild] & is_unique)
+    found.is_fault[wild] = is_apart & ~found.is_event[wild]
     found.is_plateau[:] = is_code & extremes.is_gross & ~found.is_fault
     return found

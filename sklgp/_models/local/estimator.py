@@ -15,7 +15,7 @@ from sklgp._data.training import TrainingData
 from sklgp._estimator.base import BaseGPRegressor, Choice
 from sklgp._estimator.convergence import warn_unless_settled
 from sklgp._estimator.reporting import Estimates, noise_and_trend
-from sklgp._fitting.budgets import GAP_TILT, THOROUGH
+from sklgp._fitting.budgets import FOR_WEAK_ROWS, GAP_TILT, THOROUGH
 from sklgp._utils.parallel import Runner, batches
 from sklgp._utils.validation import check_count, check_option, check_output_size, check_target
 
@@ -26,6 +26,8 @@ from .posterior import Learned, LocalPosterior, pool_under
 # Where every site is a neighbour, a user's kernel gets the exact likelihood, up to the size at
 # which one block still takes only a moment.
 _MAX_EXACT_LIKELIHOOD = 1000
+# The kernel that predicts labels or counts sees so many times the terms of the pilot's.
+_FINAL_BUDGET_FACTOR = 5
 
 
 def _length_scale(kernel: Kernel | None) -> Floats:
@@ -268,7 +270,10 @@ default="from_dtype"
         refits_each_column = self.local_anisotropy
         if refits_each_column == "auto":
             refits_each_column = len(_length_scale(self.kernel)) > 1
-        if self.kernel is None:
+        has_weak_rows = self.likelihood != "normal"
+        if has_weak_rows:
+            budget = FOR_WEAK_ROWS.scaled(_FINAL_BUDGET_FACTOR)
+        elif self.kernel is None:
             budget = THOROUGH._replace(tilt=GAP_TILT)
         else:
             budget = THOROUGH.exact_up_to(min(self.n_neighbors or 0, _MAX_EXACT_LIKELIHOOD))
@@ -279,6 +284,7 @@ default="from_dtype"
             bool(refits_each_column),
             self._trend_basis(groups[0].rows),
             self._kernel_search(budget),
+            has_weak_rows,
         )
         # The same random numbers for each target, so that none depends on the others.
         choices, converged = zip(*(fitter.fit(one, deepcopy(rng)) for one in groups), strict=True)

@@ -13,7 +13,7 @@ from sklgp._data.trend_basis import TrendBasis
 from sklgp._estimator.base import Choice
 from sklgp._fitting.calibration import optimism
 from sklgp._fitting.kernel_choice import KernelChooser
-from sklgp._fitting.kernel_search import KernelSearch
+from sklgp._fitting.kernel_search import PLAIN_FAMILIES, KernelSearch
 from sklgp._solvers.neighbors import NeighborKriging
 from sklgp._solvers.trend import Trend, fit_trend
 
@@ -37,7 +37,11 @@ _N_SITES_FOR_MEAN = 10_000
 
 @dataclass(frozen=True)
 class LocalFitter:
-    """The estimator's choices, as a fit needs them. The first of the `designs` is the safe one."""
+    """The estimator's choices, as a fit needs them. The first of the `designs` is the safe one.
+
+    Labels and counts say too little to tell kernels apart in held-out trials, or to find two
+    scales. So `has_weak_rows` gets one plain kernel and the safe design.
+    """
 
     kernel: Kernel | None
     designs: list[Design]
@@ -45,11 +49,12 @@ class LocalFitter:
     refits_each_column: bool
     basis: TrendBasis
     search: KernelSearch
+    has_weak_rows: bool = False
 
     def fit(self, data: TrainingData, rng: np.random.Generator) -> tuple[Choice, bool]:
         """Return the choice, and whether the search for a user's kernel converged."""
         chooser = KernelChooser(data.table(self.basis.as_asked()), data.site_labels, self.search)
-        choice = chooser.choose(self.kernel, rng)
+        choice = chooser.choose(self.kernel, rng, PLAIN_FAMILIES if self.has_weak_rows else None)
         rows = data.table(self.basis)
         defaults = choice.defaults
         kernels = [choice.kernel]
@@ -92,7 +97,7 @@ class LocalFitter:
     def _draw_trials(
         self, kernel: Kernel, leader: NeighborKriging, sites: Sites, rng: np.random.Generator
     ) -> Trials | None:
-        is_needed = self.kernel is None or len(self.designs) > 1
+        is_needed = (self.kernel is None or len(self.designs) > 1) and not self.has_weak_rows
         if not (
             is_needed and len(sites) >= _MIN_SITES_TO_VALIDATE and is_native(kernel, sites.points)
         ):

@@ -167,7 +167,7 @@ def test_heavy_noise_is_averaged_over_more_neighbours():
 
 def test_a_few_wild_rows_change_next_to_nothing():
     clean = run(rough, 1000, 0.05, n_inducing=100)
-    model = WaveletSVGPRegressor(n_shifts=2, n_inducing=100)
+    model = WaveletSVGPRegressor(n_shifts=2, n_inducing=100, outliers="drop")
     model.fit(clean.X, clean.y + 1e4 * (np.arange(1000) < 3))
     assert model._learned[0].detail.n_neighbors == clean.model._learned[0].detail.n_neighbors
     assert_allclose(clean._replace(model=model).rmse, clean.rmse, rtol=0.02)
