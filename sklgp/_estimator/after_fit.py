@@ -9,7 +9,12 @@ from sklgp._data.columns import Rows
 from sklgp._data.inputs import is_numeric_table
 from sklgp._data.training import TrainingData
 from sklgp._fitting.observations.pilot import Pilot, sample_rows
-from sklgp._fitting.observations.tails import N_ERRORS, may_have_tails, tail_degrees
+from sklgp._fitting.observations.tails import (
+    LEAST_UNDER_WARP,
+    N_ERRORS,
+    may_have_tails,
+    tail_degrees,
+)
 from sklgp._fitting.observations.totals import rows_for_total, shift_for_total
 from sklgp._predictive.response import Response
 
@@ -65,7 +70,8 @@ def finish_response(
     response = model._target_responses()[target]
     if pilot is not None:
         errors = _left_out_errors(model, data, target, pilot) if errors is None else errors
-        response = replace(response, degrees=tail_degrees(errors))
+        least = LEAST_UNDER_WARP if response.warp else 0.0
+        response = replace(response, degrees=max(tail_degrees(errors), least))
     if response.is_linear:
         return response
     real = np.flatnonzero(~np.isnan(y))

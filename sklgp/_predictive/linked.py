@@ -11,7 +11,7 @@ from .links import Link
 from .marginals import NORMAL_DEGREES, Marginals, t_cdf
 
 # Gauss-Legendre rules in asinh(z / 2). They give a normal's moments to about five digits, and
-# those of a t with three degrees to three.
+# those of a t with four degrees to three.
 _FOR_NORMAL = np.polynomial.legendre.leggauss(24)
 _FOR_HEAVY_TAILS = np.polynomial.legendre.leggauss(48)
 # The integral ends where the density has fallen as far as a normal's has at this z, or at the cap.

@@ -2,10 +2,11 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import bdtrc
+from scipy.special import bdtrc, chdtrc
 
 from sklgp._core.typing import Floats, Indices
 from sklgp._covariance.search import MetricSearch, nearest_others
+from sklgp._data.labels import rows_by_label
 from sklgp._fitting.default_kernels import DefaultKernels
 from sklgp._utils.parallel import batches
 
@@ -17,8 +18,9 @@ N_NEARBY = 12
 AGREEING_SHARE = 1 / 3
 # The chance that scattered glitches would vouch for any of their number.
 _CHANCE = 0.05
-# One number in two or three rows side by side is likelier a code than a plateau.
-_LEAST_EQUAL = 3
+# One recurring number fills a region if most of so many rows around its own agree, beyond chance.
+_N_ADJACENT = 4
+_REGION_CHANCE = 0.005
 # A slice of a column is judged by so many extreme rows in a run.
 _RUN = 4
 
@@ -36,26 +38,42 @@ def nearest_rows(search: MetricSearch, points: Floats, rows: Indices, count: int
     return np.vstack([nearest_others(search, points, rows[part], count) for part in parts])
 
 
+def _fills_region(agrees: NDArray[np.bool_], share: float) -> bool:
+    """Judge the rows of one value together, given which of their neighbours agree."""
+    adjacent = agrees[:, : min(_N_ADJACENT, len(agrees) - 1)]
+    # Each pair of neighbours is met from both sides.
+    chance = bdtrc(adjacent.sum() // 2 - 1, adjacent.size // 2, share)
+    return bool(adjacent.mean() >= 0.5 and chance < _REGION_CHANCE and len(agrees) > 2)
+
+
 def among_neighbors(
-    deviations: Floats, suspects: Indices, neighbors: Indices, labels: Indices, is_tied: NDArray
+    deviations: Floats, suspects: Indices, neighbors: Indices, labels: Indices, kinds: Indices
 ) -> NDArray[np.bool_]:
     """Mark the suspects that their neighbours or replicates agree with.
 
-    `is_tied` marks those whose very value recurs.
+    `kinds` numbers the values that recur as a code does, and is -1 for other suspects.
     """
     own = deviations[suspects]
     agrees = deviations[neighbors] / own[:, None] >= AGREEING_SHARE
     ordered = np.sort(deviations)
     place = ordered.searchsorted(AGREEING_SHARE * own)
-    n_agreeing = np.where(own > 0, len(ordered) - place, place) - 1
-    counts = np.cumsum(agrees, axis=1)
+    shares = (np.where(own > 0, len(ordered) - place, place) - 1) / (len(ordered) - 1)
     sizes = np.arange(1, neighbors.shape[1] + 1)
-    chances = bdtrc(counts - 1, sizes, n_agreeing[:, None] / (len(ordered) - 1))
-    chances[counts < np.where(is_tied, _LEAST_EQUAL, 1)[:, None]] = 1
+    chances = bdtrc(np.cumsum(agrees, axis=1) - 1, sizes, shares[:, None])
     is_vouched = chances.min(axis=1) * len(suspects) < _CHANCE
-
+    # Each may be too weak a case alone, as the few rows on a peak are. This is Fisher's method,
+    # with every pair counted once.
+    is_open = ~is_vouched & (kinds < 0)
+    nearest = np.where(agrees.any(axis=1), chances[np.arange(len(own)), agrees.argmax(axis=1)], 1)
+    if is_open.any() and chdtrc(is_open.sum(), -np.log(nearest[is_open]).sum()) < _CHANCE:
+        is_vouched |= is_open & agrees.any(axis=1)
     is_replicate = labels[neighbors] == labels[suspects, None]
-    is_vouched |= ~is_tied & (2 * (agrees & is_replicate).sum(axis=1) > is_replicate.sum(axis=1))
+    is_vouched |= 2 * (agrees & is_replicate).sum(axis=1) > is_replicate.sum(axis=1)
+    recurring = np.flatnonzero(kinds >= 0)
+    for group in rows_by_label(kinds[recurring]):
+        rows = recurring[group]
+        is_vouched[rows] = _fills_region(agrees[rows], shares[rows[0]])
+
     # A row at the edge of a region has few fellows, but those are real.
     is_real = np.zeros(len(deviations), dtype=bool)
     while is_real.sum() < is_vouched.sum():

@@ -8,8 +8,11 @@ from sklgp._predictive.marginals import t_log_density
 from .agreement import nearest_rows, plain_search
 from .pilot import Pilot
 
-# Under 3, a t of the same variance has too narrow a core for the errors in gaps, which are normal.
-_DEGREES = np.array([3.0, 4.0, 5.0, 7.0, 10.0, 15.0])
+# With 4, the 95% interval is the normal's. Fewer would narrow it, also in gaps, where errors are
+# normal.
+_DEGREES = np.array([4.0, 5.0, 7.0, 10.0, 15.0])
+# A warp stretches a tail again. With fewer, y's variance would come from far beyond the data.
+LEAST_UNDER_WARP = 7.0
 # The nats by which a t must beat the best normal. Chance gives that once in a thousand fits.
 _LEAST_GAIN = 5.0
 _LEAST_ERRORS = 50

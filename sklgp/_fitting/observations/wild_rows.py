@@ -27,7 +27,8 @@ _CORE_QUARTILE = 0.741
 # A wild error is as likely in any of so many e-folds of size, on either side.
 _WIDE_FOLDS = 5
 _LARGEST_WILD_SHARE = 0.3
-# In radii of the target. Smaller errors are left to the heavy tails.
+# In radii of the target. Smaller errors are left to the heavy tails. So are those up to twice
+# this, unless they are detached.
 _LEAST_JUMP = 4
 # So many errors give their scale to a twentieth.
 _N_SAMPLED = 500
@@ -67,7 +68,7 @@ def _is_likelier_wide(jumps: Floats, scales: Floats, n_rows: int) -> NDArray[np.
     for _ in range(20):
         chances = share * wide / (share * wide + (1 - share) * core)
         share = np.clip(chances.sum() / n_rows, 1 / n_rows, _LARGEST_WILD_SHARE)
-    return (chances > 0.5) & (np.abs(jumps) > _LEAST_JUMP)
+    return chances > 0.5
 
 
 class _Judge:
@@ -95,10 +96,10 @@ class _Judge:
         pilot = self.pilot
         suspects = self.suspects
         neighbors = nearest_rows(search, pilot.points, suspects, N_NEARBY)
-        is_tied = self.n_equal[suspects] > 1
-        self.is_lone[suspects] &= ~among_neighbors(
-            self.values, suspects, neighbors, pilot.labels, is_tied
-        )
+        recurs = (self.n_equal > 1) & self.extremes.is_detached
+        kinds = np.where(recurs, self.kinds, -1)[suspects]
+        is_vouched = among_neighbors(self.values, suspects, neighbors, pilot.labels, kinds)
+        self.is_lone[suspects] &= ~is_vouched
 
     def _errors(self, field: PilotField, rows: Indices) -> tuple[Floats, Floats]:
         """Return the leave-one-out errors of some of the field's rows, and their expected std."""
@@ -131,6 +132,7 @@ class _Judge:
         local = np.median(np.abs(errors / stds), axis=1) / _CORE_QUARTILE
         scales = std * np.maximum(local, scale) + 1e-100
         is_wild = _is_likelier_wide(jumps, scales, len(self.values))
+        is_wild &= np.abs(jumps) > _LEAST_JUMP * np.where(self.extremes.is_detached[lone], 1, 2)
 
         is_flank = np.sign(jumps)[:, None] * errors > _FLANK_SCALES * scale * stds
         is_flank &= errors / jumps[:, None] > _FLANK_SHARE
