@@ -94,17 +94,20 @@ def discrete(_: Path) -> pd.DataFrame:
 
     Poisson counts and probit labels over a Matern 3/2 field, with 5,000 rows to predict. Both peers
     are given that family. GPBoost has its FITC preconditioner, 10 probe vectors and 50 draws for
-    the variances, as its default solver takes far longer.
+    the variances, as its default solver takes far longer. The last rows are means of four fields.
     """
     counts = odd_data.latent_field("counts", 20000)
     presence = odd_data.latent_field("presence", 20000)
-    few = odd_data.latent_field("presence", 2000)
+    few = [odd_data.latent_field("presence", 2000, seed) for seed in range(4)]
     exact = GaussianProcessClassifier(ConstantKernel() * Matern(0.1, nu=1.5))
     rows = comparison("20,000 counts", {"sklgp": _count(counts)}, _gpboost("counts", counts))
     ours = {"sklgp": _classify(LocalApproxGPClassifier(), presence)}
     rows += comparison("20,000 labels", ours, _gpboost("presence", presence))
-    ours = {"sklgp": _classify(LocalApproxGPClassifier(), few)}
-    rows += comparison("2,000 labels", ours, {"scikit-learn": _classify(exact, few)})
+    ours, theirs = (
+        pd.DataFrame(_classify(model, data) for data in few).mean().to_dict()
+        for model in (LocalApproxGPClassifier(), exact)
+    )
+    rows += comparison("2,000 labels", {"sklgp": ours}, {"scikit-learn": theirs})
     return table(rows, "Data", "Model", "Log loss", "Seconds", "Speedup")
 
 

@@ -4,7 +4,7 @@ Rain: dry days, downpours and a broken gauge
 
 Daily rain is zero half the time, and skewed when it falls. This record also holds three
 missing-value codes. The defaults drop the codes, censor the dry days and warp the amounts. A plain
-normal model, even without the codes, predicts negative rain and too little in a wet spell.
+normal model, even without the codes, allows negative rain, and is too sure in a wet spell.
 """
 
 import matplotlib.pyplot as plt

@@ -76,6 +76,6 @@ def finish_response(
         return response
     real = np.flatnonzero(~np.isnan(y))
     sample, weights = rows_for_total(y[real])
-    found = model._latent_batches(data.rows.take(real[sample]), include_noise=True)
-    batches = [batch.of_target(target) for _, batch in found]
+    found = model._pieces(data.rows.take(real[sample]), include_noise=True)
+    batches = [piece.noisy.of_target(target) for piece in found]
     return replace(response, shift=shift_for_total(response, batches, y[real[sample]], weights))

@@ -146,7 +146,7 @@ class BaseGPRegressor(
         self._average_if_few(groups, rng)
         if self._fixed_noise is not None:
             self.noise_level_ = per_target(np.full(data.n_targets, self._fixed_noise))
-        if self._leaves_model_open(data.rows) and self.likelihood == "normal":
+        if self._leaves_model_open(data.rows) and self.likelihood != "bernoulli":
             self._finish_responses(choices, measured, rng)
         self.__dict__.update(describe_responses(self._responses))
 
@@ -162,7 +162,9 @@ class BaseGPRegressor(
         responses = []
         for target, (response, y) in enumerate(zip(self._responses, measured.T, strict=True)):
             # The errors of pseudo-observations say nothing of the tails.
-            has_tails = not (response.steps or np.isin(y, response.bounds).any() or self._averages)
+            has_tails = not (
+                response.is_discrete or np.isin(y, response.bounds).any() or self._averages
+            )
             errors = None
             if has_tails and len(choices) == data.n_targets:
                 errors = choices[target].errors

@@ -34,13 +34,14 @@ _RESPONSE_COST = 5000
 class Piece(NamedTuple):
     """Some consecutive rows, and their z: with its noise and, if the function is wanted, without.
 
-    Both have been moved by `shifts`, which the model's joint distribution lacks.
+    Both are ``shifts + factors * z`` for the z of the model's joint distribution.
     """
 
     part: slice
     noisy: Marginals
     field: Marginals | None
     shifts: Floats
+    factors: Floats
 
 
 def _moved(part: slice, step: int) -> slice:
@@ -142,11 +143,22 @@ class DistributionMethods(ABC):
             for target, response in enumerate(self._target_responses())
         ]
 
-    def _mean_keeping_shifts(self, rows: Rows, noisy: Marginals) -> Floats:
-        """Return the shifts of z that keep novelty, which only adds doubt, from moving a mean."""
+    def _corrections(self, rows: Rows, noisy: Marginals) -> tuple[Floats, Floats]:
+        """Return shifts and factors of z, so that a curve turns no mere doubt into a mean."""
         shifts = np.zeros(noisy.location.shape[1:])
-        if rows.novelty is None:
-            return shifts
+        factors = np.ones(shifts.shape)
+        added = np.zeros(shifts.shape)
+        if rows.novelty is not None:
+            added = self._added_std(rows.novelty) * self._target_scaling().scale
+        for target, (response, own, _) in enumerate(self._by_target(noisy, None)):
+            column = slice(target, target + 1)
+            if np.isfinite(response.top):
+                factors[:, column] = response.narrowing(own)
+                shifts[:, column] = (1 - factors[:, column]) * own.mean()
+                own = own.rescaled(shifts[:, column], factors[:, column])
+            if added.any() and not response.is_linear:
+                shifts[:, column] += response.shift_to_keep_mean(own, (factors * added)[:, column])
+        return shifts, factors
         added = self._added_std(rows.novelty) * self._target_scaling().scale
         for target, (response, wide, _) in enumerate(self._by_target(noisy, None)):
             if added.any() and not response.is_linear:
@@ -166,9 +178,9 @@ class DistributionMethods(ABC):
                 for short in batches(inner.stop - inner.start, cost):
                     own = _moved(short, inner.start)
                     part = _moved(own, outer.start)
-                    shifts = self._mean_keeping_shifts(rows.take(part), noisy.take(own))
-                    without = None if include_noise else field.take(short).moved(shifts)
-                    yield Piece(part, noisy.take(own).moved(shifts), without, shifts)
+                    change = self._corrections(rows.take(part), noisy.take(own))
+                    without = None if include_noise else field.take(short).rescaled(*change)
+                    yield Piece(part, noisy.take(own).rescaled(*change), without, *change)
 
     def _batches(
         self, rows: Rows, include_noise: bool, with_spread: bool
@@ -178,12 +190,22 @@ class DistributionMethods(ABC):
         if self._is_plain:
             yield from self._latent_batches(rows, include_noise, with_spread)
             return
-        for part, noisy, field, _ in self._pieces(rows, include_noise, with_spread):
+        for part, noisy, field, *_ in self._pieces(rows, include_noise, with_spread):
             yield part, self._observed(noisy, field)
 
     def _observed(self, noisy: Marginals, field: Marginals | None) -> PerTarget:
         targets = [latent.distribution() for latent in self._by_target(noisy, field)]
         return PerTarget(targets, field or noisy)
+
+    def _event_variance(self, rows: Rows, target: int) -> Floats:
+        """Return what rare events add to the variance of a new measurement in each row."""
+        parts = []
+        for _, noisy, *_ in self._pieces(rows, include_noise=True):
+            latent = self._by_target(noisy, None)[target]
+            calm = latent._replace(response=replace(latent.response, events=None))
+            whole, rest = (one.distribution().total_std()[:, 0] for one in (latent, calm))
+            parts.append((whole - rest) * (whole + rest))
+        return np.concatenate(parts)
 
     def _whole_joint(self, rows: Rows, include_noise: bool) -> Joint:
         parts: list[Part] = []
@@ -202,7 +224,7 @@ class DistributionMethods(ABC):
             return covariance
         stds: list[list[Floats]] = [[] for _ in self._target_responses()]
         loadings: list[list[Floats]] = [[] for _ in self._target_responses()]
-        for _, noisy, field, _ in self._pieces(rows, include_noise):
+        for _, noisy, field, *_ in self._pieces(rows, include_noise):
             for target, latent in enumerate(self._by_target(noisy, field)):
                 stds[target].append(latent.distribution().total_std())
                 if not latent.response.is_linear:
@@ -226,7 +248,8 @@ class DistributionMethods(ABC):
         if self._is_plain:
             return draws
         tail_factors = [one.tail_factors(n_samples, rng) for one in self._target_responses()]
-        for part, noisy, field, shifts in self._pieces(rows, include_noise):
+        for part, noisy, field, shifts, factors in self._pieces(rows, include_noise):
+            draws[part] *= factors[..., None]
             draws[part] += shifts[..., None]
             for target, latent in enumerate(self._by_target(noisy, field)):
                 z = draws[part, target]

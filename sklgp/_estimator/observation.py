@@ -17,7 +17,8 @@ from sklgp._data.columns import Rows
 from sklgp._data.training import DEFAULT_ALPHA
 from sklgp._data.trend_basis import TrendBasis
 from sklgp._fitting.budgets import FOR_WEAK_ROWS, QUICK
-from sklgp._fitting.observations.choice import ObservationChooser, Observed
+from sklgp._fitting.observations.choice import ObservationChooser
+from sklgp._fitting.observations.observed import Observed
 from sklgp._fitting.observations.pilot import Pilot
 from sklgp._fitting.optimize import Optimizer
 from sklgp._predictive.response import Response
@@ -92,7 +93,9 @@ def warn_of_outliers(found: Sequence[Observed], targets: Floats, positions: Indi
 
 def describe_responses(responses: Sequence[Response]) -> dict[str, Any]:
     """Return the fitted attributes by name."""
-    warps = [one.warp and Bunch(power=one.warp.power, origin=one.warp.origin) for one in responses]
+    warps = [
+        one.warp and Bunch(power=one.warp.power, origin=float(one.warp.origin)) for one in responses
+    ]
     return {
         "warp_": warps[0] if len(warps) == 1 else warps,
         "bounds_": per_target(np.array([response.bounds for response in responses])),
@@ -181,17 +184,13 @@ class ObservationParameters(SharedParameters):
         # Noise and trends that the user states are in the units of y, which a warp would change.
         keeps_units = known_std.any() or np.any(np.not_equal(self.alpha, DEFAULT_ALPHA))
         may_transform = is_open and self._normalizes_y() and not keeps_units
-        warp = self.warp
-        if warp == "auto" and not (
-            may_transform and not rows.covariates.size and self.trend in (None, "constant")
-        ):
-            warp = None
+        has_slopes = rows.covariates.size > 0 or self.trend not in (None, "constant")
+        warp = None if self.warp == "auto" and (has_slopes or not may_transform) else self.warp
         bounds = _read_bounds(self.bounds)
         if bounds == "auto" and not is_open:
             bounds = None
-        may_step = (
-            may_transform and self.warp == "auto" and bounds == "auto" and self.noise_level is None
-        )
+        is_all_auto = self.warp == "auto" and bounds == "auto" and self.noise_level is None
+        may_step = may_transform and is_all_auto
 
         pilot = self._pilot(rows, site_labels, rng)
         found = []

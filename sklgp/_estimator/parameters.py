@@ -148,8 +148,8 @@ class SharedParameters:
 
     @property
     def _estimates_mean(self) -> bool:
-        """Whether the mean of y is in doubt. A user's kernel is their whole model, and says not."""
-        return self.kernel is None and self._normalizes_y()
+        """Whether the mean of z is in doubt. A user's kernel says not, where y can be centred."""
+        return (self.kernel is None or self.likelihood != "normal") and self._normalizes_y()
 
     def _trend_basis(self, rows: Rows) -> TrendBasis:
         basis = TrendBasis.from_rows(rows, self.trend)
@@ -171,5 +171,10 @@ class SharedParameters:
         # A label's own noise cannot be told from a wider blur of the odds.
         learns_noise = self._fixed_noise is None and self.likelihood != "bernoulli"
         return KernelSearch(
-            budget, self._optimizer, self._runner, self._roles.on_sphere, learns_noise
+            budget,
+            self._optimizer,
+            self._runner,
+            self._roles.on_sphere,
+            learns_noise,
+            self.likelihood != "normal",
         )

@@ -61,7 +61,9 @@ class ReadingMethods(ObservationParameters):
         rows = self._roles.split(features)
         kept = positions = np.arange(len(features))
         if self.kernel is None:
-            kept, positions = informative_rows(self._roles.encode(features), targets, alpha, noise)
+            # Labels and counts tie of their own accord, so none is a mere copy.
+            table = self._roles.encode(features) if self.likelihood == "normal" else None
+            kept, positions = informative_rows(table, targets, alpha, noise)
         else:
             self._check_kernel(rows.points)
             if self._converts_units:

@@ -124,7 +124,13 @@ class KernelChooser:
 
     def residual_variances(self, coefficients: Floats) -> tuple[float, Floats]:
         """Return the mean square of what a trend leaves, and each target's multiple of that."""
-        squares = np.mean(self.rows.less_trend(coefficients).targets ** 2, axis=0)
+        residuals = self.rows.less_trend(coefficients).targets
+        squares = np.mean(residuals**2, axis=0)
+        if self.search.has_weak_rows:
+            # Their scatter is mostly their known noise, and a log has a unit of its own.
+            noise = self.rows.known_noise[:, None]
+            signal = np.average(residuals**2 - noise, axis=0, weights=(1 + noise[:, 0]) ** -2)
+            squares = np.maximum(signal, 1)
         variance = float(squares.mean())
         if variance == 0:
             return variance, np.ones(len(squares))

@@ -78,6 +78,7 @@ class KernelSearch:
     """Fits kernels to sites from `Sites.pool_equals`, whose targets have zero mean.
 
     Without `learns_noise`, the known noise is all there is, and default kernels add next to none.
+    With `has_weak_rows`, the targets are pseudo-observations of a log rate or of log odds.
     """
 
     budget: Budget
@@ -85,6 +86,7 @@ class KernelSearch:
     runner: Runner
     on_sphere: bool = False
     learns_noise: bool = True
+    has_weak_rows: bool = False
 
     def _n_dims(self, metric: Floats) -> int:
         is_seen = np.count_nonzero(np.atleast_2d(metric), axis=0) > 0

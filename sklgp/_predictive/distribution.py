@@ -68,10 +68,10 @@ class PerTarget:
         if self.latent.correlations is None or len(self.targets) == 1:
             return logs
         z = self._each("latent_of", y)
-        is_tied = np.isfinite(z).all(axis=1)
-        z = np.where(is_tied[:, None], z, self.latent.mean())
+        is_tied = np.isfinite(z).all(axis=1, keepdims=True)
+        z = np.where(is_tied, z, self.latent.mean())
         copula = self.latent.joint_log_density(z) - self.latent.log_density(z).sum(axis=1)
-        return logs + np.where(is_tied, copula, 0)
+        return logs + np.where(np.ravel(is_tied), copula, 0)
 
 
 Batch = Marginals | PerTarget

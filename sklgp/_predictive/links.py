@@ -67,11 +67,12 @@ class Link(Protocol):
 
 @dataclass(frozen=True)
 class Clipped:
-    """A warp, if there is one, and then a clip."""
+    """A warp, if there is one, and then a clip. Beyond any `edges`, y jumps to its bound."""
 
     warp: Warp | None
     bounds: tuple[float, float]
     unit: float
+    edges: tuple[float, float] | None = None
 
     @property
     def limits(self) -> tuple[float, float]:
@@ -79,9 +80,14 @@ class Clipped:
         return lower, upper
 
     def value(self, z: Floats) -> Floats:
-        return np.clip(self.warp.inverse(z) if self.warp else z, *self.bounds)
+        y = self.warp.inverse(z) if self.warp else z
+        if self.edges in (None, self.bounds):
+            return np.clip(y, *self.bounds)
+        assert self.edges
+        return np.select([y <= self.edges[0], y >= self.edges[1]], list(self.bounds), y)
 
     def latent(self, y: Floats) -> Floats:
+        y = np.clip(y, *self.edges) if self.edges else y
         return self.warp(y) if self.warp else y
 
     def log_slope(self, y: Floats) -> Floats:

@@ -79,15 +79,14 @@ class Marginals:
         return replace(self, location=self.location + shifts)
 
     def _part(self, rows: slice | Indices, targets: slice) -> "Marginals":
-        shape = self.location.shape
-        location, std, weights = (
-            np.broadcast_to(array, shape)[:, rows, targets]
-            for array in (self.location, self.std, self.weights)
-        )
-        degrees = self.degrees
-        if np.ndim(degrees):
-            degrees = np.broadcast_to(degrees, shape)[:, rows, targets]
-        return Marginals(location, std, degrees, weights)
+        def part(array: Floats | float) -> Floats:
+            whole = np.broadcast_to(
+                array, (*self.location.shape[:2], np.shape(np.atleast_1d(array))[-1])
+            )
+            return whole[:, rows, targets if whole.shape[2] > 1 else slice(None)]
+
+        degrees = part(self.degrees) if np.ndim(self.degrees) else self.degrees
+        return Marginals(part(self.location), part(self.std), degrees, part(self.weights))
 
     def take(self, rows: slice | Indices) -> "Marginals":
         """Return some of the rows."""

@@ -27,6 +27,8 @@ N_TABULATED = 65
 _TABULATED_REACH = 4.5
 # A bisection for a shift covers so many std of the added spread, on either side.
 _MOST_SHIFT = 8.0
+# Any log rate may keep this variance, so that a trend can pass the data with honest doubt.
+_LEAST_ROOM = 1.0
 
 
 class Events(NamedTuple):
@@ -44,7 +46,7 @@ class Episode(NamedTuple):
     jump: float = 0.0
 
     def holds(self, points: Floats) -> NDArray[np.bool_]:
-        return ((self.low <= points) & (points <= self.high)).all(axis=1)
+        return np.logical_and.reduce((self.low <= points) & (points <= self.high), axis=1)
 
 
 @dataclass(frozen=True)
@@ -52,13 +54,16 @@ class Response:
     """The default changes nothing.
 
     `shift` is added to z everywhere, so that the predicted totals are the observed ones. `degrees`
-    are those of the errors' tails, and `unit` is the spread of y.
+    are those of the errors' tails, and `unit` is the spread of y. `edges` are as in `Clipped`.
+    `top` is the log of the largest count, about.
     """
 
     warp: Warp | None = None
     bounds: tuple[float, float] = UNBOUNDED
+    edges: tuple[float, float] | None = None
     steps: Steps | None = None
     is_poisson: bool = False
+    top: float = np.inf
     events: Events | None = None
     episodes: list[Episode] | None = None
     degrees: float = np.inf
@@ -66,9 +71,13 @@ class Response:
     unit: float = 1.0
 
     @property
+    def is_discrete(self) -> bool:
+        return self.is_poisson or self.steps is not None
+
+    @property
     def is_linear(self) -> bool:
         """Whether y is z itself."""
-        return not (self.warp or self.steps or self.is_poisson) and self.bounds == UNBOUNDED
+        return not (self.warp or self.is_discrete) and self.bounds == UNBOUNDED
 
     @property
     def is_plain(self) -> bool:
@@ -76,8 +85,8 @@ class Response:
         return self.is_linear and not (self.events or self.episodes) and np.isinf(self.degrees)
 
     @property
-    def _link(self) -> Clipped:
-        return Clipped(self.warp, self.bounds, self.unit)
+    def link(self) -> Clipped:
+        return Clipped(self.warp, self.bounds, self.unit, self.edges)
 
     def offsets(self, points: Floats) -> Floats:
         """Return what is added to the model's z in each row."""
@@ -96,7 +105,19 @@ class Response:
             return Counts(latent)
         if self.steps:
             return Stepped(latent, self.steps)
-        return latent if self.is_linear else Linked(latent, self._link)
+        return latent if self.is_linear else Linked(latent, self.link)
+
+    def narrowing(self, noisy: Marginals) -> Floats:
+        """Return a factor on each log rate's std that keeps its mean within reach of the data.
+
+        Most of a lognormal's mean comes from near exp(m + v). A field that is very low in places
+        has a huge v, which says nothing of high rates.
+        """
+        room = np.maximum(self.top + self.shift - noisy.mean(), _LEAST_ROOM)
+        above = noisy.location - noisy.mean()
+        # The root of k above + k**2 v = room, in every component.
+        inverses = (above + np.sqrt(above**2 + 4 * room * noisy.std**2)) / (2 * room)
+        return 1 / np.maximum(inverses.max(axis=0), 1)
 
     def shift_to_keep_mean(self, wide: Marginals, added_std: Floats) -> Floats:
         """Return the shift that gives z the mean of y that it had without some of its spread."""
@@ -141,7 +162,7 @@ class Response:
             return np.exp(np.minimum(z, MOST_LOG_RATE))
         if self.steps and self.steps.blur:
             return Stepped(Marginals(z[None], np.zeros(1)), self.steps).mean()
-        return self.steps.value(z) if self.steps else self._link.value(z)
+        return self.steps.value(z) if self.steps else self.link.value(z)
 
     def tail_factors(self, n_samples: int, rng: np.random.Generator) -> Floats:
         """Draw a factor on the variance of each joint draw, which makes that a multivariate t."""

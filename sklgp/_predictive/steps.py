@@ -14,12 +14,19 @@ from .marginals import Marginals
 class Steps(NamedTuple):
     """y rises from one of its `values` to the next where z passes the threshold between them.
 
-    Before that, z gets a normal error whose std is `blur`.
+    Before that, z gets a normal error whose std is `blur`. Where an end `is_open`, its value stands
+    for all those beyond.
     """
 
     values: Floats
     thresholds: Floats
     blur: float = 0.0
+    is_open: tuple[bool, bool] = (False, False)
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        lower, upper = np.where(self.is_open, [-np.inf, np.inf], self.values[[0, -1]])
+        return lower, upper
 
     def number(self, y: Floats) -> Indices:
         """Return the place of the nearest value."""
@@ -73,7 +80,7 @@ class Stepped:
         return ((1 - self._above) * widths).sum(axis=-1) + np.maximum(y - values[-1], 0)
 
     def log_density(self, y: Floats) -> Floats:
-        """Count any y within the values' range as the nearest, which shares out its probability."""
+        """Count any y within the bounds as the nearest, which shares out its probability."""
         values = self.steps.values
         latent = self._latent
         low, high = self.steps.interval(y)
@@ -81,7 +88,7 @@ class Stepped:
         mass = np.where(low > latent.mean(), from_above, latent.cdf(high) - latent.cdf(low))
         n_sharing = (np.gradient(values) / np.diff(values).min())[self.steps.number(y)]
         logs = np.log(np.maximum(mass / n_sharing, 1e-300))
-        return np.where((y < values[0]) | (y > values[-1]), -np.inf, logs)
+        return np.where(y == np.clip(y, *self.steps.bounds), logs, -np.inf)
 
     def latent_of(self, y: Floats) -> Floats:
         return np.full(y.shape, np.nan)

@@ -113,3 +113,14 @@ def test_a_failed_constraint_counts_as_broken():
 def test_a_corner_is_not_evaluated_twice():
     result = minimize(np.sum, [(0, 1)] * 2, 12, random_state=0, n_initial=4)
     assert result.fun == 0 and len(np.unique(result.x_iters, axis=0)) == 12
+
+
+def test_a_run_in_a_deep_narrow_well_is_followed_to_its_bottom():
+    center = np.array([0.3, 0.6])
+
+    def cost(x):
+        return 0.03 * np.sin(40 * x).sum() - 5 * np.exp(-((x - center) ** 2).sum() / 0.02**2)
+
+    runs = np.vstack([np.random.default_rng(0).random((59, 2)), center + 0.007])
+    earlier = {"x_iters": runs, "func_vals": [cost(x) for x in runs]}
+    assert minimize(cost, [(0, 1)] * 2, n_calls=12, resume=earlier, random_state=0).fun < -4.9

@@ -36,6 +36,7 @@ def test_with_every_site_it_is_universal_kriging():
 
 
 @pytest.mark.parametrize("trend", [None, "linear"])
+@pytest.mark.filterwarnings("ignore::sklgp.OutlierWarning")
 def test_it_learns_covers_and_pickles(trend):
     X, y = make_data(600)
     y[0] = -9999

@@ -18,6 +18,9 @@ import sklgp
 from common import make_data, random_field, unaligned
 from estimators import ALL, DEFAULTS
 from sklgp._estimator.saved_state import FORMAT_KEY
+from sklgp._predictive.links import Warp
+from sklgp._predictive.response import Episode, Events
+from sklgp._predictive.steps import Steps
 
 ROOT = Path(__file__).parents[2]
 STORED = sorted((ROOT / "tests" / "stored" / "pickles").glob("*.pkl"))
@@ -66,6 +69,7 @@ def test_an_old_pickle_keeps_its_parameters_and_attributes(path):
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @every_pickle
+@pytest.mark.filterwarnings("ignore::sklgp.OutlierWarning")
 def test_an_old_pickle_can_be_cloned_and_refitted(path):
     model, queries, _ = pickle.loads(path.read_bytes())
     X, y = model.X_train_[:60], model.y_train_[:60]
@@ -85,6 +89,7 @@ def awkward_rows():
 
 
 @pytest.mark.parametrize("make", ALL)
+@pytest.mark.filterwarnings("ignore::sklgp.OutlierWarning")
 def test_a_loaded_model_is_conditioned_to_the_very_same_numbers(make):
     X, y, noise = awkward_rows()
     model = make()
@@ -118,7 +123,7 @@ def test_the_manual_names_every_saved_field():
     models = [pickle.loads(path.read_bytes())[0] for path in STORED]
     models.append(sklgp.WaveletSVGPRegressor(n_shifts=1).fit(*make_data(20)))
     models.append(sklgp.WaveletSVGPRegressor(n_inducing=9).fit(*make_data(20)))
-    names = set()
+    names = {name for kind in (Warp, Steps, Events, Episode) for name in kind._fields}
     for model in models:
         state = model.__getstate__()
         assert set(state) == {
@@ -128,8 +133,11 @@ def test_the_manual_names_every_saved_field():
             "training",
             "learned",
             "averages",
+            "responses",
         }
-        names |= field_names([state["training"], state["learned"], state["averages"]])
+        names |= field_names(
+            [state["training"], state["learned"], state["averages"], state["responses"]]
+        )
     # The keys of a warm start's signature are phrases for its message.
     undocumented = {name for name in names if " " not in name} - set(re.findall(r"``(\w+)``", page))
     assert not undocumented

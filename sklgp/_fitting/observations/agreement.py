@@ -1,5 +1,7 @@
 """Extreme rows that vouch for each other, by lying closer together than chance would put them."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import bdtrc, chdtrc
@@ -23,12 +25,32 @@ _N_ADJACENT = 4
 _REGION_CHANCE = 0.005
 # A slice of a column is judged by so many extreme rows in a run.
 _RUN = 4
+# Each further column that is searched alone gives chance another try.
+_MOST_COLUMNS = 3
+
+
+def plain_metric(pilot: Pilot) -> Floats:
+    """Return the map under which every column has the same spread."""
+    return DefaultKernels(pilot.points, 1.0, pilot.search.on_sphere, rotate=False).metric
 
 
 def plain_search(pilot: Pilot) -> MetricSearch:
-    """Return a search in which every column has the same spread."""
-    kernels = DefaultKernels(pilot.points, 1.0, pilot.search.on_sphere, rotate=False)
-    return MetricSearch(pilot.points, kernels.metric)
+    """Return a search in that metric."""
+    return MetricSearch(pilot.points, plain_metric(pilot))
+
+
+def searches_within_values(pilot: Pilot, rows: Indices) -> Iterator[MetricSearch]:
+    """Yield searches that keep to one value of a column, such as a day, which some rows share."""
+    n_shared = np.array([len(rows) - len(np.unique(one)) for one in pilot.points[rows].T])
+    metric = plain_metric(pilot)
+    # Two levels tie any rows, and are far apart already.
+    n_shared *= [len(np.unique(column[:1000])) > 2 for column in pilot.points.T]
+    for column in np.argsort(-n_shared, kind="stable")[
+        : min(_MOST_COLUMNS, n_shared.astype(bool).sum())
+    ]:
+        yield MetricSearch(
+            pilot.points, metric * np.where(np.arange(len(metric)) == column, 1e4, 1)
+        )
 
 
 def nearest_rows(search: MetricSearch, points: Floats, rows: Indices, count: int) -> Indices:

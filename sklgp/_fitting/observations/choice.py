@@ -10,13 +10,11 @@ The tails and the total need the fitted model, and follow in `tails` and `totals
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.gaussian_process.kernels import Kernel
 
-from sklgp._core.typing import Floats, Indices
+from sklgp._core.typing import Floats
 from sklgp._data.inputs import is_numeric_table
 from sklgp._predictive.links import Warp
 from sklgp._predictive.response import UNBOUNDED, Episode, Events, Response
@@ -24,15 +22,14 @@ from sklgp._predictive.steps import Steps
 
 from .codes import find_codes
 from .episodes import find_episodes
-from .extremes import Extremes, center_and_radius, trend_of
+from .extremes import Extremes, center_and_radius
 from .likelihoods import Intervals, Poisson
+from .observed import Mask, Observed, scatter
 from .pilot import Pilot
 from .propagation import PseudoRows
-from .support import find_bounds, find_steps, is_a_map, latent_std
+from .support import edge_across_gap, find_bounds, find_steps, is_a_map, latent_std
 from .warps import Amounts, choose_warp
 from .wild_rows import WildRows, find_wild_rows
-
-Mask = NDArray[np.bool_]
 
 # A probit with this blur is within 0.01 of the logistic curve, so z is in log odds.
 LABEL_STEPS = Steps(np.array([0.0, 1.0]), np.zeros(1), blur=1.702)
@@ -43,38 +40,22 @@ _N_WEAK_ROUNDS = 5
 _MOST_EVENT_SIZES = 8
 # Values approach their bound unless the nearest is this share of their median away from it.
 _GAP_SHARE = 0.25
+_MOST_STRAGGLERS = 2
 
 
-class Observed(NamedTuple):
-    """A target as the models get it: z and any `added_std` of noise, in the units of z.
-
-    An ordinary value stands in for each row that is dropped or an event.
-    """
-
-    z: Floats
-    added_std: Floats
-    is_code: Mask
-    wild: WildRows
-    response: Response
-
-    def take(self, rows: Indices) -> "Observed":
-        z, added_std, is_code, *wild = (part[rows] for part in (*self[:3], *self.wild))
-        return Observed(z, added_std, is_code, WildRows(*wild), self.response)
-
-    @property
-    def is_dropped(self) -> Mask:
-        return self.is_code | self.wild.is_fault
-
-    @property
-    def is_wild(self) -> Mask:
-        return self.is_dropped | self.wild.is_event
+def pseudo_labels(labels: Floats) -> PseudoRows:
+    """Return first pseudo-observations of the log odds, given zeros and ones."""
+    zeros = np.zeros(len(labels))
+    log_odds = np.log((labels.sum() + 0.5) / (len(labels) - labels.sum() + 0.5))
+    intervals = Intervals(*LABEL_STEPS.interval(labels), LABEL_STEPS.blur)
+    return PseudoRows.start(zeros + log_odds, zeros, np.arange(len(labels)), intervals)
 
 
-def _scatter(values: NDArray, is_kept: Mask) -> NDArray:
-    """Return values of the kept rows, with zeros for the others."""
-    out = np.zeros(len(is_kept), dtype=values.dtype)
-    out[is_kept] = values
-    return out
+def _pseudo_counts(counts: Floats) -> PseudoRows:
+    """Start each rate halfway between its count and the mean of all."""
+    rates = (counts + (counts.sum() + 0.5) / len(counts)) / 2
+    rows = np.arange(len(counts))
+    return PseudoRows.start(np.log(rates), np.zeros(len(counts)), rows, Poisson(counts))
 
 
 def _events(jumps: Floats, n_rows: int) -> Events | None:
@@ -104,14 +85,9 @@ class ObservationChooser:
     def choose(self, y: Floats, known_std: Floats) -> Observed:
         is_code = find_codes(y) if self.outliers else np.zeros(len(y), dtype=bool)
         found = self._take(~is_code)._without_codes(y[~is_code], known_std[~is_code])
-        if not (is_code.any() or found.is_wild.any()):
-            return found
-        z, added_std, *wild = (_scatter(part, ~is_code) for part in (*found[:2], *found.wild))
-        observed = Observed(z, added_std, is_code, WildRows(*wild), found.response)
-        center, radius = center_and_radius(z[~observed.is_wild])
-        values = np.where(observed.is_wild, 0, z - center) / radius
-        trend = center + radius * trend_of(values, self.pilot.terms, ~observed.is_wild)
-        return observed._replace(z=np.where(observed.is_wild, trend, z))
+        if is_code.any():
+            found = found.among_codes(is_code)
+        return found.with_stand_ins(self.pilot.terms)
 
     def _take(self, is_kept: Mask) -> "ObservationChooser":
         return replace(self, pilot=self.pilot.take(is_kept))
@@ -125,7 +101,7 @@ class ObservationChooser:
 
     def _without_codes(self, y: Floats, known_std: Floats) -> Observed:
         nothing = np.zeros(len(y), dtype=bool)
-        plain = Observed(y, np.zeros(len(y)), nothing, WildRows.none(len(y)), Response())
+        plain = Observed.plain(y)
         if self.likelihood != "normal":
             return self._of_likelihood(plain)
         given = self.bounds if isinstance(self.bounds, tuple) else UNBOUNDED
@@ -143,38 +119,46 @@ class ObservationChooser:
             is_ordinary = ~nothing
         ordinary = self._take(is_ordinary)
         has_steps = not episodes and ordinary._has_steps(y[is_ordinary])
-        amounts = Amounts(y[is_ordinary], UNBOUNDED, nothing[is_ordinary])
-        warp = None
-        if not has_steps:
-            amounts = ordinary._amounts(y[is_ordinary])
-            warp = ordinary._warp(amounts, known_std[is_ordinary])
+        amounts, bounds = ordinary._amounts(y[is_ordinary], may_be_map=not has_steps)
+        warp = None if has_steps else ordinary._warp(amounts, known_std[is_ordinary])
 
-        wild = plain.wild
+        observed = plain
         if self._judges_rows:
-            wild = self._wild_rows(y, warp, extremes, ~in_episode, known_std, has_steps)
-        observed = plain._replace(wild=wild)
-        if has_steps and (steps := find_steps(y[~observed.is_wild])):
-            return self._of_steps(observed, steps)
-        return self._of_amounts(observed, amounts, warp, episodes, known_std)
+            wild = self._wild_rows(y, warp, extremes, ~in_episode, known_std)
+            observed = plain._replace(wild=wild)
+        if has_steps and (steps := find_steps(y[~observed.is_dropped])):
+            # Steps give a far value its own share.
+            return self._of_steps(
+                observed._replace(wild=observed.wild._replace(is_event=nothing)), steps
+            )
+        return self._of_amounts(observed, amounts, bounds, warp, episodes, known_std)
 
     def _has_steps(self, y: Floats) -> bool:
         if not self.may_step or (steps := find_steps(y)) is None:
             return False
         return not is_a_map(self.pilot, np.rint((y - y.min()) / np.diff(steps.values).min()))
 
-    def _amounts(self, y: Floats) -> Amounts:
-        """Find the bounds, and censor the rows on them unless those are a plateau."""
+    def _amounts(self, y: Floats, may_be_map: bool) -> tuple[Amounts, tuple[float, float]]:
+        """Find the bounds, and censor the rows on them unless those are a plateau.
+
+        Where a gap parts the other values from a bound, its rows are censored across the gap.
+        """
         if self.bounds != "auto":
             bounds = self.bounds if isinstance(self.bounds, tuple) else UNBOUNDED
-            return Amounts(y, bounds, np.isin(y, bounds))
+            return Amounts(y, bounds, np.isin(y, bounds)), bounds
         bounds = find_bounds(y)
         is_censored = np.isin(y, bounds)
-        for bound in np.intersect1d(bounds, y[is_censored]):
+        between = y[~is_censored]
+        edges = list(bounds)
+        for side, bound in enumerate(bounds):
             distances = np.abs(y[y != bound] - bound)
-            has_gap = distances.min() > _GAP_SHARE * np.median(distances)
-            if has_gap and is_a_map(self.pilot, 1.0 * (y == bound)):
+            if bound not in y or distances.min() <= _GAP_SHARE * np.median(distances):
+                continue
+            if may_be_map and is_a_map(self.pilot, 1.0 * (y == bound)):
                 is_censored &= y != bound
-        return Amounts(y, bounds, is_censored)
+            else:
+                edges[side] = edge_across_gap(bound, between)
+        return Amounts(np.clip(y, edges[0], edges[1]), (edges[0], edges[1]), is_censored), bounds
 
     def _warp(self, amounts: Amounts, known_std: Floats) -> Warp | None:
         if not self.warp or (self.warp == "auto" and not amounts.is_skewed):
@@ -189,7 +173,6 @@ class ObservationChooser:
         extremes: Extremes,
         is_judged: Mask,
         known_std: Floats,
-        has_steps: bool,
     ) -> WildRows:
         pilot = self.pilot.take(is_judged)
         z = y[is_judged]
@@ -205,15 +188,10 @@ class ObservationChooser:
                 is_gross=on_scale.is_gross | is_gross,
             )
         wild = find_wild_rows(pilot, z, extremes, known_std)
-        if warp:
-            wild = wild._replace(jumps=wild.jumps + warp(y[is_judged]) - z)
         if self.outliers == "drop":
             is_fault = wild.is_fault | wild.is_event
             wild = wild._replace(is_fault=is_fault, is_event=np.zeros_like(is_fault))
-        elif has_steps:
-            # Steps give a far value its own share.
-            wild.is_event[:] = False
-        return WildRows(*(_scatter(part, is_judged) for part in wild))
+        return WildRows(*(scatter(part, is_judged) for part in wild))
 
     def _settled(
         self, observed: Observed, pseudo: PseudoRows, center: float, unit: float
@@ -223,23 +201,18 @@ class ObservationChooser:
         n_rounds = _N_ROUNDS if self.likelihood == "normal" else _N_WEAK_ROUNDS
         pseudo, _ = pseudo.settle(self._pilot_in(unit).take(is_kept), n_rounds)
         return observed._replace(
-            z=_scatter(center + unit * pseudo.values, is_kept),
-            added_std=_scatter(unit * np.sqrt(pseudo.added_noise), is_kept),
+            z=scatter(center + unit * pseudo.values, is_kept),
+            added_std=scatter(unit * np.sqrt(pseudo.added_noise), is_kept),
         )
 
     def _of_likelihood(self, observed: Observed) -> Observed:
-        y = observed.z
-        rows = np.arange(len(y))
-        no_noise = np.zeros(len(y))
         if self.likelihood == "poisson":
-            pseudo = PseudoRows.start(
-                np.log(y + 0.5 / len(y) + y.mean()) - np.log(2), no_noise, rows, Poisson(y)
-            )
-            response = Response(is_poisson=True, bounds=(0.0, np.inf))
+            pseudo = _pseudo_counts(observed.z)
+            # A user's kernel is their whole model, however far it reaches.
+            top = np.log(1 + observed.z.max()) if self.kernel_for(1.0) is None else np.inf
+            response = Response(is_poisson=True, bounds=(0.0, np.inf), top=top)
         else:
-            odds = np.log((y.sum() + 0.5) / (len(y) - y.sum() + 0.5))
-            intervals = Intervals(*LABEL_STEPS.interval(y), LABEL_STEPS.blur)
-            pseudo = PseudoRows.start(no_noise + odds, no_noise, rows, intervals)
+            pseudo = pseudo_labels(observed.z)
             response = Response(steps=LABEL_STEPS, bounds=(0.0, 1.0))
         return self._settled(observed._replace(response=response), pseudo, 0.0, 1.0)
 
@@ -250,50 +223,49 @@ class ObservationChooser:
         low, high = (np.array(steps.interval(y)) - center) / unit
         zeros = np.zeros(len(y))
         pseudo = PseudoRows.start(zeros, zeros, np.arange(len(y)), Intervals(low, high))
-        response = Response(steps=steps, bounds=(steps.values[0], steps.values[-1]), unit=unit)
+        response = Response(steps=steps, bounds=steps.bounds, unit=unit)
         return self._settled(observed._replace(response=response), pseudo, center, unit)
 
     def _of_amounts(
         self,
         observed: Observed,
         ordinary: Amounts,
+        bounds: tuple[float, float],
         warp: Warp | None,
         episodes: list[Episode],
         known_std: Floats,
     ) -> Observed:
+        """Extend what suits the ordinary values to all the real ones, and take off the episodes."""
         y = observed.z
-        is_kept = ~observed.is_wild
         real = y[~observed.is_dropped]
-        lower, upper = ordinary.bounds
-        bounds = (
-            lower if real.min() >= lower else -np.inf,
-            upper if real.max() <= upper else np.inf,
-        )
+        lower, upper = bounds
+        lower = lower if real.min() >= lower else -np.inf
+        upper = upper if real.max() <= upper else np.inf
         masks = [episode.holds(self.pilot.points) for episode in episodes]
-        is_plain = is_kept & ~np.any([~is_kept, *masks], axis=0)
-        jumps = observed.wild.jumps
+        is_plain = ~np.any([observed.is_wild, *masks], axis=0)
         if warp:
-            reach = ((y[is_plain] - warp.origin) / warp.span).max()
-            longer = warp._replace(high=max(warp.high, reach))
-            jumps = jumps + observed.wild.is_event * np.subtract(
-                *(one(np.where(observed.wild.is_event, y, real[0])) for one in (longer, warp))
-            )
-            warp = longer
-        z = warp(np.where(is_kept, y, real[0])) if warp else y.copy()
+            reaches = (y[is_plain] - warp.origin) / warp.span
+            # A straggler belongs to the tail. A group is a feature, which a curve would flatten.
+            if 0 < (reaches > warp.high * (1 + 1e-9)).sum() <= _MOST_STRAGGLERS:
+                warp = warp._replace(high=reaches.max())
+        edges = np.where(np.isfinite([lower, upper]), ordinary.bounds, UNBOUNDED)
+        inside = np.clip(real, *edges)
+        z = scatter(warp(inside) if warp else inside, ~observed.is_dropped)
+
+        events = _events((z - observed.wild.levels)[observed.wild.is_event], len(real))
         for index, mask in enumerate(masks):
             episodes[index] = episodes[index]._replace(jump=z[mask].mean() - z[is_plain].mean())
             z[mask] -= episodes[index].jump
-        events = _events(jumps[observed.wild.is_event], len(real))
-        response = Response(warp, bounds, events=events, episodes=episodes or None)
-        if not response.is_plain:
-            response = replace(response, unit=center_and_radius(y[is_plain])[1])
+        response = Response(warp, (lower, upper), events=events, episodes=episodes or None)
+        if not response.is_linear:
+            unit = center_and_radius(y[is_plain])[1]
+            response = replace(response, edges=(edges[0], edges[1]), unit=unit)
         observed = observed._replace(z=z, response=response)
 
-        is_censored = is_plain & np.isin(
-            y, np.intersect1d(bounds, ordinary.y[ordinary.is_censored])
-        )
+        censored_at = np.intersect1d(edges, ordinary.y[ordinary.is_censored])
+        is_censored = is_plain & np.isin(np.clip(y, *edges), censored_at)
         if not is_censored.any():
             return observed
-        limits = tuple(warp(np.array(bounds))) if warp else bounds
-        latent = Amounts(z[is_kept], limits, is_censored[is_kept])
+        is_kept = ~observed.is_wild
+        latent = Amounts(z[is_kept], response.link.limits, is_censored[is_kept])
         return self._settled(observed, *latent.pseudo_rows(None, known_std[is_kept]))

@@ -23,6 +23,8 @@ _LEAST_PURITY = 0.75
 _OUTER_SHARE = 1e-3
 # Every query is tested against each, and more than this are a pattern that a kernel finds.
 _MOST_EPISODES = 20
+# In radii. Rows that scatter less about their level have no shape to find.
+_ORDINARY_SCATTER = 2
 
 
 def _crowded_values(column: Floats, suspects: Indices) -> list[Indices]:
@@ -38,16 +40,36 @@ def _crowded_values(column: Floats, suspects: Indices) -> list[Indices]:
 
 
 def _box_around(points: Floats, members: Indices, column: int) -> Episode:
-    """Return the box that ends halfway to the other rows, and is open where there are none."""
+    """Return a box that ends halfway to the value's other rows, with as few sides as that takes."""
     value = points[members[0], column]
     peers = points[points[:, column] == value]
-    low = points[members].min(axis=0)
-    high = points[members].max(axis=0)
-    low = (low + np.where(peers < low, peers, -np.inf).max(axis=0)) / 2
-    high = (high + np.where(peers > high, peers, np.inf).min(axis=0)) / 2
+    # Each side is an upper limit, on a column or on its negative.
+    signed = np.hstack([-peers, peers])
+    reach = np.r_[-points[members].min(axis=0), points[members].max(axis=0)]
+    limits = np.full(len(reach), np.inf)
+    while (is_beyond := signed > reach).any():
+        side = is_beyond.sum(axis=0).argmax()
+        limits[side] = (reach[side] + signed[is_beyond[:, side], side].min()) / 2
+        signed = signed[~is_beyond[:, side]]
+    low, high = limits.reshape(2, -1) * [[-1], [1]]
     steps = np.abs(points[:, column] - value)
     low[column], high[column] = value + np.array([-0.5, 0.5]) * steps[steps > 0].min()
     return Episode(low, high)
+
+
+def _kernel_does_better(pilot: Pilot, extremes: Extremes, episodes: list[Episode]) -> bool:
+    """Say whether a kernel finds the episodes itself, and their shape better than a level does."""
+    values = extremes.deviations
+    groups = [np.flatnonzero(episode.holds(pilot.points)) for episode in episodes]
+    rows = np.concatenate(groups)
+    about_levels = np.concatenate([values[group] - values[group].mean() for group in groups])
+    if about_levels.std() < _ORDINARY_SCATTER:
+        return False
+    no_noise = np.zeros(len(values))
+    left_out = pilot.fit(values, no_noise).leave_one_out(values, no_noise, rows)
+    return bool(
+        np.median(np.abs(values[rows] - left_out.mean[:, 0])) < np.median(np.abs(about_levels)) / 2
+    )
 
 
 def find_episodes(pilot: Pilot, extremes: Extremes) -> list[Episode]:
@@ -83,4 +105,4 @@ def find_episodes(pilot: Pilot, extremes: Extremes) -> list[Episode]:
         if is_hidden and is_pure and not is_taken[is_inside].any():
             episodes.append(episode)
             is_taken |= is_inside
-    return episodes
+    return episodes if episodes and not _kernel_does_better(pilot, extremes, episodes) else []

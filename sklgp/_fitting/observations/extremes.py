@@ -58,7 +58,7 @@ def _least_detached(distances: Floats, n_far: int) -> tuple[float, float]:
     logs = np.log(ordered)
     gaps = -np.diff(logs)
     detached = gross = np.inf
-    for last in np.flatnonzero(gaps[:n_far] >= np.log(_LEAST_RATIO)):
+    for last in np.flatnonzero(gaps[:n_far] >= np.log(_LEAST_RATIO)).tolist():
         tail = logs[last + 1 : last + 2 + min(_N_TAIL, (len(logs) - last) // 2)]
         # Given the excesses over the tail's last value, the next gap has a Lomax distribution.
         excess = (tail - tail[-1]).sum() + 1e-12

@@ -15,6 +15,10 @@ _FAR_SCORE = 1e3
 class Likelihood(Protocol):
     """The likelihood of each of some rows."""
 
+    @property
+    def least_variance(self) -> float:
+        """A smaller variance gives the same pseudo-observations, but for rounding."""
+
     def tilt(self, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
         """Return the mean and the variance of a normal z, once the row is seen."""
 
@@ -25,6 +29,10 @@ class Intervals(NamedTuple):
     low: Floats
     high: Floats
     blur: float = 0.0
+
+    @property
+    def least_variance(self) -> float:
+        return 1e-4 * self.blur**2
 
     def tilt(self, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
         total = variance + self.blur**2
@@ -47,6 +55,10 @@ class Poisson(NamedTuple):
     """z is the log of each count's rate."""
 
     counts: Floats
+
+    @property
+    def least_variance(self) -> float:
+        return 1e-2 / (1 + self.counts.max())
 
     def tilt(self, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
         return given_count(self.counts, mean, variance)[1:]

@@ -20,7 +20,7 @@ from sklgp._solvers.neighbors import NeighborKriging
 # Up to here, one inverse costs less than every row's own neighbours do.
 MAX_EXACT = 400
 # Enough to average the noise of labels and small counts.
-_N_NEIGHBORS = 40
+N_NEIGHBORS = 40
 
 
 class LeftOut(NamedTuple):
@@ -93,6 +93,9 @@ class PilotField:
         sites = chooser.residuals(chooser.trend(self.kernel).coefficients)
         likelihood = pilot.search.likelihood(sites, self.kernel).on_columns(kernels.columns)
         (best,) = pilot.search.fit_each(kernels, [start], likelihood)
+        if pilot.search.has_weak_rows:
+            # The noise of rare counts overshoots, and would swing ever wider from round to round.
+            best = replace(best, noise=(best.noise + start.noise) / 2)
         return PilotField.of(pilot, kernels.kernel(best, all_columns=True), (kernels, best))
 
     def coefficients(self, values: Floats, known_noise: Floats) -> Floats:
@@ -103,7 +106,7 @@ class PilotField:
         points = self.pilot.points
         covariance = covariance_of_kernel(self.kernel, points)
         noise = known_noise + covariance.noise(points)
-        return NeighborKriging(covariance, points, residuals, noise, _N_NEIGHBORS, self.search)
+        return NeighborKriging(covariance, points, residuals, noise, N_NEIGHBORS, self.search)
 
     def leave_one_out(
         self, values: Floats, known_noise: Floats, rows: Indices, coefficients: Floats | None = None

@@ -52,6 +52,7 @@ class PseudoRows:
 
     def _matched(self, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
         """Return the values and the precisions that suit these predictions of the rows."""
+        variance = np.maximum(variance, self.likelihood.least_variance)
         seen_mean, seen_variance = self.likelihood.tilt(mean, variance)
         precisions = np.maximum(1 / seen_variance - 1 / variance, _LEAST_PRECISION)
         return mean + (seen_mean - mean) * (1 + 1 / (precisions * variance)), precisions

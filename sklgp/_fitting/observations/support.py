@@ -50,6 +50,15 @@ def find_bounds(y: Floats) -> tuple[float, float]:
     return _floor(y), 0.0 - _floor(-y)
 
 
+def edge_across_gap(bound: float, between: Floats) -> float:
+    """Return where the values between the bounds begin, with room for a few further out."""
+    distances = np.unique(np.abs(between - bound))[: _LEAST_TIED + 1]
+    if len(distances) <= _LEAST_TIED:
+        return bound
+    gap = max(2 * distances[0] - distances[-1], 0)
+    return float(bound + np.sign(between[0] - bound) * gap)
+
+
 def latent_std(y: Floats) -> float:
     """Return the std of a normal z whose steps move y by a unit for each of its own, on average."""
     values, counts = np.unique(y, return_counts=True)
@@ -85,7 +94,11 @@ def find_steps(y: Floats) -> Steps | None:
         further = further if len(further) else values[:1]
         values = np.r_[values[0] - further[::-1], values]
         scores = np.r_[scores[0] - slope * further[-2::-1], scores]
-    return Steps(values, y.mean() + latent_std(y) * scores)
+    return Steps(
+        values,
+        y.mean() + latent_std(y) * scores,
+        is_open=(is_open[0] and values[0] != 0, is_open[1]),
+    )
 
 
 def is_a_map(pilot: Pilot, classes: Floats) -> bool:

@@ -32,7 +32,7 @@ def tail_degrees(errors: Floats) -> float:
         return np.inf
     scales = np.sqrt(1 - 2 / _DEGREES)[:, None]
     logs = (t_log_density(errors / scales, _DEGREES[:, None]) - np.log(scales)).sum(axis=1)
-    normal = -len(errors) * np.log(2 * np.pi * np.e * np.mean(errors**2) + 1e-300) / 2
+    normal = -len(errors) * (1 + np.log(2 * np.pi * np.mean(errors**2) + 1e-300)) / 2
     return float(_DEGREES[logs.argmax()]) if logs.max() > normal + _LEAST_GAIN else np.inf
 
 

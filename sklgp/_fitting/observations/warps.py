@@ -82,7 +82,7 @@ class Amounts:
         center, std = self.normal_fit(warp)
         z = ((warp(self.y) if warp else self.y) - center) / std
         rows = np.flatnonzero(self.is_censored)
-        is_low = self.y[rows] == self.bounds[0]
+        is_low = self.y[rows] - self.bounds[0] < self.bounds[1] - self.y[rows]
         intervals = Intervals(np.where(is_low, -np.inf, z[rows]), np.where(is_low, z[rows], np.inf))
         values = np.where(self.is_censored, 0, z)
         return PseudoRows.start(values, (known_std / std) ** 2, rows, intervals), center, std
@@ -107,43 +107,68 @@ def _is_clear(gains: Floats, least: float = 0.0) -> bool:
     return bool(gains.mean() > max(least, 2 * gains.std() / np.sqrt(len(gains))))
 
 
-def choose_warp(pilot: Pilot, amounts: Amounts, known_std: Floats, is_forced: bool) -> Warp | None:
-    """Return the best warp, if it is forced or clearly beats none.
+class _Trials:
+    """Some rows, each predicted from the others under several warps and one kernel.
 
-    One kernel serves them all. It is fitted to y itself, which errs on the side of no warp.
+    The kernel is fitted under the first warp.
     """
-    y = amounts.y
-    rows = sample_rows(pilot.labels, _N_TRIALS)
-    if len(np.unique(y[rows][~amounts.is_censored[rows]])) < 3:
-        return None
-    pseudo, center, unit = amounts.pseudo_rows(None, known_std)
-    if amounts.is_censored.any():
-        pseudo, field = pseudo.settle(pilot, n_rounds=2)
-    else:
-        field = pilot.fit(pseudo.values, pseudo.noise)
-    warps = [None, *amounts.candidates()]
-    z = (np.column_stack([warp(y) if warp else y for warp in warps]) - center) / unit
-    # A censored row lies as far beyond its bound under every warp.
-    mean, variance = field.leave_one_out(z + (pseudo.values - z[:, 0])[:, None], pseudo.noise, rows)
-    std = np.sqrt(variance + pseudo.known_noise[rows])
 
-    truth = y[rows]
-    sides = amounts.is_censored[rows] * np.where(truth == amounts.bounds[0], -1, 1)
-    links = [Clipped(warp, amounts.bounds, unit) for warp in warps]
-    fits = [_log_scores(z[rows, k] - mean[:, k], std, sides) for k in range(len(warps))]
-    logs = [
-        fit[0] + (sides == 0) * link.log_slope(truth) for fit, link in zip(fits, links, strict=True)
-    ]
+    def __init__(
+        self, pilot: Pilot, amounts: Amounts, known_std: Floats, warps: list[Warp | None]
+    ) -> None:
+        rows = sample_rows(pilot.labels, _N_TRIALS)
+        pseudo, self._center, self._unit = amounts.pseudo_rows(warps[0], known_std)
+        if amounts.is_censored.any():
+            pseudo, field = pseudo.settle(pilot, n_rounds=2)
+        else:
+            field = pilot.fit(pseudo.values, pseudo.noise)
+        self._links = [Clipped(warp, amounts.bounds, self._unit) for warp in warps]
+        z = np.column_stack([link.latent(amounts.y) for link in self._links])
+        z = (z - self._center) / self._unit
+        # A censored row lies as far beyond its bound under every warp.
+        beyond = (pseudo.values - z[:, 0])[:, None]
+        self._means, variance = field.leave_one_out(z + beyond, pseudo.noise, rows)
+        std = np.sqrt(variance + pseudo.known_noise[rows])
+
+        self._truth = amounts.y[rows]
+        sides = amounts.is_censored[rows] * np.where(self._truth == amounts.bounds[0], -1, 1)
+        self._stds = []
+        self.log_densities = []
+        for errors, link in zip((z[rows] - self._means).T, self._links, strict=True):
+            logs, factor = _log_scores(errors, std, sides)
+            self._stds.append(factor * std)
+            self.log_densities.append(logs + (sides == 0) * link.log_slope(self._truth))
+
+    def losses(self, index: int) -> Floats:
+        """Return each row's CRPS and its squared error, in y's units, under one of the warps."""
+        z = self._means[:, index, None] + self._stds[index][:, None] * ndtri(_LEVELS)
+        errors = self._links[index].value(self._center + self._unit * z) - self._truth[:, None]
+        errors /= np.ptp(self._truth)
+        return np.array(
+            [(errors * ((errors > 0) - _LEVELS)).mean(axis=1), errors.mean(axis=1) ** 2]
+        )
+
+
+def _does_no_harm(before: Floats, after: Floats) -> bool:
+    crps_gains, squared_gains = before - after
+    return bool(crps_gains.mean() > 0) and not _is_clear(-squared_gains)
+
+
+def choose_warp(pilot: Pilot, amounts: Amounts, known_std: Floats, is_forced: bool) -> Warp | None:
+    """Return the best warp, if it is forced or clearly beats none."""
+    rows = sample_rows(pilot.labels, _N_TRIALS)
+    if len(np.unique(amounts.y[rows][~amounts.is_censored[rows]])) < 3:
+        return None
+    warps = [None, *amounts.candidates()]
+    trials = _Trials(pilot, amounts, known_std, warps)
+    logs = trials.log_densities
     best = 1 + int(np.argmax(np.sum(logs[1:], axis=1)))
     if is_forced:
         return warps[best]
-
-    def losses(k: int) -> tuple[Floats, Floats]:
-        """Return each row's CRPS, and its squared error."""
-        latent = mean[:, k, None] + fits[k][1] * std[:, None] * ndtri(_LEVELS)
-        errors = (links[k].value(center + unit * latent) - truth[:, None]) / unit
-        return (errors * ((errors > 0) - _LEVELS)).mean(axis=1), errors.mean(axis=1) ** 2
-
-    crps_gains, squared_gains = np.subtract(losses(0), losses(best))
-    is_better = _is_clear(logs[best] - logs[0], _LEAST_GAIN) and crps_gains.mean() > 0
-    return warps[best] if is_better and not _is_clear(-squared_gains) else None
+    if not _is_clear(logs[best] - logs[0], _LEAST_GAIN):
+        return None
+    if _does_no_harm(trials.losses(0), trials.losses(best)):
+        return warps[best]
+    # A few huge values may have set the kernel of y itself, so the warp gets one of its own.
+    own = _Trials(pilot, amounts, known_std, [warps[best]])
+    return warps[best] if _does_no_harm(trials.losses(0), own.losses(0)) else None

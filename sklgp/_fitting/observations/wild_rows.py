@@ -13,7 +13,14 @@ from sklgp._core.typing import Floats, Indices
 from sklgp._covariance.search import MetricSearch
 from sklgp._predictive.marginals import t_log_density
 
-from .agreement import N_NEARBY, among_neighbors, nearest_rows, plain_search, within_slices
+from .agreement import (
+    N_NEARBY,
+    among_neighbors,
+    nearest_rows,
+    plain_search,
+    searches_within_values,
+    within_slices,
+)
 from .extremes import Extremes
 from .pilot import Pilot, PilotField, sample_rows
 
@@ -44,7 +51,7 @@ _CODE_REPEATS = 3
 
 
 class WildRows(NamedTuple):
-    """Each row's verdict, and its `jump` from the level of its neighbours if it is wild.
+    """Each row's verdict, and if it is wild, the level at which its neighbours lie.
 
     A plateau is one gross value that fills a region. It is kept, but may be a code.
     """
@@ -52,7 +59,7 @@ class WildRows(NamedTuple):
     is_fault: NDArray[np.bool_]
     is_event: NDArray[np.bool_]
     is_plateau: NDArray[np.bool_]
-    jumps: Floats
+    levels: Floats
 
     @classmethod
     def none(cls, n_rows: int) -> "WildRows":
@@ -154,21 +161,25 @@ def _count_alike(jumps: Floats, among: Floats) -> Indices:
 
 
 def find_wild_rows(pilot: Pilot, y: Floats, extremes: Extremes, known_std: Floats) -> WildRows:
-    """Judge the extreme values of y. Jumps are in its units."""
+    """Judge the extreme values of y."""
     found = WildRows.none(len(y))
     if not extremes.is_far.any():
         return found
     judge = _Judge(pilot, y, extremes, known_std)
     judge.vouch(plain_search(pilot))
     judge.is_lone[judge.suspects] &= ~within_slices(pilot.points, judge.values, judge.suspects)
+    if judge.is_lone.sum() > 1:
+        for search in searches_within_values(pilot, np.flatnonzero(judge.is_lone)):
+            judge.vouch(search)
 
     if len(y) - len(judge.suspects) < _LEAST_ROWS or extremes.is_gross[judge.is_lone].all():
         wild = np.flatnonzero(judge.is_lone & extremes.is_gross)
         jumps = judge.values[wild]
     else:
         wild, jumps = judge.under_kernel()
-    found.jumps[judge.suspects] = extremes.radius * judge.values[judge.suspects]
-    found.jumps[wild] = extremes.radius * jumps
+    all_jumps = judge.values.copy()
+    all_jumps[wild] = jumps
+    found.levels[:] = y - extremes.radius * all_jumps
 
     # Rows with equal values share their majority's verdict.
     n_wild = np.bincount(judge.kinds[wild], minlength=judge.kinds.max() + 1)[judge.kinds]
@@ -176,7 +187,7 @@ def find_wild_rows(pilot: Pilot, y: Floats, extremes: Extremes, known_std: Float
     is_code = extremes.is_detached & (judge.n_equal >= _CODE_REPEATS)
     varied = wild[~is_code[wild]]
     distinct = varied[np.unique(judge.kinds[varied], return_index=True)[1]]
-    found.is_event[varied] = _count_alike(found.jumps[varied], found.jumps[distinct]) > 1
+    found.is_event[varied] = _count_alike(all_jumps[varied], all_jumps[distinct]) > 1
     # A value that others come near, or that their tail explains, is only their largest.
     is_unique = _count_alike(judge.values[wild], judge.values) <= judge.n_equal[wild]
     is_apart = is_code[wild] | (extremes.is_detached[wild] & is_unique)

@@ -455,7 +455,9 @@ default="from_dtype"
             offsets = self._offsets(self._data.rows.points)
             return Marginals(latent_mean, std[None]).rescaled(offsets, scale)
 
-        observed = self._observed(latent(True), None if include_noise else latent(False))
+        change = self._corrections(self._data.rows, latent(True))
+        field = None if include_noise else latent(False).rescaled(*change)
+        observed = self._observed(latent(True).rescaled(*change), field)
         mean = observed.mean()[self._data.positions]
         std = observed.total_std()[self._data.positions]
         if len(scale) == 1:

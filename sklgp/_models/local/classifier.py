@@ -1,7 +1,7 @@
 """Classification, by a local model of the odds for each class."""
 
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,12 +12,22 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from sklgp._core.typing import Floats, Seed
-from sklgp._utils.validation import check_count, check_option
+from sklgp._covariance.variances import without_mean
+from sklgp._fitting.observations.evidence import label_evidence
+from sklgp._utils.validation import as_floats, check_count, check_option
 
 from .estimator import LocalApproxGPRegressor
 
 # Each class is a fit of its own. More than this is likelier a column of ids, or of amounts.
 _MAX_CLASSES = 255
+
+
+def _evidence(model: LocalApproxGPRegressor, theta: Floats) -> tuple[float, Floats]:
+    data = model._data
+    labels = np.rint(model.y_train_ + model._scaling.offset)[data.row_numbers]
+    pilot = model._pilot(data.rows, data.site_labels, np.random.default_rng(0))
+    with model._blas_limit():
+        return label_evidence(pilot, without_mean(model.kernel_).clone_with_theta(theta), labels)
 
 
 class LocalApproxGPClassifier(ClassifierMixin, BaseEstimator):
@@ -70,6 +80,8 @@ default="from_dtype"
         The model of the second class or, with more than two, of each class or pair.
     kernel_ : kernel
         Its fitted kernel, or a ``CompoundKernel`` of theirs.
+    log_marginal_likelihood_value_ : float
+        The log likelihood of `kernel_`. It is computed when it is read.
     n_features_in_ : int
         The number of columns of X.
     feature_names_in_ : ndarray of shape (n_features,)
@@ -171,7 +183,7 @@ default="from_dtype"
         kernels = [model.kernel_ for model in models]
         self.kernel_ = kernels[0] if len(kernels) == 1 else CompoundKernel(kernels)
         for name in ("n_features_in_", "feature_names_in_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
             if hasattr(models[0], name):
                 setattr(self, name, getattr(models[0], name))
         return self
@@ -238,3 +250,47 @@ default="from_dtype"
         found = [one for _, one in model._latent_batches(model._rows(X), include_noise=False)]
         mean, std = np.concatenate([np.hstack([one.mean(), one.total_std()]) for one in found]).T
         return mean, std * std
+
+    @property
+    def log_marginal_likelihood_value_(self) -> float:
+        """The log likelihood of the fitted kernel."""
+        return self.log_marginal_likelihood(eval_gradient=False)
+
+    def log_marginal_likelihood(
+        self, theta: ArrayLike | None = None, eval_gradient: bool = False, clone_kernel: bool = True
+    ) -> Any:
+        """Return the approximate log likelihood of hyperparameters, averaged over `estimators_`.
+
+        Parameters
+        ----------
+        theta : array-like of shape (n_kernel_params,), default=None
+            Hyperparameters, laid out as ``kernel_.theta``, or as one class's to give them to all.
+            None means the fitted ones.
+        eval_gradient : bool, default=False
+            Whether to return the gradient too.
+        clone_kernel : bool, default=True
+            If False, `theta` is written into `kernel_`. Predictions do not change.
+
+        Returns
+        -------
+        log_likelihood : float
+            With the mean of the log odds at its best value.
+        log_likelihood_gradient : ndarray of shape (n_kernel_params,)
+            Only with `eval_gradient`.
+        """
+        check_is_fitted(self)
+        kernels = [model.kernel_ for model in self.estimators_]
+        fitted = np.concatenate([kernel.theta for kernel in kernels])
+        values = fitted if theta is None else as_floats("theta", theta)
+        if values.shape not in {fitted.shape, kernels[0].theta.shape}:
+            raise ValueError(f"theta must be {len(fitted)} numbers, got {theta!r}.")
+        is_shared = len(values) < len(fitted)
+        thetas = [values] * len(kernels) if is_shared else np.split(values, len(kernels))
+        found = list(map(_evidence, self.estimators_, thetas))
+        for kernel, own in zip(kernels, thetas, strict=True) if not clone_kernel else []:
+            kernel.theta = own
+        value = float(np.mean([own for own, _ in found]))
+        slopes = np.array([own for _, own in found]) / len(found)
+        return (
+            (value, slopes.sum(axis=0) if is_shared else slopes.ravel()) if eval_gradient else value
+        )

@@ -270,8 +270,7 @@ default="from_dtype"
         refits_each_column = self.local_anisotropy
         if refits_each_column == "auto":
             refits_each_column = len(_length_scale(self.kernel)) > 1
-        has_weak_rows = self.likelihood != "normal"
-        if has_weak_rows:
+        if self.likelihood != "normal":
             budget = FOR_WEAK_ROWS.scaled(_FINAL_BUDGET_FACTOR)
         elif self.kernel is None:
             budget = THOROUGH._replace(tilt=GAP_TILT)
@@ -284,7 +283,6 @@ default="from_dtype"
             bool(refits_each_column),
             self._trend_basis(groups[0].rows),
             self._kernel_search(budget),
-            has_weak_rows,
         )
         # The same random numbers for each target, so that none depends on the others.
         choices, converged = zip(*(fitter.fit(one, deepcopy(rng)) for one in groups), strict=True)

@@ -40,7 +40,7 @@ class LocalFitter:
     """The estimator's choices, as a fit needs them. The first of the `designs` is the safe one.
 
     Labels and counts say too little to tell kernels apart in held-out trials, or to find two
-    scales. So `has_weak_rows` gets one plain kernel and the safe design.
+    scales. So they get one plain kernel and the safe design.
     """
 
     kernel: Kernel | None
@@ -49,12 +49,13 @@ class LocalFitter:
     refits_each_column: bool
     basis: TrendBasis
     search: KernelSearch
-    has_weak_rows: bool = False
 
     def fit(self, data: TrainingData, rng: np.random.Generator) -> tuple[Choice, bool]:
         """Return the choice, and whether the search for a user's kernel converged."""
         chooser = KernelChooser(data.table(self.basis.as_asked()), data.site_labels, self.search)
-        choice = chooser.choose(self.kernel, rng, PLAIN_FAMILIES if self.has_weak_rows else None)
+        choice = chooser.choose(
+            self.kernel, rng, PLAIN_FAMILIES if self.search.has_weak_rows else None
+        )
         rows = data.table(self.basis)
         defaults = choice.defaults
         kernels = [choice.kernel]
@@ -97,7 +98,7 @@ class LocalFitter:
     def _draw_trials(
         self, kernel: Kernel, leader: NeighborKriging, sites: Sites, rng: np.random.Generator
     ) -> Trials | None:
-        is_needed = (self.kernel is None or len(self.designs) > 1) and not self.has_weak_rows
+        is_needed = (self.kernel is None or len(self.designs) > 1) and not self.search.has_weak_rows
         if not (
             is_needed and len(sites) >= _MIN_SITES_TO_VALIDATE and is_native(kernel, sites.points)
         ):

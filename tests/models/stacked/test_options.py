@@ -131,6 +131,7 @@ def test_known_noise_per_target(options):
 
 
 @pytest.mark.parametrize("options", [{}, *SPLITS[::2]])
+@pytest.mark.filterwarnings("ignore::sklgp.OutlierWarning")
 def test_a_missing_value_code_is_set_aside(options):
     model = StackedSpatialRegressor(**options).fit(X, np.where(np.arange(403) == 7, -9999, y))
     mean, std = model.predict(np.vstack([Z, [99, 99]]), return_std=True)
@@ -138,6 +139,7 @@ def test_a_missing_value_code_is_set_aside(options):
     assert rmse(mean[:-1], truth(Z)) < 0.03 and std[:-1].max() < 0.1 and abs(mean[-1]) < 5
 
 
+@pytest.mark.filterwarnings("ignore::sklgp.OutlierWarning")
 def test_a_glitch_in_one_target_spoils_no_slope():
     rows, values = make_data(403, 3)
     Y = np.column_stack([values + 2 * rows[:, 2], np.random.default_rng(1).normal(values, 0.05)])

@@ -43,6 +43,7 @@ def test_a_plateau_adds_no_noise_to_other_leaves():
 
 
 @pytest.mark.parametrize("glitch", [30, -9999, 1e37])
+@pytest.mark.filterwarnings("ignore::sklgp.OutlierWarning")
 def test_a_glitch_is_left_out_of_its_own_target(glitch):
     targets = np.column_stack([y, y])
     targets[7, 1] = glitch
@@ -54,6 +55,7 @@ def test_a_glitch_is_left_out_of_its_own_target(glitch):
     assert_allclose(model.y_train_[7, 1], (glitch - y.mean()) / y.std(), rtol=0.02)
 
 
+@pytest.mark.filterwarnings("ignore::sklgp.OutlierWarning")
 def test_a_glitch_may_be_all_of_a_category():
     is_glitch, codes = np.arange(200) == 7, np.arange(200) % 2
     table = np.column_stack([X, np.where(is_glitch, 2, codes)])
@@ -63,6 +65,7 @@ def test_a_glitch_may_be_all_of_a_category():
     assert model.split_probability_[2] > 0.5 and np.abs(model.predict(table)).max() < 4
 
 
+@pytest.mark.filterwarnings("ignore::sklgp.OutlierWarning")
 def test_peaks_without_noise_and_thin_regimes_are_kept():
     brief = {"n_chains": 1, "n_burn": 0, "n_draws": 1}
     peak = 30 * (np.arange(200) == 7)
