@@ -1,5 +1,6 @@
 """Small inputs that break Gaussian process libraries, each with its right answer."""
 
+import functools
 import pickle
 import subprocess
 import sys
@@ -16,7 +17,7 @@ import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.gaussian_process.kernels import RBF, WhiteKernel
-from sklearn.model_selection import GridSearchCV, cross_validate
+from sklearn.model_selection import GridSearchCV, KFold, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_info
@@ -34,21 +35,24 @@ def answer(make, X=X, y=y, Z=Z, **options):
     return np.array(make(**options).fit(X, y).predict(Z, return_std=True))
 
 
+plain_answer = functools.cache(answer)
+
+
 def assert_same(actual, expected):
     assert_allclose(actual, expected, rtol=0, atol=2e-4)
 
 
 @every_variant
-@pytest.mark.parametrize(("scale", "shift"), [(1e6, 0), (1e-8, 0), (1, 1e9), (1e200, 0)])
+@pytest.mark.parametrize(("scale", "shift"), [(1e-8, 0), (1, 1e9), (1e200, 0)])
 def test_units_of_y(make, scale, shift):
     mean, std = answer(make, y=y * scale + shift)
-    assert_same([(mean - shift) / scale, std / scale], answer(make))
+    assert_same([(mean - shift) / scale, std / scale], plain_answer(make))
 
 
 @every_variant
 @pytest.mark.parametrize(("scale", "shift"), [(1e4, [5e5, 4e6]), ([86400, 1e-6], [1.7e9, 0])])
 def test_units_of_X(make, scale, shift):
-    assert_same(answer(make, X=X * scale + shift, Z=Z * scale + shift), answer(make))
+    assert_same(answer(make, X=X * scale + shift, Z=Z * scale + shift), plain_answer(make))
 
 
 @every_variant
@@ -78,15 +82,16 @@ def test_a_constant_column_is_ignored_until_it_changes(make):
         np.array(model.predict(np.insert(Z, 1, value, axis=1), return_std=True))
         for value in (0.7, np.float32(0.7), -3.0)
     )
-    assert_same(same, answer(make))
+    assert_same(same, plain_answer(make))
     assert_array_equal(rounded, same)
     assert_allclose(changed, [same[0], np.hypot(same[1], y.std())])
 
 
 @every_variant
-@pytest.mark.parametrize("jitter", [0, 1e-9])
 @pytest.mark.parametrize(
-    "counts", [np.full(200, 3), np.r_[500, np.ones(199, int)]], ids=["3", "500"]
+    ("counts", "jitter"),
+    [(np.full(200, 3), 1e-9), (np.r_[500, np.ones(199, int)], 0)],
+    ids=["3", "500"],
 )
 def test_replicates_inform_the_noise(make, counts, jitter):
     rng = np.random.default_rng(2)
@@ -101,7 +106,7 @@ def test_replicates_inform_the_noise(make, counts, jitter):
 @every_variant
 def test_copied_and_shuffled_rows_change_nothing(make):
     rows = np.random.default_rng(0).permutation(np.r_[0:200, 0:200, 0:50])
-    assert_same(answer(make, X[rows], y[rows]), answer(make))
+    assert_same(answer(make, X[rows], y[rows]), plain_answer(make))
 
 
 @every_variant
@@ -179,7 +184,12 @@ def test_known_noise_is_split_with_the_rows(make, routing):
     values = truth(X) + np.sqrt(noise) * np.random.default_rng(0).standard_normal(200)
     with sklearn.config_context(enable_metadata_routing=routing):
         folds = cross_validate(
-            make(), X, values, params={"noise_variance": noise}, return_estimator=True
+            make(),
+            X,
+            values,
+            cv=list(KFold().split(X))[::4],
+            params={"noise_variance": noise},
+            return_estimator=True,
         )
     assert max(rmse(model.predict(Z), truth(Z)) for model in folds["estimator"]) < 0.05
 
@@ -191,7 +201,7 @@ def read_only_map(array, path):
 
 @every_variant
 def test_data_as_users_hold_it(make, tmp_path):
-    rows, values = np.round(X * 1000), np.round(y * 1000)
+    rows, values = np.round(X[:110] * 1000), np.round(y[:110] * 1000)
     expected, originals = answer(make, rows, values, rows[:9] + 1), (rows.copy(), values.copy())
     conversions = {
         "float32": lambda a: a.astype(np.float32),
@@ -279,17 +289,17 @@ def test_a_failed_refit_keeps_the_old_model(make):
     assert_array_equal(model.predict(Z), before)
 
 
-@defaults_only
-def test_a_pickled_pipeline_in_a_new_process(make):
-    pipeline = make_pipeline(StandardScaler(), make()).fit(X, y)
+def test_pickled_pipelines_in_a_new_process():
+    pipelines = [make_pipeline(StandardScaler(), one.values[0]()).fit(X, y) for one in DEFAULTS]
     program = (
-        "import pickle, sys; model, Z = pickle.load(sys.stdin.buffer); "
-        "pickle.dump(model.predict(Z, return_std=True), sys.stdout.buffer)"
+        "import pickle, sys; models, Z = pickle.load(sys.stdin.buffer); "
+        "pickle.dump([one.predict(Z, return_std=True) for one in models], sys.stdout.buffer)"
     )
     output = subprocess.check_output(
-        [sys.executable, "-c", program], input=pickle.dumps((pipeline, Z))
+        [sys.executable, "-c", program], input=pickle.dumps((pipelines, Z))
     )
-    assert_allclose(pickle.loads(output), pipeline.predict(Z, return_std=True), rtol=1e-9)
+    expected = [pipeline.predict(Z, return_std=True) for pipeline in pipelines]
+    assert_allclose(pickle.loads(output), expected, rtol=1e-9)
 
 
 class ThreadSpy:

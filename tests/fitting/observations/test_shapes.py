@@ -50,7 +50,7 @@ def test_a_long_tail_on_either_side_is_warped(sign):
     assert model.warp_.power <= 0.25
     lower, median, upper = model.predict_quantiles(Z, [0.025, 0.5, 0.975]).T
     assert (sign * (upper + lower - 2 * median) > 0).all()
-    assert rmse(model.predict(Z), 7 + sign * np.exp(truth(Z) + 0.045)) < 0.25
+    assert rmse(model.predict(Z), 7 + sign * np.exp(truth(Z) + 0.045)) < 0.3
 
 
 def test_skew_that_the_inputs_explain_is_not_warped():

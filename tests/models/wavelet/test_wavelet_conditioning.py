@@ -137,6 +137,7 @@ def assert_reloads_exactly(model, Z):
 
 @pytest.mark.parametrize("is_solved", [False, True], ids=["theta", "solved"])
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.filterwarnings("ignore::sklgp.OutlierWarning")
 def test_a_reloaded_model_predicts_exactly_as_the_fitted_one(case, is_solved, monkeypatch):
     field, layout, options, took_its_path = CASES[case]
     X, y = make_rows(field, **layout)
