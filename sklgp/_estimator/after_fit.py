@@ -1,5 +1,6 @@
 """The parts of the observation model that are learned from the fitted model's own predictions."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +17,7 @@ from sklgp._fitting.observations.tails import (
     tail_degrees,
 )
 from sklgp._fitting.observations.totals import rows_for_total, shift_for_total
+from sklgp._predictive.marginals import Marginals
 from sklgp._predictive.response import Response
 
 from .distributions import DistributionMethods
@@ -24,19 +26,21 @@ from .distributions import DistributionMethods
 _LEAST_FREE_SHARE = 0.1
 
 
-def _mean_and_std(
-    model: DistributionMethods, rows: Rows, target: int, include_noise: bool
-) -> Floats:
-    found = [batch.of_target(target) for _, batch in model._latent_batches(rows, include_noise)]
-    return np.concatenate([np.hstack([one.mean(), one.total_std()]) for one in found]).T
+def _mean_and_variance(batches: Iterable[Marginals], target: int) -> Floats:
+    found = [batch.of_target(target) for batch in batches]
+    return np.concatenate([np.hstack([one.mean(), one.total_std() ** 2]) for one in found]).T
 
 
-def _left_out_errors(
-    model: DistributionMethods, data: TrainingData, target: int, pilot: Pilot
+def errors_from_fit(
+    predict: Callable[[Rows, bool], Iterable[Marginals]],
+    data: TrainingData,
+    target: int,
+    pilot: Pilot,
 ) -> Floats:
-    """Return standardised leave-one-out errors, for a model that has not kept any.
+    """Return standardised leave-one-out errors, or none if they are unlikely to have heavy tails.
 
     In a GP, that of a row is its residual over the root of its noise less the function's variance.
+    `predict` gives the normalised distributions of some rows, with or without their noise.
     """
     sample = sample_rows(data.site_labels, N_ERRORS // 2)
     is_sampled = np.zeros(len(data.targets), dtype=bool)
@@ -45,37 +49,28 @@ def _left_out_errors(
     if not (is_numeric_table(pilot.points) and may_have_tails(pilot.take(is_sampled), values)):
         return np.empty(0)
     rows = data.rows.take(np.flatnonzero(is_sampled))
-    scale = model._target_scaling().scale[target]
-    mean, with_noise = _mean_and_std(model, rows, target, include_noise=True)
-    field = (_mean_and_std(model, rows, target, include_noise=False)[1] / scale) ** 2
+    mean, with_noise = _mean_and_variance(predict(rows, True), target)
+    field = _mean_and_variance(predict(rows, False), target)[1]
     known_noise = np.broadcast_to(data.known_noise, data.targets.shape)[is_sampled, target]
-    noise = (with_noise / scale) ** 2 - field + known_noise - model._fixed_noise_std()[target] ** 2
+    noise = with_noise - field + known_noise
     is_free = noise - field > _LEAST_FREE_SHARE * noise
-    residuals = values - (mean - model._offsets(rows.points)[:, target]) / scale
-    return residuals[is_free] / np.sqrt((noise - field)[is_free])
+    return (values - mean)[is_free] / np.sqrt((noise - field)[is_free])
 
 
 def finish_response(
-    model: DistributionMethods,
-    data: TrainingData,
-    target: int,
-    y: Floats,
-    errors: Floats | None,
-    pilot: Pilot | None,
+    model: DistributionMethods, rows: Rows, target: int, y: Floats, errors: Floats
 ) -> Response:
-    """Give a target its tails, and then its total. y is NaN in the rows that were dropped.
+    """Give a target its tails, from standardised `errors`, and then its total.
 
-    `errors` are the model's own held-out ones, if it has any. Without a `pilot` there are no tails.
+    y is NaN in the rows that were dropped.
     """
     response = model._target_responses()[target]
-    if pilot is not None:
-        errors = _left_out_errors(model, data, target, pilot) if errors is None else errors
-        least = LEAST_UNDER_WARP if response.warp else 0.0
-        response = replace(response, degrees=max(tail_degrees(errors), least))
+    least = LEAST_UNDER_WARP if response.warp else 0.0
+    response = replace(response, degrees=max(tail_degrees(errors), least))
     if response.is_linear:
         return response
     real = np.flatnonzero(~np.isnan(y))
     sample, weights = rows_for_total(y[real])
-    found = model._pieces(data.rows.take(real[sample]), include_noise=True)
+    found = model._pieces(rows.take(real[sample]), include_noise=True)
     batches = [piece.noisy.of_target(target) for piece in found]
     return replace(response, shift=shift_for_total(response, batches, y[real[sample]], weights))

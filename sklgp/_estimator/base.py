@@ -1,7 +1,7 @@
 """The base of every estimator. Data pass through it once: read, choose, condition, predict."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from copy import deepcopy
 from dataclasses import replace
@@ -23,7 +23,7 @@ from sklgp._utils.blas import single_threaded_blas
 from sklgp._utils.parallel import Runner, batches
 
 from . import saved_state
-from .after_fit import finish_response
+from .after_fit import errors_from_fit, finish_response
 from .averaging import AveragedKriging, LearnedAverage
 from .observation import describe_responses
 from .predictions import PredictionMethods
@@ -150,28 +150,28 @@ class BaseGPRegressor(
             self._finish_responses(choices, measured, rng)
         self.__dict__.update(describe_responses(self._responses))
 
-    def _held_out_errors(self, group: int) -> Floats | None:
-        """Return a group's standardised errors at rows that it leaves out, if that is cheap."""
-        return None
+    def _rough_marginals(self, rows: Rows, include_noise: bool) -> Iterable[Marginals]:
+        """Return distributions that need only be good enough to standardise errors."""
+        return self._marginals(rows, include_noise, with_spread=True)
+
+    def _left_out_errors(self, target: int, rng: np.random.Generator) -> Floats:
+        """Return a target's standardised leave-one-out errors, if its search has kept none."""
+        data = self._data
+        pilot = self._pilot(data.rows, data.site_labels, rng)
+        return errors_from_fit(self._rough_marginals, data, target, pilot)
 
     def _finish_responses(
         self, choices: list[Choice], measured: Floats, rng: np.random.Generator
     ) -> None:
-        data = self._data
-        pilot = self._pilot(data.rows, data.site_labels, rng)
         responses = []
         for target, (response, y) in enumerate(zip(self._responses, measured.T, strict=True)):
+            errors = choices[target].errors if len(choices) == len(self._responses) else None
             # The errors of pseudo-observations say nothing of the tails.
-            has_tails = not (
-                response.is_discrete or np.isin(y, response.bounds).any() or self._averages
-            )
-            errors = None
-            if has_tails and len(choices) == data.n_targets:
-                errors = choices[target].errors
-                errors = self._held_out_errors(target) if errors is None else errors
-            responses.append(
-                finish_response(self, data, target, y, errors, pilot if has_tails else None)
-            )
+            if response.is_discrete or np.isin(y, response.bounds).any() or self._averages:
+                errors = np.empty(0)
+            elif errors is None:
+                errors = self._left_out_errors(target, rng)
+            responses.append(finish_response(self, self._data.rows, target, y, errors))
         self._responses = responses
 
     def _average_if_few(self, groups: list[TrainingData], rng: np.random.Generator) -> None:

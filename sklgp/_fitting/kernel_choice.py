@@ -175,7 +175,8 @@ class KernelChooser:
             pilot = self.search.pilot(kernels, rough_sites, families.pilot_nu)
             pilot_kernel = kernels.kernel(pilot, all_columns=True)
             trend, is_settled = self._refit(trend, pilot_kernel)
-            if is_settled:
+            # A shift of the mean alone cannot change the metric, which is all that a pilot is for.
+            if is_settled or len(trend.coefficients) == 1:
                 break
         is_same = self._rough is self and not trend.coefficients.size
         sites = rough_sites if is_same else self.residuals(trend.coefficients, shares)

@@ -376,9 +376,9 @@ default="from_dtype"
     def _target_responses(self) -> list[Response]:
         return self._responses if self._is_fitted else [Response()] * (self.n_targets or 1)
 
-    def _held_out_errors(self, group: int) -> Floats:
-        errors, variances = self._posteriors[group].given_trend()
-        return (errors / np.sqrt(variances))[~self._data.is_wild[:, group]]
+    def _left_out_errors(self, target: int, rng: np.random.Generator) -> Floats:
+        errors, variances = self._posteriors[target].given_trend()
+        return (errors / np.sqrt(variances))[~self._data.is_wild[:, target]]
 
     def _posteriors_for(self, rows: Rows) -> list[Any]:
         if self._is_fitted:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from sklgp._mcmc.region_kernel import KernelParts
 from sklgp._mcmc.region_posterior import RegionSolvers
 from sklgp._mcmc.region_setup import RegionOptions, RegionSetup
 from sklgp._mcmc.stationary import START_BUDGET
+from sklgp._predictive.marginals import Marginals
 from sklgp._utils.parallel import Runner
 from sklgp._utils.validation import check_count, check_option, check_target
 
@@ -41,6 +43,8 @@ from .warm_start import WarmStart
 _EXACT_RANGE = (16, 1000)
 # Up to here the leaves' priors outweigh the rows, and their intervals cover too little.
 _FEW_ROWS = 10
+# Enough to standardise errors, whose tails are all that is read from them.
+_N_ROUGH_TREES = 3
 
 
 class TreedGPRegressor(BaseGPRegressor):
@@ -479,6 +483,16 @@ default="from_dtype"
     @staticmethod
     def _condition(data: TrainingData, learned: Forest, runner: Runner) -> PartitionMixture:
         return PartitionMixture.condition(data, learned.trees, learned.units, learned.solvers)
+
+    def _rough_marginals(self, rows: Rows, include_noise: bool) -> list[Marginals]:
+        """Use a few of the trees, as each one's leaves must be factorised again."""
+        thinned = [
+            replace(one, draws=one.draws[:: max(len(one.draws) // _N_ROUGH_TREES, 1)])
+            for one in self._posteriors
+        ]
+        return [
+            Marginals.side_by_side([one.marginals(rows, include_noise, True) for one in thinned])
+        ]
 
     def _check_target(self, target: int) -> None:
         check_is_fitted(self)
