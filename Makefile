@@ -53,12 +53,14 @@ sanitize: install $(VENV)/.with-test $(VENV)/.with-build
 		$(BIN)/$(PYTEST) --capture=sys -m "not resources" tests
 
 # Every lower bound in pyproject.toml becomes a pin. The extensions stay those that were built
-# against the newest SciPy, as a wheel's are.
+# against the newest SciPy, as a wheel's are. The oldest scikit-learn reads no column names from
+# Polars 2.
 test-oldest: install
 	$(PYTHON) -m venv --clear build/oldest
 	sed -n '/^dependencies/,/^\[dependency-groups/p' pyproject.toml \
 		| grep -o '[^"]*>=[^"]*' | sed 's/>=/==/' > build/oldest/pins.txt
-	$(BIN)/python -m pip --python build/oldest install --quiet -r build/oldest/pins.txt --group test
+	$(BIN)/python -m pip --python build/oldest install --quiet -r build/oldest/pins.txt \
+		--group test "polars<2"
 	PYTHONPATH="$(CURDIR)" build/oldest/bin/$(PYTEST)
 
 # A wheel built from the sdist, and the last commit through git, each in an empty environment.

@@ -93,7 +93,7 @@ TIMES = {
     "numpy": DAYS[:, None],
     "numpy ns": DAYS.astype("datetime64[ns]")[:, None],
     "pandas": pd.DataFrame({"day": DAYS}),
-    "zoned": pd.DataFrame({"day": pd.to_datetime(DAYS, utc=True).tz_convert("Etc/GMT-9")}),
+    "zoned": pd.DataFrame({"day": pd.to_datetime(DAYS, utc=True).tz_convert("Asia/Tokyo")}),
     "polars date": pl.DataFrame({"day": DAYS}),
     "arrow date": pa.table({"day": DAYS}),
     "duration": pd.DataFrame({"day": DAYS - np.datetime64(0, "D")}),
