@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed
+from joblib import delayed
 
 from everyday import ESTIMATORS
-from measure import Row
+from measure import Row, on_all_cores
 from simulated import SEEN, UNSEEN, Sample
 
 N_SEEDS = 20
@@ -44,7 +44,7 @@ def one_seed(kind: str, seed: int, models: list[str]) -> list[Row]:
 def cells(kinds: list[str], models: list[str], n_seeds: int) -> pd.DataFrame:
     """Return the means over the seeds, for each kind and model."""
     tasks = [delayed(one_seed)(kind, seed, models) for kind in kinds for seed in range(n_seeds)]
-    runs = pd.DataFrame([row for rows in Parallel(n_jobs=-1)(tasks) for row in rows])
+    runs = pd.DataFrame([row for rows in on_all_cores(tasks) for row in rows])
     means = runs.groupby(["Data", "Estimator"], sort=False).mean().reset_index()
     return means.assign(Error=np.sqrt(means.pop("own") / means.pop("best")))
 

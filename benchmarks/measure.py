@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from joblib import Parallel, parallel_config
 
 from problems import Split
 from sklgp import metrics
@@ -79,6 +80,12 @@ def peak_megabytes() -> float:
     """Return the most memory that this process has held."""
     unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
+
+
+def on_all_cores(tasks: Iterable[Any]) -> list[Any]:
+    """Run joblib's delayed calls. Idle workers leave at once, or a case would wait for them."""
+    with parallel_config("loky", idle_worker_timeout=1):
+        return Parallel(n_jobs=-1)(tasks)
 
 
 def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:

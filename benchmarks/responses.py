@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed
+from joblib import delayed
 from scipy import special, stats
 from sklearn.gaussian_process import GaussianProcessClassifier
 from sklearn.gaussian_process.kernels import ConstantKernel, Matern
@@ -15,7 +15,7 @@ from sklearn.metrics import log_loss
 import odd_data
 import peers
 from everyday import ESTIMATORS, SURFACES, noisy_rows
-from measure import Row, comparison, table, timed
+from measure import Row, comparison, on_all_cores, table, timed
 from problems import Split, read_map, split
 from sklgp import KrigingRegressor, LocalApproxGPClassifier, LocalApproxGPRegressor
 from sklgp.metrics import neg_crps_scorer
@@ -138,7 +138,7 @@ def codes(_: Path) -> pd.DataFrame:
     rows = []
     for name, make in ESTIMATORS.items():
         tasks = (delayed(_errors_with_codes)(make, seed) for seed in range(40))
-        runs = pd.DataFrame(Parallel(n_jobs=-1)(tasks))
+        runs = pd.DataFrame(on_all_cores(tasks))
         ratios = {"Mean ratio": runs.ratio.mean(), "Worst ratio": runs.ratio.max()}
         rows.append({"Estimator": name, "Found exactly": int(runs.found.sum()), **ratios})
     return pd.DataFrame(rows)
@@ -157,7 +157,7 @@ def false_alarms(_: Path) -> pd.DataFrame:
     All estimators share the search for wild rows. ``benchmarks/odd_data.py`` defines the shapes.
     """
     tasks = (delayed(_alarms)(shape, seed) for shape in odd_data.SHAPES for seed in range(30))
-    return pd.DataFrame([pd.DataFrame(Parallel(n_jobs=-1)(tasks)).sum().to_dict()])
+    return pd.DataFrame([pd.DataFrame(on_all_cores(tasks)).sum().to_dict()])
 
 
 CASES = [skewed, discrete, codes, false_alarms]

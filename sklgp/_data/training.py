@@ -59,7 +59,7 @@ class TrainingData:
     row_numbers : ndarray of shape (n_rows,)
         Each row's place in the caller's X.
     positions : ndarray of shape (n_samples,)
-        For each of the caller's rows, the row here that stands for it, or -1 if it is masked.
+        For each of the caller's rows, the row here that stands for it, or -1 if none does.
     on_sphere : bool
         Whether the first three columns of the points lie on the unit sphere.
     has_noise_variance : bool

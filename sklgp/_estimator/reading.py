@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from sklgp._core.typing import Floats
+from sklgp._core.typing import Floats, Indices
 from sklgp._covariance.kernel_checks import may_take_ids
 from sklgp._data.categories import as_objects, categorical_columns
 from sklgp._data.columns import Rows
@@ -23,6 +23,7 @@ from sklgp._data.inputs import (
 from sklgp._data.labels import shuffled_sites
 from sklgp._data.roles import ColumnRoles
 from sklgp._data.training import DEFAULT_ALPHA, TrainingData
+from sklgp._fitting.observations.observed import Observed
 from sklgp._predictive.response import Response
 from sklgp._utils.validation import (
     check_variances,
@@ -59,23 +60,27 @@ class ReadingMethods(ObservationParameters):
         )
 
         rows = self._roles.split(features)
-        kept = positions = np.arange(len(features))
-        if self.kernel is None:
-            # Labels and counts tie of their own accord, so none is a mere copy.
-            table = self._roles.encode(features) if self.likelihood == "normal" else None
-            kept, positions = informative_rows(table, targets, alpha, noise)
-        else:
-            self._check_kernel(rows.points)
-            if self._converts_units:
-                kept, positions = informative_rows(None, targets, alpha, noise)
+        kept, positions = self._informative_rows(features, rows, targets, alpha, noise)
         rows = rows.take(kept)
-        site_labels = shuffled_sites(rows.points, rng)
-
         stated = noise + (self._fixed_noise or 0.0)
-        in_y_units = stated if self._normalizes_y() else stated + alpha
-        found = self._observe(rows, site_labels, targets[kept], np.sqrt(in_y_units[kept]), rng)
-        if self.outliers == "auto":
-            warn_of_outliers(found, targets, positions)
+        known_std = np.sqrt((stated if self._normalizes_y() else stated + alpha)[kept])
+        before_shuffle = rng.bit_generator.state
+        site_labels = shuffled_sites(rows.points, rng)
+        found = self._observe(rows, site_labels, targets[kept], known_std, rng)
+        self._report_outliers(found, targets, positions)
+
+        is_useful = ~np.logical_and.reduce([observed.is_dropped for observed in found])
+        if not is_useful.all():
+            # From here on, the fit is the very one that the other rows would have had alone.
+            useful = np.flatnonzero(is_useful)
+            found = [observed.take(useful) for observed in found]
+            rows = rows.take(useful)
+            kept = kept[useful]
+            places = np.where(is_useful, np.cumsum(is_useful) - 1, -1)
+            positions = np.where(positions < 0, -1, places[positions])
+            rng.bit_generator.state = before_shuffle
+            site_labels = shuffled_sites(rows.points, rng)
+
         self._responses = [observed.response for observed in found]
         z, added_std, is_wild, is_dropped = (
             np.column_stack([getattr(observed, name) for observed in found])
@@ -90,8 +95,6 @@ class ReadingMethods(ObservationParameters):
             known_noise = known_noise + (added_std / scale) ** 2
 
         self.X_train_ = features.copy() if self.copy_X_train else features
-        self.outliers_ = np.flatnonzero(is_wild[positions].any(axis=1) & (positions >= 0))
-        self.dropped_ = np.flatnonzero(is_dropped[positions].any(axis=1) & (positions >= 0))
         with np.errstate(over="ignore"):
             normalized = (targets - offset) / scale
             given = (alpha * scale * scale + noise)[positions >= 0]
@@ -110,6 +113,27 @@ class ReadingMethods(ObservationParameters):
             has_pseudo_rows=bool(added_std.any()),
         )
         return data, np.where(is_dropped, np.nan, targets[kept])
+
+    def _informative_rows(
+        self, features: NDArray, rows: Rows, targets: Floats, alpha: Floats, noise: Floats
+    ) -> tuple[Indices, Indices]:
+        """Do as `informative_rows`, as far as the user's kernel and likelihood allow."""
+        if self.kernel is None:
+            # Labels and counts tie of their own accord, so none is a mere copy.
+            table = self._roles.encode(features) if self.likelihood == "normal" else None
+            return informative_rows(table, targets, alpha, noise)
+        self._check_kernel(rows.points)
+        if self._converts_units:
+            return informative_rows(None, targets, alpha, noise)
+        return np.arange(len(features)), np.arange(len(features))
+
+    def _report_outliers(self, found: list[Observed], targets: Floats, positions: Indices) -> None:
+        is_wild = np.logical_or.reduce([observed.is_wild for observed in found])
+        is_dropped = np.logical_or.reduce([observed.is_dropped for observed in found])
+        self.outliers_ = np.flatnonzero(is_wild[positions] & (positions >= 0))
+        self.dropped_ = np.flatnonzero(is_dropped[positions] & (positions >= 0))
+        if self.outliers == "auto":
+            warn_of_outliers(found, targets, positions)
 
     def _read_known_noise(
         self, noise_variance: ArrayLike | None, shape: tuple[int, ...]

@@ -40,6 +40,15 @@ def test_codes_and_a_glitch_are_as_if_dropped(make):
 
 
 @every_estimator
+def test_dropped_rows_leave_the_very_fit_of_the_others(make):
+    coded = np.where(np.arange(30) < 7, -9999, y[:30])
+    model = brief(make, outliers="drop").fit(X[:30], coded)
+    clean = brief(make).fit(X[7:30], y[7:30])
+    loaded = pickle.loads(pickle.dumps(model))
+    assert_allclose(loaded.predict(Z, return_std=True), clean.predict(Z, return_std=True))
+
+
+@every_estimator
 def test_rare_counts(make):
     counts = np.random.default_rng(0).poisson(0.04, 300)
     model = brief(make).fit(make_data(300)[0], counts)

@@ -117,7 +117,7 @@ default="from_dtype"
         The fitted log likelihood; the restricted one for ``criterion="reml"``.
     L_ : ndarray of shape (n_samples, n_samples)
         The lower Cholesky factor of the first target's training covariance. With
-        ``kernel=None``, exact copies of a row are left out.
+        ``kernel=None``, exact copies of a row are left out, as are dropped rows.
     alpha_ : ndarray of shape (n_samples,) or (n_samples, n_targets)
         The weights of the training rows in the predicted mean.
     noise_level_ : float or ndarray of shape (n_targets,)
