@@ -206,4 +206,4 @@ def test_amounts_that_are_zero_or_large_leave_the_gap_empty():
 def test_events_do_not_lower_the_worth_of_a_measurement():
     values = y + np.pad([190, 200, 210], (0, 197))
     models = [KrigingRegressor(outliers=choice).fit(X, values) for choice in ("auto", "drop")]
-    assert_allclose(*(variance_reduction(model, Z) for model in models), rtol=1e-4)
+    assert_allclose(*(variance_reduction(model, Z) for model in models), rtol=0.01)

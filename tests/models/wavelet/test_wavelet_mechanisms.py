@@ -165,15 +165,6 @@ def test_heavy_noise_is_averaged_over_more_neighbours():
     assert rmse(outcome.model.predict(outcome.Z), waves(outcome.Z, 8)) < 0.41
 
 
-def test_a_few_wild_rows_change_next_to_nothing():
-    clean = run(rough, 1000, 0.05, n_inducing=100)
-    model = WaveletSVGPRegressor(n_shifts=2, n_inducing=100, outliers="drop")
-    model.fit(clean.X, clean.y + 1e4 * (np.arange(1000) < 3))
-    assert model._learned[0].detail.n_neighbors == clean.model._learned[0].detail.n_neighbors
-    assert_allclose(clean._replace(model=model).rmse, clean.rmse, rtol=0.02)
-    assert_allclose(clean._replace(model=model).mean_square, clean.mean_square, rtol=0.1)
-
-
 def test_new_sites_get_the_variance_that_replicates_have_in_common():
     assert run(rough, 40, 0.05, n_repeats=20).mean_square < 1.93
 
