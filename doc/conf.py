@@ -17,7 +17,7 @@ html_theme_options = {"page_width": "1100px"}
 autodoc_typehints = "none"
 autodoc_default_options = {
     "members": True,
-    "inherited-members": "BaseEstimator,Kernel,RegressorMixin,_MetadataRequester",
+    "inherited-members": "BaseEstimator,ClassifierMixin,Kernel,RegressorMixin,_MetadataRequester",
     "exclude-members": "set_fit_request,set_predict_request,set_score_request",
 }
 numpydoc_show_class_members = False

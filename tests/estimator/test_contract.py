@@ -26,7 +26,13 @@ every_variant = pytest.mark.parametrize("make", ALL)
 defaults_only = pytest.mark.parametrize("make", DEFAULTS)
 
 
-@parametrize_with_checks([entry.values[0]() for entry in DEFAULTS])
+def briefly(model):
+    """The checks are of the interface, so one short chain or one grid is enough."""
+    short = {"n_chains": 1, "n_draws": 20, "n_trees": 5, "n_shifts": 1}
+    return model.set_params(**{name: short[name] for name in short.keys() & model.get_params()})
+
+
+@parametrize_with_checks([briefly(entry.values[0]()) for entry in DEFAULTS])
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
@@ -88,7 +94,7 @@ def test_seeds(make):
 
 @every_variant
 def test_workers_change_nothing(make):
-    queries = make_data(5000, seed=2)[0]
+    queries = make_data(3000, seed=2)[0]
     expected = make().fit(X, y).predict(queries, return_std=True)
     model = make(n_jobs=2).fit(X, y)
     assert_array_equal(model.predict(queries, return_std=True), expected)

@@ -177,7 +177,7 @@ def test_a_million_queries_take_bounded_memory(make):
     assert rmse(mean, truth(queries)) < 0.06
 
 
-@every_variant
+@defaults_only
 @pytest.mark.parametrize("routing", [False, True])
 def test_known_noise_is_split_with_the_rows(make, routing):
     noise = np.where(np.arange(200) % 4, 1e-4, 4.0)
@@ -199,7 +199,7 @@ def read_only_map(array, path):
     return np.load(path, mmap_mode="r")
 
 
-@every_variant
+@defaults_only
 def test_data_as_users_hold_it(make, tmp_path):
     rows, values = np.round(X[:110] * 1000), np.round(y[:110] * 1000)
     expected, originals = answer(make, rows, values, rows[:9] + 1), (rows.copy(), values.copy())

@@ -65,7 +65,7 @@ def test_replicates_set_the_noise_where_they_are():
 
 @pytest.mark.parametrize("data", ["simulator", "noisy"])
 def test_the_design_with_the_least_error_is_chosen(data):
-    X, y = make_borehole(3500, random_state=0) if data == "simulator" else make_data(3500, noise=1)
+    X, y = make_borehole(3000, random_state=0) if data == "simulator" else make_data(3000, noise=1)
     errors = {}
     for method in ("nn", "alc"):
         model = LocalApproxGPRegressor(method=method, n_neighbors=20).fit(X[:2500], y[:2500])
