@@ -36,7 +36,7 @@ class MetricSearch:
         return self._tree.query(self.embed(queries), k, before, holes)
 
 
-class KernelSearch:
+class ObjectSearch:
     """A scan in the kernel's own distance, for inputs that are not vectors."""
 
     def __init__(self, points: Floats, covariance: Covariance) -> None:
@@ -59,14 +59,14 @@ class KernelSearch:
         return out
 
 
-Search = MetricSearch | KernelSearch
+Search = MetricSearch | ObjectSearch
 
 
 def search_for(points: Floats, covariance: Covariance) -> Search:
     """Return a search for the points that this covariance ties most closely to a query."""
     if is_numeric_table(points):
         return MetricSearch(points, covariance.metric())
-    return KernelSearch(points, covariance)
+    return ObjectSearch(points, covariance)
 
 
 def nearest_others(search: Search, points: Floats, rows: Indices, count: int) -> Indices:

@@ -159,11 +159,6 @@ class DistributionMethods(ABC):
             if added.any() and not response.is_linear:
                 shifts[:, column] += response.shift_to_keep_mean(own, (factors * added)[:, column])
         return shifts, factors
-        added = self._added_std(rows.novelty) * self._target_scaling().scale
-        for target, (response, wide, _) in enumerate(self._by_target(noisy, None)):
-            if added.any() and not response.is_linear:
-                shifts[:, [target]] = response.shift_to_keep_mean(wide, added[:, [target]])
-        return shifts
 
     def _pieces(self, rows: Rows, include_noise: bool, with_spread: bool = True) -> Iterator[Piece]:
         """Yield short runs of rows. The mean under a curve needs z both with noise and without."""
