@@ -10,9 +10,11 @@ from typing import TypeAlias
 import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
 
+from .composed import DotPatch, PairPatch
 from .gibbs import MAX_LOG_FACTOR, GibbsPatch
 from .lattice import Lattice
 from .patch import (
+    PERIODIC_FAMILY,
     RELATIVE_NOISE_FLOOR,
     NativePatch,
     ObjectPatch,
@@ -76,6 +78,11 @@ class NativeCovariance(_Compiled):
         family = np.array([matern_family(nu)], dtype=np.intp)
         return cls(family, np.full(1, variance), np.array([nu]), metric[None], white)
 
+    @property
+    def only_decays(self) -> bool:
+        """Whether points further apart are always less alike."""
+        return PERIODIC_FAMILY not in self.families
+
     def patch(self, points: Floats, queries: Floats, capacity: int) -> NativePatch:
         maps = self.maps.reshape(len(self.maps), -1)
         return NativePatch(
@@ -100,6 +107,89 @@ class NativeCovariance(_Compiled):
             return np.hypot.reduce(np.sqrt(shares)[:, None] * self.maps, axis=0)
         stacked = np.concatenate(np.sqrt(shares)[:, None, None] * self.maps)
         return np.asarray(np.linalg.qr(stacked, mode="r"))
+
+
+@dataclass(frozen=True)
+class DotCovariance:
+    """``offset**2 + x @ x'``, and white noise."""
+
+    offset: float
+    n_dims: int
+    white: float = 0.0
+
+    def patch(self, points: Floats, queries: Floats, capacity: int) -> Patch:
+        return DotPatch(self.offset, points, queries, capacity)
+
+    def cross(self, queries: Floats, points: Floats) -> Floats:
+        """Return the signal's covariances, with shape (queries, points)."""
+        return queries @ points.T + self.offset**2
+
+    def variance(self, points: Floats) -> Floats:
+        return np.einsum("ij,ij->i", points, points) + self.offset**2
+
+    def noise(self, points: Floats) -> Floats:
+        return np.full(len(points), self.white)
+
+    def cost(self, size: int, n_columns: int | None = None) -> float:
+        """Estimate the multiply-adds to factorise `size` rows, across `n_columns` points."""
+        return 5000 + size * (n_columns or size / 2) * (self.n_dims + size / 2)
+
+    def metric(self) -> Floats:
+        return np.ones(self.n_dims)
+
+
+@dataclass(frozen=True)
+class PairCovariance:
+    """The sum or the product of two signals, and white noise."""
+
+    first: "PartCovariance"
+    second: "PartCovariance"
+    is_product: bool
+    white: float = 0.0
+
+    def _combine(self, first: Floats, second: Floats) -> Floats:
+        return (np.multiply if self.is_product else np.add)(first, second, out=first)
+
+    def patch(self, points: Floats, queries: Floats, capacity: int) -> Patch:
+        first = self.first.patch(points, queries, capacity)
+        return PairPatch(first, self.second.patch(points, queries, capacity), self.is_product)
+
+    def cross(self, queries: Floats, points: Floats) -> Floats:
+        """Return the signal's covariances, with shape (queries, points)."""
+        return self._combine(self.first.cross(queries, points), self.second.cross(queries, points))
+
+    def variance(self, points: Floats) -> Floats:
+        return self._combine(self.first.variance(points), self.second.variance(points))
+
+    def noise(self, points: Floats) -> Floats:
+        return np.full(len(points), self.white)
+
+    def cost(self, size: int, n_columns: int | None = None) -> float:
+        """Estimate the multiply-adds to factorise `size` rows, across `n_columns` points."""
+        return self.first.cost(size, n_columns) + self.second.cost(size, n_columns)
+
+    def _lengths(self) -> list[Floats]:
+        """Return the metrics of the parts that fade with distance."""
+        metrics = []
+        for part in (self.first, self.second):
+            if isinstance(part, PairCovariance):
+                metrics += part._lengths()
+            elif isinstance(part, NativeCovariance) and part.maps.any():
+                metrics.append(part.metric())
+        return metrics
+
+    def metric(self) -> Floats:
+        """Return a map, diagonal or square, under which near points are near for every part."""
+        metrics = self._lengths()
+        if not metrics:
+            return self.first.metric() + self.second.metric()
+        if all(metric.ndim == 1 for metric in metrics):
+            return np.hypot.reduce(metrics, axis=0)
+        squares = [np.diag(metric) if metric.ndim == 1 else metric for metric in metrics]
+        return np.asarray(np.linalg.qr(np.concatenate(squares), mode="r"))
+
+
+PartCovariance: TypeAlias = NativeCovariance | DotCovariance | PairCovariance
 
 
 @dataclass(frozen=True)
@@ -175,4 +265,4 @@ class ObjectCovariance:
         return np.ones(self.n_dims)
 
 
-Covariance: TypeAlias = NativeCovariance | GibbsCovariance | ObjectCovariance
+Covariance: TypeAlias = PartCovariance | GibbsCovariance | ObjectCovariance

@@ -125,7 +125,7 @@ def add_lower(
                 target[rows[j]] += scale * scales[j] * block[i, j]
 
 
-cdef class Tiles(Workspace):
+cdef class PairedRuns(Workspace):
     """The covariance of all of a patch's points, and its gradient, two runs of rows at a time.
 
     No derivative of the whole matrix is ever stored.

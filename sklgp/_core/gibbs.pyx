@@ -28,6 +28,7 @@ cdef class GibbsPatch(Patch):
     cdef Correlation form
     cdef double variance
     cdef idx stride, n_varying
+    cdef const double* origin
     # Per point.
     cdef double* offsets
     cdef double* mapped
@@ -117,8 +118,9 @@ cdef class GibbsPatch(Patch):
 
     cdef int load(self, const idx* rows, idx size) except -1 nogil:
         cdef idx i
+        self.origin = self.point(rows[0])
         for i in range(size):
-            self.place(i, self.point(rows[i]), self.point(rows[0]))
+            self.place(i, self.point(rows[i]), self.origin)
         self.resize(size)
 
     cdef int stretch(self, const double* factors) except -1 nogil:
@@ -170,6 +172,26 @@ cdef class GibbsPatch(Patch):
         self.loops.correlate(&self.form, self.size, correlations, NULL, NULL)
         for j in range(self.size):
             out[j] *= correlations[j]
+
+    cdef int with_queries(
+        self, const idx* queries, idx n, double* out, double* variances
+    ) except -1 nogil:
+        cdef idx i, q
+        cdef idx first = self.size
+        cdef double* row
+        for q in range(n):
+            self.place(first + q, &self.queries[queries[q], 0], self.origin)
+            variances[q] = self.variance * self.amplitudes[first + q] ** 2
+        for i in range(first):
+            row = out + i * padded(n)
+            self.loops.point_distances(
+                self.mapped + first, self.stride, self.n_dims, n, self.mapped + i, self.stride,
+                self.correlations,
+            )
+            self.warp(i, first, n, self.correlations, row)
+            self.loops.correlate(&self.form, n, self.correlations, NULL, NULL)
+            for q in range(n):
+                row[q] *= self.correlations[q]
 
     cdef int matrix(self, double* out, idx stride, bint for_gradient) except -1 nogil:
         cdef idx i, start, length

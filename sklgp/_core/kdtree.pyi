@@ -1,21 +1,14 @@
-import numpy as np
-from numpy.typing import NDArray
-
+from .neighbors import KDTree
 from .simd import Workspace
 from .typing import Floats, Indices
 
-def split_level(points: Floats, level: int, order: NDArray[np.uint64], boxes: Floats) -> None: ...
+class Walk(Workspace):
+    def __init__(self, tree: KDTree) -> None: ...
 
-class Search(Workspace):
-    def __init__(
-        self,
-        boxes: Floats,
-        leaf_points: Floats,
-        leaf_rows: Indices,
-        first_rows: Indices,
-        n_points: int,
-        k: int,
-    ) -> None: ...
+class Search(Walk):
+    def __init__(self, tree: KDTree, k: int) -> None: ...
+
+class NearestSearch(Search):
     def run(
         self,
         queries: Floats,

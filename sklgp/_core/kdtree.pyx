@@ -1,103 +1,72 @@
-"""Build and search a balanced kd-tree that is held in plain arrays.
+"""Search a kd-tree that is held in plain arrays, as `KDTree` describes them."""
 
-Node i has children 2i + 1 and 2i + 2, and the last level holds the leaves.
-"""
+from libc.stdint cimport uint32_t, uint64_t
 
-from libc.math cimport INFINITY
-from libc.stdint cimport uint64_t
-from libc.string cimport memcpy
-
-from .selection cimport key_row, pack_key, select_key, sort_keys
+from .selection cimport select_key, sort_keys
 from .simd cimport Workspace, idx
-
-# A position along a box's side is scaled to an integer up to this, which fits in 32 bits.
-cdef double N_POSITIONS = 4e9
-# Keeps that scale finite for a box of no width.
-cdef double NARROWEST_SIDE = 1e-290
 
 cdef enum:
     # A match's row takes this many of a double's 52 fraction bits, which leaves nine digits.
     LEAST_ROW_BITS = 22
 
 
-def split_level(
-    const double[:, ::1] points,
-    idx level,
-    uint64_t[::1] order,
-    double[:, :, ::1] boxes,
-):
-    """Find the box of each node of one level, and halve its rows along its widest side.
+cdef class Walk(Workspace):
+    """One thread's view of a tree."""
 
-    The low 32 bits of `order` are row numbers. The high bits are scratch.
-    """
-    cdef idx n = points.shape[0]
-    cdef idx n_nodes = (<idx> 1) << level
-    cdef bint is_last_level = 2 * n_nodes > boxes.shape[0]
-    cdef idx node, i, k, start, middle, stop, widest
-    cdef uint64_t row, position
-    cdef double scale
-    cdef double* low
-    cdef double* high
-    with nogil:
-        for node in range(n_nodes):
-            start = (node * n) >> level
-            stop = ((node + 1) * n) >> level
-            low = &boxes[n_nodes - 1 + node, 0, 0]
-            high = &boxes[n_nodes - 1 + node, 1, 0]
-            for k in range(points.shape[1]):
-                low[k] = INFINITY
-                high[k] = -INFINITY
-            for i in range(start, stop):
-                order[i] = key_row(order[i])
-                for k in range(points.shape[1]):
-                    low[k] = min(low[k], points[order[i], k])
-                    high[k] = max(high[k], points[order[i], k])
-            if is_last_level:
-                continue
-            widest = 0
-            for k in range(points.shape[1]):
-                if high[k] - low[k] > high[widest] - low[widest]:
-                    widest = k
-            scale = N_POSITIONS / max(high[widest] - low[widest], NARROWEST_SIDE)
-            for i in range(start, stop):
-                row = order[i]
-                position = <uint64_t> ((points[row, widest] - low[widest]) * scale)
-                order[i] = pack_key(position, row)
-            middle = ((2 * node + 1) * n) >> (level + 1)
-            select_key(&order[start], stop - start, middle - start)
+    def __init__(self, tree):
+        self.nodes = tree.nodes
+        self.boxes = tree.boxes
+        self.coordinates = tree.coordinates
+        self.rows = tree.rows
+        self.leaf_size = tree.leaf_size
+        self.n_dims = self.boxes.shape[2]
 
 
-cdef class Search(Workspace):
-    """One thread's k-nearest search.
+cdef class Search(Walk):
+    """Gathers the k best matches.
 
-    A match is one integer: its squared distance, rounded to about nine digits, above its row
-    number. Rows that tie, as on a grid, are thus ordered by row and not by rounding error.
+    A match is one integer: its distance, rounded to about nine digits, above its row number.
+    Rows that tie, as on a grid, are thus ordered by row and not by rounding error.
     """
 
-    cdef const double[:, :, ::1] boxes
-    cdef const double[:, :, ::1] leaf_points
-    cdef const idx[:, ::1] leaf_rows
-    cdef const idx[::1] first_rows
-    cdef idx k, n_dims, n_found, trim_at, before
-    cdef uint64_t row_mask, worst
-    cdef uint64_t* found
-    cdef double* distances
-    cdef double* hole_distances
-    cdef const double* query
-    cdef const double* hole
-    cdef double squared_hole_radius
-
-    def __init__(self, boxes, leaf_points, leaf_rows, first_rows, n_points, k):
-        self.boxes = boxes
-        self.first_rows = first_rows
-        self.leaf_points = leaf_points
-        self.leaf_rows = leaf_rows
+    def __init__(self, tree, k):
+        Walk.__init__(self, tree)
         self.k = k
-        self.n_dims = boxes.shape[2]
-        self.row_mask = 2 ** max(LEAST_ROW_BITS, int(n_points).bit_length()) - 1
-        self.found = <uint64_t*> self.doubles(2 * k + leaf_rows.shape[1] + 1)
-        self.distances = self.doubles(leaf_rows.shape[1])
-        self.hole_distances = self.doubles(leaf_rows.shape[1])
+        self.row_mask = 2 ** max(LEAST_ROW_BITS, int(tree.n_points).bit_length()) - 1
+        self.found = <uint64_t*> self.doubles(2 * k + self.leaf_size + 1)
+        self.distances = self.doubles(self.leaf_size)
+        self.hole_distances = self.doubles(self.leaf_size)
+
+    cdef void begin(self) noexcept nogil:
+        self.n_found = 0
+        self.trim_at = self.k
+        self.worst = <uint64_t> -1
+
+    cdef void trim(self) noexcept nogil:
+        select_key(self.found, self.n_found, self.k - 1)
+        self.worst = self.found[self.k - 1]
+        self.n_found = self.k
+        # A trim passes over all the matches, so let more gather before the next.
+        self.trim_at = self.k + self.k // 2 + 1
+
+    cdef bint inside_hole(self, idx node) noexcept nogil:
+        cdef double gap
+        cdef double total = 0
+        cdef idx k
+        for k in range(self.n_dims):
+            gap = max(self.hole[k] - self.boxes[node, 0, k], self.boxes[node, 1, k] - self.hole[k])
+            total += gap * gap
+        return total < self.squared_hole_radius
+
+    cdef void measure_hole(self, idx leaf) noexcept nogil:
+        cdef idx size = count(self, leaf)
+        self.loops.point_distances(
+            leaf_points(self, leaf), size, self.n_dims, size, self.hole, 1, self.hole_distances
+        )
+
+
+cdef class NearestSearch(Search):
+    """One thread's k-nearest search."""
 
     def run(
         self,
@@ -117,27 +86,17 @@ cdef class Search(Workspace):
                 if has_holes:
                     self.hole = &hole_centers[q, 0]
                     self.squared_hole_radius = hole_radii[q] ** 2
-                self.n_found = 0
-                self.trim_at = self.k
-                self.worst = <uint64_t> -1
-                self.visit(0)
-                if self.n_found > self.k:
-                    self.trim()
-                sort_keys(self.found, self.n_found)
+                self.find()
                 for i in range(self.k):
                     out[q, i] = <idx> (self.found[i] & self.row_mask) if i < self.n_found else -1
 
-    cdef inline uint64_t rounded(self, double distance) noexcept nogil:
-        cdef uint64_t pattern
-        memcpy(&pattern, &distance, sizeof(double))
-        return (pattern + (self.row_mask >> 1)) & ~self.row_mask
-
-    cdef inline void trim(self) noexcept nogil:
-        select_key(self.found, self.n_found, self.k - 1)
-        self.worst = self.found[self.k - 1]
-        self.n_found = self.k
-        # A trim passes over all the matches, so let more gather before the next.
-        self.trim_at = self.k + self.k // 2 + 1
+    cdef void find(self) noexcept nogil:
+        """Leave the query's matches in `found`, nearest first."""
+        self.begin()
+        self.visit(0)
+        if self.n_found > self.k:
+            self.trim()
+        sort_keys(self.found, self.n_found)
 
     cdef inline uint64_t best_possible(self, idx node) noexcept nogil:
         cdef const double* low = &self.boxes[node, 0, 0]
@@ -148,26 +107,18 @@ cdef class Search(Workspace):
         for k in range(self.n_dims):
             gap = self.query[k] - min(max(self.query[k], low[k]), high[k])
             total += gap * gap
-        return self.rounded(total) | <uint64_t> self.first_rows[node]
-
-    cdef inline bint inside_hole(self, idx node) noexcept nogil:
-        cdef double gap
-        cdef double total = 0
-        cdef idx k
-        for k in range(self.n_dims):
-            gap = max(self.hole[k] - self.boxes[node, 0, k], self.boxes[node, 1, k] - self.hole[k])
-            total += gap * gap
-        return total < self.squared_hole_radius
+        return round_key(total, self.row_mask) | <uint64_t> self.nodes[node, FIRST_ROW]
 
     cdef void visit(self, idx node) noexcept nogil:
-        cdef idx near = 2 * node + 1
+        cdef idx near = self.nodes[node, CHILD]
         cdef idx far = near + 1
-        cdef idx first_leaf = self.leaf_rows.shape[0] - 1
         cdef uint64_t near_key, far_key
-        if self.first_rows[node] >= self.before or (self.hole != NULL and self.inside_hole(node)):
+        if self.nodes[node, FIRST_ROW] >= self.before:
             return
-        if node >= first_leaf:
-            self.scan(node - first_leaf)
+        if self.hole != NULL and self.inside_hole(node):
+            return
+        if near == 0:
+            self.scan(node)
             return
         near_key = self.best_possible(near)
         far_key = self.best_possible(far)
@@ -181,21 +132,21 @@ cdef class Search(Workspace):
 
     cdef inline void scan(self, idx leaf) noexcept nogil:
         cdef idx i
-        cdef idx width = self.leaf_rows.shape[1]
+        cdef idx size = count(self, leaf)
         cdef idx n_found = self.n_found
         cdef idx before = self.before
-        cdef const double* points = &self.leaf_points[leaf, 0, 0]
-        cdef const idx* rows = &self.leaf_rows[leaf, 0]
+        cdef const uint32_t* rows = &self.rows[self.nodes[leaf, START]]
         cdef uint64_t key
         cdef uint64_t worst = self.worst
+        cdef uint64_t row_mask = self.row_mask
         cdef bint allowed
-        self.loops.point_distances(points, width, self.n_dims, width, self.query, 1, self.distances)
+        self.loops.point_distances(
+            leaf_points(self, leaf), size, self.n_dims, size, self.query, 1, self.distances
+        )
         if self.hole != NULL:
-            self.loops.point_distances(
-                points, width, self.n_dims, width, self.hole, 1, self.hole_distances
-            )
-        for i in range(width):
-            key = self.rounded(self.distances[i]) | <uint64_t> rows[i]
+            self.measure_hole(leaf)
+        for i in range(size):
+            key = round_key(self.distances[i], row_mask) | rows[i]
             allowed = (rows[i] < before) & (self.hole_distances[i] >= self.squared_hole_radius)
             self.found[n_found] = key
             n_found += allowed & (key < worst)

@@ -4,15 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .kdtree import Search, split_level
+from .kdtree import NearestSearch
+from .kdtree_build import Builder, node_sums
 from .typing import Floats, Indices
 
 # A leaf is scanned whole by a vector loop, so it pays to hold a few vectors of points.
-_LEAF_SIZE = 32
-# Leaves are padded to whole vectors: MAX_LANES in src/loops.h.
-_MAX_LANES = 8
-# Padding gets a row number that no search allows.
-_NO_ROW = np.iinfo(np.intp).max
+_LEAF_SIZE = 40
+# Those loops read past the last point, by up to MAX_LANES of src/loops.h.
+_PADDING = 8
+# The coordinates that are moved between two chances for Ctrl-C.
+_BUILD_STEP = 20_000_000
 
 
 class Holes(NamedTuple):
@@ -23,34 +24,34 @@ class Holes(NamedTuple):
 
 
 class KDTree:
-    """An exact Euclidean search. Distances that agree to nine digits are ordered by row."""
+    """An exact Euclidean search. Distances that agree to nine digits are ordered by row.
 
-    def __init__(self, points: Floats) -> None:
-        points = np.ascontiguousarray(points, dtype=np.float64)
+    `nodes` has the columns that kdtree.pxd names, and `boxes` each node's lower and upper corner.
+    A node holds a run of `rows`, and the same run of `coordinates`.
+    """
+
+    def __init__(self, points: Floats, leaf_size: int = _LEAF_SIZE) -> None:
         self.n_points, n_dims = points.shape
-        depth = ((self.n_points - 1) // _LEAF_SIZE).bit_length()
-        n_leaves = 2**depth
-        order = np.arange(self.n_points, dtype=np.uint64)
-        self._boxes = np.empty((2 * n_leaves - 1, 2, n_dims))
-        for level in range(depth + 1):
-            split_level(points, level, order, self._boxes)
+        self.leaf_size = leaf_size
+        self.coordinates = np.append(points, np.zeros(_PADDING))
+        self.rows = np.arange(self.n_points, dtype=np.uint32)
+        builder = Builder(self.coordinates, self.rows, n_dims, leaf_size)
+        while builder.grow(_BUILD_STEP):
+            pass
+        self.nodes, self.boxes = builder.finish()
 
-        edges = np.arange(n_leaves + 1) * self.n_points // n_leaves
-        largest_leaf = np.diff(edges).max()
-        width = (largest_leaf + _MAX_LANES - 1) // _MAX_LANES * _MAX_LANES
-        places = edges[:-1, None] + np.arange(width)
-        rows = order.view(np.intp).take(places, mode="clip")
-        self._leaf_points = np.empty((n_leaves, n_dims, width))
-        for k in range(n_dims):
-            self._leaf_points[:, k] = points[rows, k]
-        rows[places >= edges[1:, None]] = _NO_ROW
-        self._leaf_rows = rows
+    def runs(self) -> tuple[Indices, Indices, Indices]:
+        """Return where each node's run starts and stops, and its first child, or 0 for a leaf."""
+        return self.nodes[:, 0], self.nodes[:, 1], self.nodes[:, 2]
 
-        # Each node's lowest row, by which a search with `before` skips whole nodes.
-        first_rows = [rows.min(axis=1)]
-        while len(first_rows[0]) > 1:
-            first_rows.insert(0, first_rows[0].reshape(-1, 2).min(axis=1))
-        self._first_rows = np.concatenate(first_rows)
+    def sums(self, amounts: Floats) -> Floats:
+        """Return the sum over each node of an amount for every row."""
+        return node_sums(self.nodes, self.rows, amounts)
+
+    def leaves(self) -> list[Indices]:
+        """Return the rows in each leaf."""
+        starts, _, children = self.runs()
+        return np.split(self.rows.astype(np.intp), np.sort(starts[children == 0])[1:])
 
     def query(
         self, queries: Floats, k: int, before: Indices | None = None, holes: Holes | None = None
@@ -62,9 +63,7 @@ class KDTree:
         if before is None:
             before = np.full(len(queries), self.n_points, dtype=np.intp)
         out = np.empty((len(queries), k), dtype=np.intp)
-        search = Search(
-            self._boxes, self._leaf_points, self._leaf_rows, self._first_rows, self.n_points, k
-        )
+        search = NearestSearch(self, k)
         centers, radii = holes or (None, None)
         search.run(np.ascontiguousarray(queries), before, centers, radii, out)
         return out

@@ -1,4 +1,4 @@
-from .simd cimport Correlation, Workspace, idx
+from .simd cimport LARGEST_OFFSET, Correlation, Workspace, idx
 
 
 # Fills `form`, and leaves any tables that it points to in the keeping of `owner`.
@@ -18,10 +18,44 @@ cdef class Patch(Workspace):
     cdef int diagonal(self, double* out) except -1 nogil
     cdef int column(self, idx point, double* out) except -1 nogil
     cdef int matrix(self, double* out, idx stride, bint for_gradient) except -1 nogil
+    cdef int with_queries(
+        self, const idx* queries, idx n, double* out, double* variances
+    ) except -1 nogil
     cdef int parameter_gradient(
         self, const double* weights, idx stride, double* out
     ) except -1 nogil
     cdef int stretch_gradient(self, const double* weights, idx stride, double* out) except -1 nogil
+
+
+cdef class NativePatch(Patch):
+    cdef const double[:, ::1] points, queries, maps
+    cdef const double[::1] variances, shapes
+    cdef const idx[::1] families
+    cdef Correlation* forms
+    cdef idx n_terms, stride, packed_size
+    cdef bint has_full_maps
+    cdef bint has_origin
+    cdef double* origin
+    cdef double* offsets
+    cdef double* factors
+    cdef double* mapped
+    cdef double* values
+    cdef double* slopes
+    cdef double* shape_slopes
+    cdef double* packed_weights
+    cdef double* gradient
+    cdef double* correlations
+    cdef double* panel
+    cdef double* panel_values
+
+    cdef int describe_terms(self, bint for_gradient) except -1
+    cdef void find_origin(self, const idx* rows, idx size) noexcept nogil
+    cdef inline const double* point(self, idx row) noexcept nogil
+    cdef inline double* coordinates(self, idx term, idx dim) noexcept nogil
+    cdef void apply_map(
+        self, idx term, const double* offsets, idx stride, idx n, double* out
+    ) noexcept nogil
+    cdef void apply_maps(self) noexcept nogil
 
 
 cdef inline double noise_floor(double variance) noexcept nogil:
@@ -33,9 +67,7 @@ cdef inline double noise_floor(double variance) noexcept nogil:
 
 
 cdef inline double clip_offset(double offset) noexcept nogil:
-    # The square of this is finite, so a very distant query does not overflow.
-    cdef double limit = 1e150
-    return min(max(offset, -limit), limit)
+    return min(max(offset, -LARGEST_OFFSET), LARGEST_OFFSET)
 
 
 cdef inline idx count_rows(const idx* rows, idx width) noexcept nogil:

@@ -4,6 +4,7 @@ from .simd import Workspace
 from .typing import Floats, Indices
 
 TABULATED_MATERN_FAMILY: int
+PERIODIC_FAMILY: int
 RATIONAL_QUADRATIC_FAMILY: int
 RELATIVE_NOISE_FLOOR: float
 

@@ -14,6 +14,8 @@ from .simd cimport (
     MATERN_52,
     MATERN_72,
     MAX_LANES,
+    PANEL,
+    PERIODIC,
     RATIONAL_QUADRATIC,
     TABULATED,
     Correlation,
@@ -22,6 +24,7 @@ from .simd cimport (
     row_stride,
 )
 
+PERIODIC_FAMILY = PERIODIC
 RATIONAL_QUADRATIC_FAMILY = RATIONAL_QUADRATIC
 TABULATED_MATERN_FAMILY = TABULATED
 RELATIVE_NOISE_FLOOR = noise_floor(1)
@@ -77,6 +80,14 @@ cdef class Patch(Workspace):
     cdef int matrix(self, double* out, idx stride, bint for_gradient) except -1 nogil:
         """Write the upper triangle of the covariance matrix K."""
 
+    cdef int with_queries(
+        self, const idx* queries, idx n, double* out, double* variances
+    ) except -1 nogil:
+        """Write the variances of up to PANEL queries, and each point's covariances with them.
+
+        The rows of `out` have padded(n) entries. The capacity must leave room for the queries.
+        """
+
     cdef int parameter_gradient(
         self, const double* weights, idx stride, double* out
     ) except -1 nogil:
@@ -92,24 +103,6 @@ cdef class NativePatch(Patch):
     `maps` has a row per term: a diagonal, or a flattened square matrix. A term's parameters
     are its log variance, its log shape and the entries of its map.
     """
-
-    cdef const double[:, ::1] points, queries, maps
-    cdef const double[::1] variances, shapes
-    cdef const idx[::1] families
-    cdef Correlation* forms
-    cdef idx n_terms, stride, packed_size
-    cdef bint has_full_maps
-    cdef bint has_origin
-    cdef double* origin
-    cdef double* offsets
-    cdef double* factors
-    cdef double* mapped
-    cdef double* values
-    cdef double* slopes
-    cdef double* shape_slopes
-    cdef double* packed_weights
-    cdef double* gradient
-    cdef double* correlations
 
     def __init__(self, families, variances, shapes, maps, points, queries, idx capacity):
         self.families = families
@@ -178,18 +171,24 @@ cdef class NativePatch(Patch):
     cdef inline double* coordinates(self, idx term, idx dim) noexcept nogil:
         return self.mapped + (term * self.n_dims + dim) * self.stride
 
+    cdef void apply_map(
+        self, idx term, const double* offsets, idx stride, idx n, double* out
+    ) noexcept nogil:
+        cdef idx entry, k
+        for entry in range(self.maps.shape[1]):
+            k = entry % self.n_dims
+            self.loops.scale_into(
+                offsets + k * stride,
+                n,
+                self.maps[term, entry] * self.factors[k],
+                self.has_full_maps and k > 0,
+                out + (entry // self.n_dims if self.has_full_maps else k) * stride,
+            )
+
     cdef void apply_maps(self) noexcept nogil:
-        cdef idx term, entry, k
+        cdef idx term
         for term in range(self.n_terms):
-            for entry in range(self.maps.shape[1]):
-                k = entry % self.n_dims
-                self.loops.scale_into(
-                    self.offsets + k * self.stride,
-                    self.size,
-                    self.maps[term, entry] * self.factors[k],
-                    self.has_full_maps and k > 0,
-                    self.coordinates(term, entry // self.n_dims if self.has_full_maps else k),
-                )
+            self.apply_map(term, self.offsets, self.stride, self.size, self.coordinates(term, 0))
 
     cdef int stretch(self, const double* factors) except -1 nogil:
         memcpy(self.factors, factors, self.n_dims * sizeof(double))
@@ -214,6 +213,33 @@ cdef class NativePatch(Patch):
             )
             self.loops.correlate(self.forms + term, self.size, self.correlations, NULL, NULL)
             self.loops.scale_into(self.correlations, self.size, self.variances[term], term > 0, out)
+
+    cdef int with_queries(
+        self, const idx* queries, idx n, double* out, double* variances
+    ) except -1 nogil:
+        cdef idx q, k, term
+        cdef idx length = self.size * padded(n)
+        if self.panel == NULL:
+            with gil:
+                self.panel = self.doubles(2 * self.n_dims * PANEL)
+                self.panel_values = self.doubles(self.capacity * PANEL)
+        cdef double* mapped = self.panel + self.n_dims * PANEL
+        cdef double* values
+        for q in range(n):
+            variances[q] = 0
+            for term in range(self.n_terms):
+                variances[q] += self.variances[term]
+            for k in range(self.n_dims):
+                self.panel[k * PANEL + q] = clip_offset(self.queries[queries[q], k] - self.origin[k])
+        for term in range(self.n_terms):
+            values = self.panel_values if term else out
+            self.apply_map(term, self.panel, PANEL, n, mapped)
+            self.loops.cross_distances(
+                self.coordinates(term, 0), 1, self.stride, self.n_dims, self.size, mapped,
+                padded(n), values,
+            )
+            self.loops.correlate(self.forms + term, length, values, NULL, NULL)
+            self.loops.scale_into(values, length, self.variances[term], term > 0, out)
 
     cdef int matrix(self, double* out, idx stride, bint for_gradient) except -1 nogil:
         cdef idx term, length, offset
@@ -255,7 +281,7 @@ cdef class NativePatch(Patch):
             variance = self.variances[term]
             out[0] = variance * self.loops.dot(packed, self.values + offset, length)
             out[1] = 0
-            if self.families[term] in (RATIONAL_QUADRATIC, TABULATED):
+            if self.families[term] >= RATIONAL_QUADRATIC:
                 out[1] = variance * self.loops.dot(packed, self.shape_slopes + offset, length)
             for entry in range(self.maps.shape[1]):
                 k = entry % self.n_dims
@@ -351,6 +377,15 @@ cdef class ObjectPatch(Patch):
         with gil:
             column = self.kernel(self.current[point:point + 1], self.current)
             np.asarray(<double[:self.size]> out)[:] = column[0]
+
+    cdef int with_queries(
+        self, const idx* queries, idx n, double* out, double* variances
+    ) except -1 nogil:
+        with gil:
+            chosen = self.queries[np.asarray(<const idx[:n]> queries)]
+            width = padded(n)
+            np.asarray(<double[:self.size, :width]> out)[:, :n] = self.kernel(self.current, chosen)
+            np.asarray(<double[:n]> variances)[:] = signal_variance(self.kernel, chosen)
 
     cdef object square(self, const double* matrix, idx stride):
         return np.asarray(<double[:self.size, :stride]> <double*> matrix)[:, :self.size]

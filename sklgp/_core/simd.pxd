@@ -11,16 +11,36 @@ cdef extern from "loops.h" nogil:
         GAUSSIAN
         RATIONAL_QUADRATIC
         TABULATED
+        PERIODIC
         TABLE_LOWEST
         TABLE_OCTAVES
         TABLE_ROW_BITS
         TABLE_TERMS
+
+    const double LARGEST_OFFSET
 
     ctypedef struct Correlation:
         int family
         double shape
         const double* table
         const double* shape_slope_table
+
+    ctypedef struct Bundle:
+        idx size, n_dims, n_values, n_terms, map_size
+        const Correlation* forms
+        const double* variances
+        const double* maps
+        double* points
+        double* noise
+        double* values
+        double* mapped
+        double* correlations
+        double* slopes
+        double* shape_slopes
+        double* solved
+        double* factor
+        double* means
+        double* diagonal_slopes
 
     ctypedef struct Loops:
         const char* name
@@ -41,6 +61,14 @@ cdef extern from "loops.h" nogil:
             double*, idx, const double*, idx, idx, const double*, idx, double
         ) noexcept nogil
         int (*cholesky)(double*, idx, idx, idx) noexcept nogil
+        void (*back_substitute)(const double*, idx, idx, const double*, idx, double*) noexcept nogil
+        void (*cross_distances)(
+            const double*, idx, idx, idx, idx, const double*, idx, double*
+        ) noexcept nogil
+        void (*whiten_columns)(const double*, idx, idx, double*, idx, double*) noexcept nogil
+        void (*weigh_nearby)(double*, idx, idx, double, double*) noexcept nogil
+        int (*condition_bundle)(Bundle*, int) noexcept nogil
+        void (*differentiate_bundle)(Bundle*, const double*, double*) noexcept nogil
         void (*pivot)(double*, idx, idx, const double*, double, idx, double*) noexcept nogil
         double (*update_gains)(
             const double*, double, const double*, idx, double*, double*, double*

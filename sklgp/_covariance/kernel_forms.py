@@ -1,12 +1,16 @@
 """From a scikit-learn kernel's theta to a covariance, and from its gradient back to theta."""
 
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 import numpy as np
 from sklearn.gaussian_process.kernels import (
     RBF,
     ConstantKernel,
+    DotProduct,
+    Exponentiation,
+    ExpSineSquared,
     Kernel,
     Matern,
     Product,
@@ -15,19 +19,34 @@ from sklearn.gaussian_process.kernels import (
     WhiteKernel,
 )
 
-from sklgp._core.covariance import Covariance, GibbsCovariance, NativeCovariance, ObjectCovariance
+from sklgp._core.covariance import (
+    Covariance,
+    DotCovariance,
+    GibbsCovariance,
+    NativeCovariance,
+    ObjectCovariance,
+    PairCovariance,
+    PartCovariance,
+)
 from sklgp._core.matern import MAX_NU
-from sklgp._core.patch import RATIONAL_QUADRATIC_FAMILY, TABULATED_MATERN_FAMILY, matern_family
+from sklgp._core.patch import (
+    PERIODIC_FAMILY,
+    RATIONAL_QUADRATIC_FAMILY,
+    TABULATED_MATERN_FAMILY,
+    matern_family,
+)
 from sklgp._core.typing import Floats
 from sklgp._data.inputs import is_numeric_table
 from sklgp.kernels import FreeMatern, Gibbs, RotatedMatern
 from sklgp.kernels._gibbs import FIELDS
-from sklgp.kernels._rotated import sheared_map
+from sklgp.kernels._rotated import above_diagonal, sheared_map
 
 from .gibbs_parts import adapt_kernel, field_mask, free_fields, has_gibbs, leaves, without_fields
 
 # A product of sums multiplies out to many terms. Past this, the object is no slower.
 _MAX_TERMS = 16
+# A whole power is a product of so many copies at most.
+_MAX_POWER = 4
 
 
 class _NotNativeError(Exception):
@@ -66,9 +85,11 @@ class NativeForm:
         terms = self._expand(kernel)
         self._noises = [term for term in terms if term.is_white]
         self._signals = [term for term in terms if not term.is_white]
-        if not 0 < len(self._signals) <= _MAX_TERMS:
+        if len(self._signals) > _MAX_TERMS:
             raise _NotNativeError
         self._full = any("shear" in term.places for term in terms)
+        self.has_noise = bool(self._noises)
+        self.n_parameters = len(self._signals) * (2 + n_dims ** (1 + self._full))
 
     def _expand(self, kernel: Kernel) -> list[_Term]:
         kind = type(kernel)
@@ -82,6 +103,10 @@ class NativeForm:
             return [_Term(self._register(kernel)["constant_value"])]
         if kind is WhiteKernel:
             return [_Term(self._register(kernel)["noise_level"], is_white=True)]
+        if kind is ExpSineSquared:
+            places = self._register(kernel)
+            places = {"shape": places["length_scale"], "length_scale": places["periodicity"]}
+            return [_Term([], family=PERIODIC_FAMILY, places=places)]
         if kind not in (RBF, Matern, FreeMatern, RotatedMatern, RationalQuadratic):
             raise _NotNativeError
         places = self._register(kernel)
@@ -148,7 +173,7 @@ class NativeForm:
         out = np.zeros(len(values))
         for term in self._noises:
             out[term.constants] += gradient[-1] * values[term.constants].prod()
-        parts = gradient[:-1].reshape(len(self._signals), -1)
+        parts = gradient[:-1].reshape(-1, 2 + self.n_dims ** (1 + self._full))
         for term, part in zip(self._signals, parts, strict=True):
             out[term.constants] += part[0]
             if term.family is None:
@@ -160,8 +185,80 @@ class NativeForm:
             out[places] += in_lengths if len(places) > 1 else in_lengths.sum()
             if "shear" in term.places:
                 in_upper = in_map / self._lengths(term, values)
-                out[term.places["shear"]] += in_upper[np.triu_indices(self.n_dims, 1)]
+                out[term.places["shear"]] += in_upper[above_diagonal(self.n_dims)]
         return out[self._free]
+
+
+class DotForm:
+    """A `DotProduct` kernel."""
+
+    has_noise = False
+    n_parameters = 1
+
+    def __init__(self, kernel: Kernel, n_dims: int) -> None:
+        self.kernel = kernel
+        self.n_dims = n_dims
+
+    def covariance(self, theta: Floats | None = None) -> DotCovariance:
+        """Return the covariance at `theta`, or at the kernel's own values."""
+        offset = np.exp(theta[0]) if theta is not None and len(theta) else self.kernel.sigma_0
+        return DotCovariance(float(offset), self.n_dims)
+
+    def theta_gradient(self, theta: Floats, gradient: Floats) -> Floats:
+        """Convert a gradient in the native patch's parameters, then the white noise's variance."""
+        return gradient[: len(theta)]
+
+
+class PairForm:
+    """A sum, a product or a whole power, whose parts have native forms of their own."""
+
+    def __init__(self, kernel: Kernel, n_dims: int) -> None:
+        self.kernel = kernel
+        self.n_dims = n_dims
+        self._is_product = type(kernel) is not Sum
+        if type(kernel) in (Sum, Product):
+            operands = (kernel.k1, kernel.k2)
+            self._places = (slice(kernel.k1.n_dims), slice(kernel.k1.n_dims, None))
+        elif type(kernel) is Exponentiation and kernel.exponent in range(2, _MAX_POWER + 1):
+            base = kernel.kernel
+            operands = (base, base if kernel.exponent == 2 else base ** (kernel.exponent - 1))
+            self._places = (slice(None), slice(None))
+        else:
+            raise _NotNativeError
+        self._parts = [_part_form(operand, n_dims) for operand in operands]
+        self.has_noise: bool = any(part.has_noise for part in self._parts)
+        self.n_parameters: int = sum(part.n_parameters for part in self._parts)
+        if self._is_product and self.has_noise:
+            raise _NotNativeError
+
+    def covariance(self, theta: Floats | None = None) -> PartCovariance:
+        """Return the covariance at `theta`, or at the kernel's own values."""
+        first, second = (
+            part.covariance(None if theta is None else theta[places])
+            for part, places in zip(self._parts, self._places, strict=True)
+        )
+        white = first.white + second.white
+        has_signal = [part.n_parameters > 0 for part in self._parts]
+        if all(has_signal):
+            return PairCovariance(first, second, self._is_product, white)
+        return replace(first if has_signal[0] else second, white=white)
+
+    def theta_gradient(self, theta: Floats, gradient: Floats) -> Floats:
+        """Convert a gradient in the native patch's parameters, then the white noise's variance."""
+        out = np.zeros(len(theta))
+        pieces = np.split(gradient[:-1], [self._parts[0].n_parameters])
+        for part, places, piece in zip(self._parts, self._places, pieces, strict=True):
+            out[places] += part.theta_gradient(theta[places], np.append(piece, gradient[-1]))
+        return out
+
+
+def _part_form(kernel: Kernel, n_dims: int) -> NativeForm | DotForm | PairForm:
+    if type(kernel) is DotProduct:
+        return DotForm(kernel, n_dims)
+    try:
+        return NativeForm(kernel, n_dims)
+    except _NotNativeError:
+        return PairForm(kernel, n_dims)
 
 
 class GibbsForm:
@@ -175,7 +272,7 @@ class GibbsForm:
         if [type(leaf) for leaf in others] != [Gibbs] or not others[0].is_adapted:
             raise _NotNativeError
         self._stationary = NativeForm(without_fields(kernel), n_dims)
-        if len(self._stationary.covariance().families) > 1:
+        if len(self._stationary.covariance().families) != 1:
             raise _NotNativeError
         ((gibbs, places),) = free_fields(kernel)
         self._lattice = gibbs.lattice
@@ -213,17 +310,20 @@ class ObjectForm:
         return ObjectCovariance(kernel, self.n_dims)
 
 
-KernelForm: TypeAlias = NativeForm | GibbsForm | ObjectForm
+KernelForm: TypeAlias = NativeForm | DotForm | PairForm | GibbsForm | ObjectForm
 
 
 def kernel_form(kernel: Kernel, points: Floats) -> KernelForm:
     """Return the native form of a kernel on points like these, or else its object form."""
     if not is_numeric_table(points):
         return ObjectForm(kernel, 0)
-    try:
-        return (GibbsForm if has_gibbs(kernel) else NativeForm)(kernel, points.shape[1])
-    except _NotNativeError:
-        return ObjectForm(kernel, points.shape[1])
+    with suppress(_NotNativeError):
+        if has_gibbs(kernel):
+            return GibbsForm(kernel, points.shape[1])
+        form = _part_form(kernel, points.shape[1])
+        if form.n_parameters:
+            return form
+    return ObjectForm(kernel, points.shape[1])
 
 
 def covariance_of_kernel(kernel: Kernel, points: Floats) -> Covariance:
@@ -234,3 +334,8 @@ def covariance_of_kernel(kernel: Kernel, points: Floats) -> Covariance:
 def is_native(kernel: Kernel, points: Floats) -> bool:
     """Say whether a kernel runs without calls into Python, on points like these."""
     return not isinstance(kernel_form(adapt_kernel(kernel, points), points), ObjectForm)
+
+
+def is_plain_sum(kernel: Kernel, points: Floats) -> bool:
+    """Say whether a kernel is native and has no product, so that a likelihood can pool its rows."""
+    return isinstance(kernel_form(adapt_kernel(kernel, points), points), NativeForm | GibbsForm)

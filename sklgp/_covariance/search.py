@@ -3,6 +3,7 @@
 import numpy as np
 
 from sklgp._core.covariance import Covariance
+from sklgp._core.kdtree_build import embed
 from sklgp._core.neighbors import Holes, KDTree
 from sklgp._core.typing import Floats, Indices
 from sklgp._data.columns import nearest_zero
@@ -15,15 +16,18 @@ class MetricSearch:
     def __init__(self, points: Floats, metric: Floats) -> None:
         self._origin = nearest_zero(points)[0]
         self._metric = metric
-        self._tree = KDTree(self.embed(points))
+        self.tree = KDTree(self.embed(points))
         n_dims = points.shape[1]
         # A tree prunes less with every dimension, down to a scan of all points.
         self.cost = n_dims * min(len(points), 200 * 2.0 ** min(n_dims, 30)) * 4
 
     def embed(self, points: Floats) -> Floats:
         """Return points in the coordinates where distances, and so holes, are measured."""
-        offsets = np.clip(points - self._origin, -1e150, 1e150)
-        return offsets * self._metric if self._metric.ndim == 1 else offsets @ self._metric.T
+        return embed(np.ascontiguousarray(points), self._origin, self._metric.ravel())
+
+    def embed_steps(self, steps: Floats) -> Floats:
+        """Return differences between points in those coordinates."""
+        return steps * self._metric if self._metric.ndim == 1 else steps @ self._metric.T
 
     def distances(self, first: Floats, second: Floats) -> Floats:
         """Return the distance between each pair of rows."""
@@ -33,7 +37,7 @@ class MetricSearch:
         self, queries: Floats, k: int, before: Indices | None = None, holes: Holes | None = None
     ) -> Indices:
         """Return neighbours as `KDTree.query` does."""
-        return self._tree.query(self.embed(queries), k, before, holes)
+        return self.tree.query(self.embed(queries), k, before, holes)
 
 
 class ObjectSearch:

@@ -9,6 +9,7 @@ from scipy.spatial.distance import cdist
 from sklgp._core.neighbors import Holes
 from sklgp._core.typing import Floats, Indices
 from sklgp._covariance.search import MetricSearch
+from sklgp._solvers.tiling import thinned_designs
 from sklgp._utils.parallel import Runner, batches
 
 # A ball's radius is read from this many neighbours in a sample. Fewer would make it erratic.
@@ -85,6 +86,16 @@ class HiddenBalls:
             for part in batches(len(self.sites), self.search.cost + 300 * count)
         ]
         return np.concatenate(runner.map(self.search.query, tasks, "Hiding gaps"))
+
+    def thinned_outside(self, count: int, runner: Runner) -> Indices:
+        """Return for each site a design outside its ball, which thins out as a tile's does."""
+        boxes = np.repeat(self.search.embed(self.points)[:, None], 2, axis=1)
+        centers, radii = self.holes
+        tasks = [
+            (self.search, boxes[part], count, centers[part], radii[part])
+            for part in batches(len(self.sites), 3000 * count)
+        ]
+        return np.concatenate(runner.map(thinned_designs, tasks, "Hiding gaps"))
 
     def hides(self, points: Floats, balls: slice = slice(None)) -> NDArray[np.bool_]:
         """Mark the points inside each of some balls, with shape (balls, points)."""

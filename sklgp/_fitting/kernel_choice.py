@@ -10,7 +10,7 @@ from sklearn.gaussian_process.kernels import Kernel
 
 from sklgp._core.typing import Floats, Indices
 from sklgp._covariance.gibbs_parts import adapt_kernel
-from sklgp._covariance.kernel_forms import covariance_of_kernel, is_native
+from sklgp._covariance.kernel_forms import covariance_of_kernel, is_plain_sum
 from sklgp._data.labels import first_rows
 from sklgp._data.sites import Sites
 from sklgp._solvers.dense import DenseKriging
@@ -18,6 +18,7 @@ from sklgp._solvers.neighbors import NeighborKriging
 from sklgp._solvers.trend import Trend, fit_trend
 from sklgp._solvers.vecchia import VecchiaLikelihood
 
+from .budgets import MAX_SPATIAL_DIMS
 from .calibration import optimism
 from .default_kernels import Candidate, DefaultKernels
 from .kernel_search import Families, KernelSearch
@@ -26,6 +27,8 @@ from .kernel_search import Families, KernelSearch
 # likelihood under a twentieth of a nat each. That seldom takes more than two rounds.
 _SETTLED = 0.3
 _MAX_ROUNDS = 6
+# With the budget's own tilt, this comes most of the way to equal weight on every scale.
+_EXTRA_TILT = 0.35
 
 
 class DefaultFits(NamedTuple):
@@ -118,7 +121,7 @@ class KernelChooser:
 
     def residuals_for(self, kernel: Kernel, coefficients: Floats) -> Sites:
         """Return what a trend leaves, as the likelihood of this kernel takes it."""
-        if is_native(kernel, self.rows.points):
+        if is_plain_sum(kernel, self.rows.points):
             return self.residuals(coefficients)
         return self.rows.less_trend(coefficients).take(np.argsort(self.labels, kind="stable"))
 
@@ -189,4 +192,40 @@ class KernelChooser:
             kernels.kernel(candidates[0], all_columns=True),
             trend.coefficients,
             defaults=DefaultFits(kernels, candidates, likelihood, shares),
+        )
+
+    def refine(
+        self, choice: KernelChoice, pools: Sites, rng: np.random.Generator
+    ) -> KernelChoice:
+        """Choose among the default kernels again, on pools of what the trend leaves.
+
+        Under heavy noise a term's few neighbours see little of the field. Pools see far more.
+        """
+        assert choice.defaults
+        kernels, candidates, *_ = choice.defaults
+        families = Families()
+        search = replace(self.search, budget=self.search.budget.for_heavy_noise())
+        likelihood = search.likelihood(pools, choice.kernel).on_columns(kernels.columns)
+        single = next((one for one in candidates if len(one.terms) == 1), candidates[0])
+        start = single.with_parts(single.terms[:1], single.noise).with_term(nu=families.pilot_nu)
+        candidates = search.climb(kernels, likelihood, start, families, rng)
+        return choice._replace(
+            kernel=kernels.kernel(candidates[0], all_columns=True),
+            defaults=choice.defaults._replace(candidates=candidates, likelihood=likelihood),
+        )
+
+    def for_gaps(self, choice: KernelChoice) -> KernelChoice:
+        """Refit a best kernel of two scales, with nearly equal weight on all distances.
+
+        Real fields have more scales than two, and the likelihood would spend both on the shortest.
+        """
+        if choice.defaults is None or not self.search.budget.tilt:
+            return choice
+        kernels, (best, *rivals), likelihood, _ = choice.defaults
+        if len(best.terms) == 1 or likelihood.is_exact or kernels.n_dims > MAX_SPATIAL_DIMS:
+            return choice
+        (best,) = self.search.fit_each(kernels, [best], likelihood.tilted(_EXTRA_TILT))
+        return choice._replace(
+            kernel=kernels.kernel(best, all_columns=True),
+            defaults=choice.defaults._replace(candidates=[best, *rivals]),
         )

@@ -9,13 +9,17 @@ from typing import NamedTuple
 import numpy as np
 
 from sklgp._core import vecchia
+from sklgp._core.bundle import Bundler
 from sklgp._core.covariance import Covariance, IndefiniteKernelError
+from sklgp._core.patch import NativePatch, Patch
 from sklgp._core.typing import Floats, Indices
 from sklgp._covariance.search import Search
 from sklgp._utils.parallel import batches, stop_if_cancelled
 
 # Blocks that score many points overlap, and more than this many to a point add nothing.
 _MAX_COVER = 3
+# Up to so many points and columns of values, a bundle's matrices stay in a core's own cache.
+_MOST_BUNDLED = 64
 
 
 class Blocks(NamedTuple):
@@ -85,6 +89,15 @@ def sampled_blocks(
         weights = share * counts[part] / n_scored
         blocks.append(conditional_blocks(points, search, rows[part], n_given, n_scored, weights))
     return blocks
+
+
+def bundler_for(
+    patch: Patch, size: int, values: Floats, noise: Floats, for_gradient: bool = False
+) -> Bundler | None:
+    """Return the faster way to predict one point of each block, if it suits them."""
+    if isinstance(patch, NativePatch) and size + values.shape[1] <= _MOST_BUNDLED:
+        return Bundler(patch, size, values, noise, for_gradient)
+    return None
 
 
 def whiten(

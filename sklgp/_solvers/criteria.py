@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import linalg
 
-from sklgp._core.dense import Tiles, cholesky, invert_from_cholesky
+from sklgp._core.dense import PairedRuns, cholesky, invert_from_cholesky
 from sklgp._core.patch import RELATIVE_NOISE_FLOOR
 from sklgp._core.typing import Floats
 from sklgp._covariance.kernel_forms import KernelForm, ObjectForm
@@ -76,7 +76,7 @@ class ExactLoss(KernelLoss):
         if isinstance(self.form, ObjectForm):
             tile_size = int(np.sqrt(_OBJECT_TILE_ENTRIES / (len(theta) + 1)))
         patch, white = training_patch(covariance, points, min(len(points), tile_size))
-        tiles = Tiles(patch)
+        tiles = PairedRuns(patch)
         total = 0.0
         gradient = np.zeros(patch.n_parameters + 1)
         matrix = np.zeros((len(points), len(points)), order="F")
@@ -98,7 +98,7 @@ class ExactLoss(KernelLoss):
         return total, gradient[:-1]
 
     def _factorize(
-        self, tiles: Tiles, matrix: Floats, noise: Floats, for_gradient: bool
+        self, tiles: PairedRuns, matrix: Floats, noise: Floats, for_gradient: bool
     ) -> np.ndarray | None:
         """Leave the Cholesky factor in `matrix`, and mark the rows that got the floor."""
         diagonal = np.einsum("ii->i", matrix)

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from sklgp._core.covariance import Covariance, IndefiniteKernelError
+from sklgp._core.covariance import Covariance, IndefiniteKernelError, noise_floor
 from sklgp._core.kriging import krige
 from sklgp._core.typing import Floats, Indices
 from sklgp._covariance.search import Search, nearest_others, search_for
@@ -14,7 +14,7 @@ from sklgp._predictive.correlation import Blocks, Correlation
 from sklgp._predictive.sequential import SequentialCorrelation, distinct_sites
 from sklgp._utils.parallel import Runner, batches
 
-from .blocks import conditional_blocks, exact_block, whiten
+from .blocks import bundler_for, exact_block, whiten
 from .solver import Solver
 
 # The points that condition a site's error in joint draws. They only shape its correlation with
@@ -71,7 +71,11 @@ class NeighborKriging(Solver):
         variances = np.empty(len(queries))
         patch = self.covariance.patch(self.points, queries, neighbors.shape[1] + 1)
         designs = np.ascontiguousarray(neighbors)
-        if not krige(patch, designs, self.values, self.noise, means, variances, errors):
+        if bundler := bundler_for(patch, patch.capacity, self.values, self.noise):
+            is_valid = bundler.krige(designs, means, variances, errors)
+        else:
+            is_valid = krige(patch, designs, self.values, self.noise, means, variances, errors)
+        if not is_valid:
             raise IndefiniteKernelError
         return means, variances
 
@@ -92,8 +96,10 @@ class NeighborKriging(Solver):
         return NearbyErrors(self, queries, runner, self.search)
 
     def _whiten_rows(self, rows: Indices) -> Floats:
-        blocks = conditional_blocks(self.points, self.search, rows, _N_GIVEN, 1, np.ones(len(rows)))
-        return whiten(self.covariance, self.points, self.values, self.noise, blocks)
+        points = self.points[rows]
+        means, field = self.krige(points, self.search.query(points, _N_GIVEN, before=rows))
+        noise = np.maximum(self.noise[rows], noise_floor(self.covariance.variance(points)))
+        return (self.values[rows] - means) / np.sqrt(field + noise)[:, None]
 
     def whitened(self, runner: Runner) -> Iterator[Floats]:
         joint = exact_block(min(len(self.points), _N_JOINT))

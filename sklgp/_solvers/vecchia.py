@@ -13,15 +13,15 @@ from sklgp._covariance.kernel_forms import KernelForm, ObjectForm, kernel_form
 from sklgp._data.sites import Sites
 from sklgp._utils.parallel import batches, stop_if_cancelled
 
-from .blocks import Blocks
+from .blocks import Blocks, bundler_for
 from .kernel_loss import KernelLoss, training_patch
 
 
 class VecchiaLikelihood:
     """Some terms of the likelihood of sites from `Sites.pool_equals`, summed over the targets.
 
-    Calling it with a kernel gives that kernel's loss. `n_rows` is how many rows it is worth. An
-    object kernel cannot tell its noise from its signal in a gradient, so it needs single rows.
+    Calling it with a kernel gives that kernel's loss. `n_rows` is how many rows it is worth. Kernels
+    that are not `is_plain_sum` need single rows.
     """
 
     def __init__(self, sites: Sites, blocks: list[Blocks]) -> None:
@@ -33,6 +33,7 @@ class VecchiaLikelihood:
             for rows, n_scored, weights in blocks
             for part in batches(len(rows), rows.shape[1] ** 2 * sites.n_targets)
         ]
+        self._ranks = used
         self.n_rows = sum(float(part.weights @ part.n_scored) for part in blocks)
         self.is_exact = bool(blocks[0].n_scored[0] == len(sites))
         self.scatter = _Scatter(sites, self.n_rows / len(sites)) if sites.replicates else None
@@ -43,6 +44,19 @@ class VecchiaLikelihood:
         points = np.ascontiguousarray(self.sites.points[:, columns])
         narrow.sites = replace(self.sites, points=points)
         return narrow
+
+    def tilted(self, tilt: float) -> "VecchiaLikelihood":
+        """Return the same terms, with their weights tilted further as in `sampled_blocks`."""
+        weights = [
+            part.weights * (1 + self._ranks[part.rows[:, -1]]) ** -tilt for part in self.blocks
+        ]
+        total = sum(own @ part.n_scored for own, part in zip(weights, self.blocks, strict=True))
+        tilted = copy(self)
+        tilted.blocks = [
+            part._replace(weights=own * self.n_rows / total)
+            for own, part in zip(weights, self.blocks, strict=True)
+        ]
+        return tilted
 
     def __call__(self, kernel: Kernel) -> "VecchiaLoss":
         return VecchiaLoss(kernel_form(kernel, self.sites.points), self)
@@ -96,19 +110,20 @@ class VecchiaLoss(KernelLoss):
         gradient = np.zeros(patch.n_parameters + 1)
         for part in blocks:
             stop_if_cancelled()
-            loss += vecchia.negative_log_likelihood(
-                patch,
-                *part,
-                sites.targets,
-                noise,
-                sites.shares,
-                gradient if differentiate else None,
-            )
+            out = gradient if differentiate else None
+            system = (sites.targets, noise)
+            size = part.rows.shape[1]
+            is_simple = part.n_scored.max() == 1 and part.rows[:, -2:].min() >= 0
+            if is_simple and (bundler := bundler_for(patch, size, *system, differentiate)):
+                loss += bundler.negative_log_likelihood(part.rows, part.weights, sites.shares, out)
+            else:
+                loss += vecchia.negative_log_likelihood(patch, *part, *system, sites.shares, out)
         if isinstance(self.form, ObjectForm) or isinstance(covariance, ObjectCovariance):
             return loss, gradient[:-1]
         if scatter := self._likelihood.scatter:
             if isinstance(covariance, GibbsCovariance):
                 loss += scatter.add_loss(covariance.stationary, gradient[covariance.fields.size :])
             else:
+                assert isinstance(covariance, NativeCovariance)
                 loss += scatter.add_loss(covariance, gradient)
         return loss, self.form.theta_gradient(theta, gradient) if differentiate else theta

@@ -1,5 +1,7 @@
 """The Matern kernel under a full linear map."""
 
+import functools
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.distance import cdist
@@ -12,15 +14,21 @@ from sklearn.gaussian_process.kernels import (
 
 from sklgp._core.matern import MAX_NU
 from sklgp._core.patch import correlate, matern_family
-from sklgp._core.typing import Floats
+from sklgp._core.typing import Floats, Indices
 
 from ._arguments import brief, centered_arguments
+
+
+@functools.cache
+def above_diagonal(size: int) -> tuple[Indices, ...]:
+    """Return the places of a square matrix that a shear fills."""
+    return np.triu_indices(size, 1)
 
 
 def sheared_map(length_scale: Floats, shear: Floats) -> Floats:
     """Return the unit upper triangular matrix of `shear`, with each column over its length."""
     upper = np.eye(len(length_scale))
-    upper[np.triu_indices(len(length_scale), 1)] = shear
+    upper[above_diagonal(len(length_scale))] = shear
     return upper / length_scale
 
 

@@ -1,8 +1,8 @@
 /* Dense algebra on matrices so small that a LAPACK call would cost more. See loops.h. */
 
-/* Sums that are held at once: 8 in a run, 4 by 3 in a tile. x86-64 has at least 16 vector
- * registers, which leaves some for the operands. */
-enum { RUN = 8, TILE_ROWS = 4, TILE_VECTORS = 3 };
+/* Sums that are held at once: 8 in a run, 4 by 3 or 4 in a tile. x86-64 has 16 vector registers,
+ * or 32 with AVX-512, which leaves some for the operands. */
+enum { RUN = 8, TILE_ROWS = 4, TILE_VECTORS = LANES == 8 ? 4 : 3 };
 
 /* `width` is a constant at every call, so the sums stay in registers. */
 INLINE void subtract_run(int width, double *out, const double *rows, idx stride, idx n_rows,
@@ -35,20 +35,29 @@ TARGET static void subtract_rows(double *out, idx n, const double *rows, idx str
     subtract(out, n, rows, stride, n_rows, coef, coef_stride, scale);
 }
 
-/* Eliminates all rows above `top` from a tile of TILE_ROWS rows. */
-INLINE void eliminate_tile(int width, double *matrix, idx stride, idx top, idx column) {
+/* Eliminates all rows above `top` from a tile of TILE_ROWS rows, by the entries of a factor. */
+INLINE void eliminate_tile(int width, const double *factor, idx factor_stride, idx top,
+                           double *rows, idx stride) {
     vec sums[TILE_ROWS][TILE_VECTORS];
-    double *tile = matrix + top * stride + column;
+    double *tile = rows + top * stride;
     for (int r = 0; r < TILE_ROWS; r++)
         for (int w = 0; w < width; w++) sums[r][w] = load(tile + r * stride + w * LANES);
-    for (const double *row = matrix; row < matrix + top * stride; row += stride)
+    for (factor += top; rows < tile; rows += stride, factor += factor_stride)
         for (int r = 0; r < TILE_ROWS; r++) {
-            vec coefficient = splat(row[top + r]);
-            for (int w = 0; w < width; w++)
-                sums[r][w] -= coefficient * load(row + column + w * LANES);
+            vec coefficient = splat(factor[r]);
+            for (int w = 0; w < width; w++) sums[r][w] -= coefficient * load(rows + w * LANES);
         }
     for (int r = 0; r < TILE_ROWS; r++)
         for (int w = 0; w < width; w++) store(tile + r * stride + w * LANES, sums[r][w]);
+}
+
+INLINE void eliminate_rows(const double *factor, idx factor_stride, idx top, double *rows,
+                           idx stride, idx j, idx end) {
+    for (; j + TILE_VECTORS * LANES <= end; j += TILE_VECTORS * LANES)
+        eliminate_tile(TILE_VECTORS, factor, factor_stride, top, rows + j, stride);
+    if (end - j == 3 * LANES) eliminate_tile(3, factor, factor_stride, top, rows + j, stride);
+    if (end - j == 2 * LANES) eliminate_tile(2, factor, factor_stride, top, rows + j, stride);
+    if (end - j == LANES) eliminate_tile(1, factor, factor_stride, top, rows + j, stride);
 }
 
 TARGET static int cholesky(double *matrix, idx stride, idx n, idx n_columns) {
@@ -57,11 +66,7 @@ TARGET static int cholesky(double *matrix, idx stride, idx n, idx n_columns) {
         idx start = round_down(top);
         idx eliminated = 0;
         if (top + TILE_ROWS <= n) {
-            idx j = start;
-            for (; j + TILE_VECTORS * LANES <= end; j += TILE_VECTORS * LANES)
-                eliminate_tile(TILE_VECTORS, matrix, stride, top, j);
-            if (end - j == 2 * LANES) eliminate_tile(2, matrix, stride, top, j);
-            if (end - j == LANES) eliminate_tile(1, matrix, stride, top, j);
+            eliminate_rows(matrix, stride, top, matrix, stride, start, end);
             eliminated = top;
         }
         for (idx i = top; i < top + TILE_ROWS && i < n; i++) {
@@ -77,6 +82,20 @@ TARGET static int cholesky(double *matrix, idx stride, idx n, idx n_columns) {
         }
     }
     return 1;
+}
+
+TARGET static void back_substitute(const double *factor, idx stride, idx n, const double *column,
+                                   idx column_stride, double *out) {
+    for (idx i = n - 1; i >= 0; i--) {
+        /* The nearest entries were solved last, and are taken one by one. */
+        const double *row = factor + i * stride;
+        idx start = round_up(i + 1);
+        vec far = splat(0);
+        for (idx j = start; j < n; j += LANES) far += load(row + j) * load(out + j);
+        double total = column[i * column_stride] - lane_sum(far);
+        for (idx j = (start < n ? start : n) - 1; j > i; j--) total -= row[j] * out[j];
+        out[i] = total / row[i];
+    }
 }
 
 TARGET static void pivot(double *factor, idx depth, idx step, const double *coef, double scale,

@@ -84,6 +84,26 @@ INLINE void rational_quadratic(double alpha, idx n, double *values, double *slop
     }
 }
 
+/* exp(-2 sin^2(pi * distance) / length^2), for a distance in periods. */
+INLINE void periodic(double length, idx n, double *values, double *slope, double *shape_slope) {
+    const double pi = 3.141592653589793;
+    const double rate = 2 / (length * length);
+    for (idx i = 0; i < n; i += LANES) {
+        vec distance = VECTOR_SQRT(load(values + i));
+        distance = WHERE(distance < splat(TWO_TO_52 / 4), distance, splat(TWO_TO_52 / 4));
+        vec cosine;
+        vec sine = sine_of_half_turns(distance, &cosine);
+        vec exponent = rate * sine * sine;
+        vec e = decay(exponent);
+        store(values + i, e);
+        if (slope) {
+            vec ratio = WHERE(distance > splat(0), sine * cosine / distance, splat(pi));
+            store(slope + i, -pi * rate * e * ratio);
+        }
+        if (shape_slope) store(shape_slope + i, 2.0 * exponent * e);
+    }
+}
+
 /* Horner's rule, for a row's polynomial and its derivative. See matern.py for the layout. */
 INLINE void tabulated(const Correlation *form, idx n, double *values, double *slope,
                       double *shape_slope) {
@@ -138,6 +158,9 @@ TARGET static void correlate(const Correlation *form, idx n, double *values, dou
         break;
     case GAUSSIAN:
         gaussian(n, values, slope);
+        break;
+    case PERIODIC:
+        periodic(form->shape, n, values, slope, shape_slope);
         break;
     case TABULATED:
         tabulated(form, n, values, slope, shape_slope);

@@ -17,9 +17,14 @@
 
 enum {
     MAX_LANES = 8, /* doubles in the widest vector, that of AVX-512 */
-    PANEL = 32     /* columns of a pivoted factor that are stored together: whole vectors */
+    PANEL = 32     /* columns that are stored together: whole vectors */
 };
-enum { MATERN_12, MATERN_32, MATERN_52, MATERN_72, GAUSSIAN, RATIONAL_QUADRATIC, TABULATED };
+/* The square of this is finite, so a very distant point does not overflow. */
+#define LARGEST_OFFSET 1e150
+/* The families from RATIONAL_QUADRATIC on have a shape that can be fitted. */
+enum {
+    MATERN_12, MATERN_32, MATERN_52, MATERN_72, GAUSSIAN, RATIONAL_QUADRATIC, TABULATED, PERIODIC
+};
 /* The tables that matern.py builds. */
 enum {
     TABLE_LOWEST = -100, /* below a squared distance of 2^-100 the correlation counts as 1 */
@@ -35,6 +40,21 @@ typedef struct {
     double shape;
     const double *table, *shape_slope_table; /* for TABULATED alone */
 } Correlation;
+
+/* One kriging problem in each lane: `size` points, of which the last is predicted from the others.
+ * The arrays from `points` on hold vectors, and those of points or values run column by column. */
+typedef struct {
+    idx size, n_dims, n_values, n_terms, map_size;
+    const Correlation *forms;
+    const double *variances, *maps; /* as in NativePatch */
+    double *points, *noise, *values;
+    double *mapped, *correlations, *slopes, *shape_slopes, *solved; /* scratch */
+    /* The lower Cholesky factor, row by row. The last point's diagonal entry is the variance that
+     * is left. A row of whitened errors follows for each column of values. */
+    double *factor;
+    double *means;
+    double *diagonal_slopes; /* the loss's derivative in each point's noise */
+} Bundle;
 
 typedef struct {
     const char *name;
@@ -66,6 +86,25 @@ typedef struct {
     /* Turns [K B] into [R R^-T B], where K = R'R has order n and R is upper triangular.
      * Returns 0 if K is not positive definite. */
     int (*cholesky)(double *matrix, idx stride, idx n, idx n_columns);
+    /* out = R^-1 column. `out` must be zero on entry, with its padding. */
+    void (*back_substitute)(const double *factor, idx stride, idx n, const double *column,
+                            idx column_stride, double *out);
+
+    /* A panel has up to PANEL queries, by dimension. Matrices between n points and a panel have
+     * rows of `width` entries, which is a multiple of MAX_LANES. */
+    void (*cross_distances)(const double *points, idx point_step, idx dim_step, idx n_dims, idx n,
+                            const double *panel, idx width, double *out);
+    /* Multiplies such a matrix by R^-T, and writes each column's sum of squares. */
+    void (*whiten_columns)(const double *factor, idx stride, idx n, double *columns, idx width,
+                           double *squares);
+    /* Writes each column's least squared distance. Unless `total` is 0, it turns the distances d
+     * into shares of (1 - d^2 / r^2)^2, within the radius r at which those add up to `total`. */
+    void (*weigh_nearby)(double *squares, idx n, idx width, double total, double *least);
+
+    /* Fills a bundle's factor and means. Returns 0 if any matrix is not positive definite. */
+    int (*condition_bundle)(Bundle *bundle, int for_gradient);
+    /* Adds the gradient of the last point's loss, times each lane's weight, lane by lane. */
+    void (*differentiate_bundle)(Bundle *bundle, const double *weights, double *gradient);
 
     /* Adds row `step` to a pivoted Cholesky factor that is stored in panels of PANEL columns
      * and `depth` rows. `row` holds the pivot's covariances before, and the new row after. */

@@ -4,6 +4,9 @@
 #include "algebra_loops.h"
 #include "covariance_loops.h"
 
+#include "bundle_loops.h"
+#include "panel_loops.h"
+
 const Loops TABLE = {
     .name = TABLE_NAME,
     .lanes = LANES,
@@ -17,6 +20,12 @@ const Loops TABLE = {
     .pair_moment = pair_moment,
     .subtract_rows = subtract_rows,
     .cholesky = cholesky,
+    .back_substitute = back_substitute,
+    .cross_distances = cross_distances,
+    .whiten_columns = whiten_columns,
+    .weigh_nearby = weigh_nearby,
+    .condition_bundle = condition_bundle,
+    .differentiate_bundle = differentiate_bundle,
     .pivot = pivot,
     .update_gains = update_gains,
 };

@@ -1,4 +1,4 @@
-/* A vector of LANES doubles, with exp and log1p. The includer defines LANES and TARGET.
+/* A vector of LANES doubles, with exp, log1p and sin. The includer defines LANES and TARGET.
  * LANES == 1 is plain C, for compilers without GCC's vector extensions. */
 #include <math.h>
 #include <stdint.h>
@@ -42,6 +42,10 @@ INLINE vec from_bits(bits b) {
 INLINE vec splat(double x) {
     vec zero = {0};
     return x - zero;
+}
+
+INLINE vec absolute(vec v) {
+    return from_bits(to_bits(v) & ~to_bits(splat(-0.0)));
 }
 
 INLINE idx round_down(idx n) {
@@ -118,4 +122,18 @@ INLINE vec log_one_plus(vec x) {
     for (int k = 19; k > 0; k -= 2) series = series * s2 + 1.0 / k;
     vec lost_in_sum = (x - (sum - 1.0)) / sum;
     return power * LN2_HIGH + (2.0 * s * series + (power * LN2_LOW + lost_in_sum));
+}
+
+/* sin(pi x) and cos(pi x) for 0 <= x < 2^51, both up to one sign: Taylor series on |r| <= pi / 2. */
+INLINE vec sine_of_half_turns(vec x, vec *cosine) {
+    const double pi = 3.141592653589793;
+    vec r = pi * (x - ((x + TWO_TO_52) - TWO_TO_52));
+    vec r2 = r * r;
+    vec sine = splat(1);
+    *cosine = splat(1);
+    for (int k = 20; k > 0; k -= 2) {
+        sine = 1.0 - sine * (r2 * (1.0 / (k * (k + 1))));
+        *cosine = 1.0 - *cosine * (r2 * (1.0 / (k * (k - 1))));
+    }
+    return r * sine;
 }

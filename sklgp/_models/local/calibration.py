@@ -1,6 +1,7 @@
 """A blend of kernels and a factor on its variance, which both change with the query's gap."""
 
 from dataclasses import dataclass
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,9 @@ from sklgp._data.sites import Sites
 from sklgp._fitting.calibration import HeldOutErrors, VarianceModel, hat_functions
 from sklgp._fitting.stacking import stack_errors
 from sklgp._solvers.neighbors import NeighborKriging
+from sklgp._solvers.solver import Solver
+
+from .local_fit import Kriged
 
 # The nearest sites, which give the local roughness and the local noise. Their weighted mean
 # square is good to about 30%.
@@ -51,19 +55,31 @@ class ReplicatedNoise(NamedTuple):
             np.bincount(labels, worth * (1 - shares), len(sites)),
         )
 
-    def update(self, expected: Floats, nearest: Indices) -> Floats:
-        """Return each query's noise variance, given the replicates at its nearest sites."""
+    def among(self, nearest: Indices) -> "ReplicatedNoise":
+        """Return the weighted sums over each query's nearest sites."""
         weights = np.linspace(1, 0, nearest.shape[1], endpoint=False) ** 2
-        scatter = np.maximum(self.scatter[nearest] @ weights, 0)[:, None]
-        degrees = (self.degrees[nearest] @ weights)[:, None]
-        return (scatter + _PRIOR_DEGREES * expected) / (degrees + _PRIOR_DEGREES)
+        return ReplicatedNoise(self.scatter[nearest] @ weights, self.degrees[nearest] @ weights)
+
+    def update(self, expected: Floats) -> Floats:
+        """Return each query's noise variance, if these are the sums around it."""
+        scatter = np.maximum(self.scatter, 0)[:, None]
+        return (scatter + _PRIOR_DEGREES * expected) / (self.degrees[:, None] + _PRIOR_DEGREES)
+
+
+class Surroundings(NamedTuple):
+    """What the sites near each query say: the log of its gap, and that of their roughness."""
+
+    log_gaps: Floats
+    roughness: Floats | float = 0.0
+    replicates: ReplicatedNoise | None = None
 
 
 @dataclass(frozen=True)
 class Calibration:
     """The variance model, and at each of its knots the kernels' weights.
 
-    A query's `n_nearby` nearest sites give its roughness and, by their `replicates`, its noise.
+    A query's `n_nearby` nearest sites give its roughness and, by their replicates, its noise.
+    `replicates` are only saved where the rows no longer show them, as in a model of format 1.
     """
 
     variance: VarianceModel
@@ -78,11 +94,12 @@ class Calibration:
 
     @classmethod
     def learn(
-        cls, trials: list[HeldOutErrors], log_gaps: Floats, n_single: int, roughness: Floats
+        cls, trials: list[HeldOutErrors], log_gaps: Floats, n_single: int, roughness: Floats, is_costly: bool = True,
     ) -> tuple[list[int], "Calibration", Floats]:
         """Choose kernels to blend, from each one's held-out errors, and correct the variance.
 
         The first `n_single` trials hid one site each. Their standardised errors are returned too.
+        `is_costly` says whether a further kernel slows predictions much.
         """
         knots = _place_knots(log_gaps, n_single)
         hats = hat_functions(knots, log_gaps)
@@ -95,7 +112,7 @@ class Calibration:
         std = np.sqrt(factors * leader.variance + leader.other_variance)
         errors = np.column_stack([trial.errors for trial in trials])
         variances = np.column_stack([trial.variance for trial in trials])
-        chosen, weights = _fit_blend(hats * leader.worth[:, None], errors / std[:, None])
+        chosen, weights = _fit_blend(hats * leader.worth[:, None], errors / std[:, None], is_costly)
 
         trial_weights = hats @ weights
         blended = leader._replace(
@@ -107,6 +124,33 @@ class Calibration:
         std = np.sqrt(variance(log_gaps, roughness) * blended.variance + blended.other_variance)
         calibration = cls(variance, np.vstack([weights, leader_alone]), N_NEARBY)
         return chosen, calibration, (blended.errors / std)[:n_single]
+
+    def replicated_noise(self, sites: Sites, leader: Solver) -> ReplicatedNoise | None:
+        """Return what each site's replicates say about its noise."""
+        if self.replicates:
+            n_added = len(sites) - len(self.replicates.degrees)
+            return ReplicatedNoise(*np.pad(self.replicates, ((0, 0), (0, n_added))))
+        if not sites.replicates:
+            return None
+        return ReplicatedNoise.measure(sites, leader.covariance.noise(sites.points[:1])[0])
+
+    def apply(
+        self, parts: list[Kriged], around: Surroundings, with_spread: bool
+    ) -> tuple[Kriged, Floats]:
+        """Return the blend of the kernels' predictions, and the factors on its variances."""
+        blended = parts[0]
+        if len(parts) > 1:
+            weights = self.blend(around.log_gaps)[..., None]
+            kinds = list(zip(*parts, strict=True))[: 3 if with_spread else 1]
+            totals = [reduce(np.add, map(np.multiply, weights, kind)) for kind in kinds]
+            blended = Kriged(*totals, *blended[len(totals) :])
+        if not with_spread:
+            return blended, np.ones((1, 1))
+        factors = self.variance(around.log_gaps, around.roughness)[:, None]
+        noise = factors * blended.noise
+        if around.replicates:
+            noise = around.replicates.update(noise)
+        return Kriged(blended.mean, factors * blended.field, noise), factors
 
     def blend(self, log_gaps: Floats) -> Floats:
         """Return the weights, with shape (kernels, queries)."""
@@ -123,7 +167,12 @@ def local_roughness(solver: NeighborKriging, queries: Floats, nearest: Indices) 
     errors = np.zeros((*outside_in.shape, 1))
     solver.krige(queries, outside_in, errors)
     weights = np.linspace(0, 1, nearest.shape[1] + 1)[1:] ** 2
-    return np.log(_LEAST_ROUGHNESS + errors[..., 0] ** 2 @ weights / weights.sum())
+    return log_roughness(errors[..., 0] ** 2 @ weights / weights.sum())
+
+
+def log_roughness(mean_squares: Floats) -> Floats:
+    """Return the roughness that goes with local means of squared standardised errors."""
+    return np.log(_LEAST_ROUGHNESS + mean_squares)
 
 
 def _place_knots(log_gaps: Floats, n_single: int) -> Floats:
@@ -136,10 +185,11 @@ def _place_knots(log_gaps: Floats, n_single: int) -> Floats:
     return np.linspace(low, high, min(n_knots, _MAX_KNOTS))
 
 
-def _fit_blend(worth: Floats, errors: Floats) -> tuple[list[int], Floats]:
+def _fit_blend(worth: Floats, errors: Floats, is_costly: bool) -> tuple[list[int], Floats]:
     """Choose kernels and their weights, given each trial's worth at each knot.
 
-    Starts from kernel 0, and adds another only if some knot gains more than chance explains.
+    Starts from kernel 0, and adds another if some knot gains. Wide gaps have few independent trials,
+    and a hedge pays there. So only a costly kernel must gain more than chance explains.
     """
     least_miss = np.abs(errors).min(axis=1, keepdims=True)
     errors = errors / np.maximum(least_miss / _LARGEST_MISS, 1)
@@ -152,8 +202,8 @@ def _fit_blend(worth: Floats, errors: Floats) -> tuple[list[int], Floats]:
 
     def is_credible(new_losses: Floats) -> bool:
         gains = losses - new_losses
-        chance = np.maximum(np.linalg.norm(gains, axis=0), _LEAST_GAIN * losses.sum(axis=0))
-        return bool((gains.sum(axis=0) > chance).any())
+        least = np.maximum(is_costly * np.linalg.norm(gains, axis=0), _LEAST_GAIN * losses.sum(axis=0))
+        return bool((gains.sum(axis=0) > least).any())
 
     def relative_loss(new_losses: Floats) -> float:
         return float((new_losses.sum(axis=0) / (losses.sum(axis=0) + 1e-300)).sum())

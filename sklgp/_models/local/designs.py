@@ -6,6 +6,7 @@ import numpy as np
 
 from sklgp._core.typing import Floats, Indices
 from sklgp._solvers.solver import Solver
+from sklgp._solvers.tiling import DESIGN_SIZE, MAX_TILED_DIMS
 
 from .greedy import AlcSearch, MspeSearch
 
@@ -28,7 +29,7 @@ _LEAST_CANDIDATES = 256
 # For the cost of a query: the factorisations in a local refit, and each method's passes over its
 # candidates.
 _SOLVES_PER_REFIT = 30
-_N_SEARCHES = {"nn": 0, "alc": 1, "mspe": 4}
+_N_SEARCHES = {"tiles": 0, "nn": 0, "alc": 1, "mspe": 4}
 
 
 class Design(NamedTuple):
@@ -50,7 +51,7 @@ class Design(NamedTuple):
 
     def select(self, solver: Solver, queries: Floats, candidates: Indices) -> Indices:
         """Return each query's neighbours, from candidates that are listed nearest first."""
-        if self.method == "nn":
+        if self.method in ("nn", "tiles"):
             return np.ascontiguousarray(candidates[:, : self.n_neighbors])
         candidates = np.ascontiguousarray(candidates[:, : self.n_candidates])
         patches = [
@@ -74,8 +75,18 @@ def eligible_designs(
     n_sites: int,
     refits: bool,
     n_groups: int,
+    n_dims: int | None,
 ) -> list[Design]:
-    """Return one design, or for "auto" two to validate. The first is the safe choice."""
+    """Return one design, or for "auto" two to validate. The first is the safe choice.
+
+    `n_dims` counts the kernel's columns that vary, and is None for objects.
+    """
+    suits_tiles = n_dims is not None and n_dims <= MAX_TILED_DIMS and not refits
+    if method == "tiles" and not suits_tiles:
+        raise ValueError(
+            f'method="tiles" needs at most {MAX_TILED_DIMS} columns of numbers, and no local_fit. '
+            'Use method="auto", or narrow spatial_features.'
+        )
     limit = MAX_REFITTED_NEIGHBORS if refits else MAX_NEIGHBORS
     if n_neighbors and min(n_neighbors, n_sites) > limit:
         raise ValueError(
@@ -86,6 +97,9 @@ def eligible_designs(
     is_left_open = method == "auto" and n_neighbors is None and n_candidates is None
     if not refits and n_sites <= (exact_limit if is_left_open else n_neighbors or 0):
         return [Design("all", n_sites, n_sites)]
+    if method == "tiles" or (is_left_open and suits_tiles):
+        size = min(n_neighbors or DESIGN_SIZE, n_sites)
+        return [Design("tiles", size, size)]
 
     size = n_neighbors or min(
         _GREEDY_NEIGHBORS if refits else _NEAREST_NEIGHBORS, n_candidates or n_sites

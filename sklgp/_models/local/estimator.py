@@ -10,6 +10,8 @@ from sklearn.gaussian_process.kernels import Kernel
 from sklearn.utils import Bunch
 
 from sklgp._core.typing import Floats, Indices, Seed
+from sklgp._data.columns import varying_columns
+from sklgp._data.inputs import is_numeric_table
 from sklgp._data.labels import first_rows
 from sklgp._data.training import TrainingData
 from sklgp._estimator.base import BaseGPRegressor, Choice
@@ -20,8 +22,10 @@ from sklgp._utils.parallel import Runner, batches
 from sklgp._utils.validation import check_count, check_option, check_output_size, check_target
 
 from .designs import eligible_designs
+from .field import Field
 from .fitting import LocalFitter
-from .posterior import Learned, LocalPosterior, pool_under
+from .posterior import Learned, LocalPosterior
+from .tiled import posterior_of
 
 # Where every site is a neighbour, a user's kernel gets the exact likelihood, up to the size at
 # which one block still takes only a moment.
@@ -242,13 +246,13 @@ default="from_dtype"
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
-        check_option("method", self.method, ("auto", "nn", "alc", "mspe"))
+        check_option("method", self.method, ("auto", "tiles", "nn", "alc", "mspe"))
         check_option("local_fit", self.local_fit, (None, "length_scale", "noise", "both"))
         check_option("local_anisotropy", self.local_anisotropy, ("auto", True, False))
         if self.noise_level is not None and self.local_fit in ("noise", "both"):
             raise ValueError(f"local_fit={self.local_fit!r} refits what noise_level has fixed.")
         check_count("n_neighbors", self.n_neighbors, 1, allow_none=True)
-        least = 1 if self.method == "nn" else self.n_neighbors or 1
+        least = 1 if self.method in ("nn", "tiles") else self.n_neighbors or 1
         check_count("n_candidates", self.n_candidates, least, allow_none=True)
 
     def _averages_few_rows(self) -> bool:
@@ -259,6 +263,7 @@ default="from_dtype"
         if self._roles.spatial is None and (self.local_fit or self.method == "mspe"):
             raise ValueError('local_fit and method="mspe" need X to be a table of numbers.')
         n_sites = int(groups[0].site_labels.max()) + 1
+        points = groups[0].rows.points
         designs = eligible_designs(
             self.method,
             self.n_neighbors,
@@ -266,6 +271,7 @@ default="from_dtype"
             n_sites,
             bool(self.local_fit),
             len(groups),
+            int(varying_columns(points).sum()) if is_numeric_table(points) else None,
         )
         refits_each_column = self.local_anisotropy
         if refits_each_column == "auto":
@@ -292,8 +298,9 @@ default="from_dtype"
 
     @staticmethod
     def _condition(data: TrainingData, learned: Learned, runner: Runner) -> LocalPosterior:
-        sites = pool_under(learned.kernels[0], data.table(learned.basis), data.site_labels)
-        return LocalPosterior(learned, sites.less_trend(learned.trend.coefficients))
+        rows = data.table(learned.basis)
+        field = Field.of_rows(learned.kernels[0], rows, data.site_labels, learned.design)
+        return posterior_of(learned, field.less_trend(learned.trend))
 
     def _describe(self, data: TrainingData) -> dict[str, Any]:
         kernels = [
@@ -338,7 +345,7 @@ default="from_dtype"
         posterior = self._posteriors[self._locate(target)[0]]
         size = len(points) * posterior.design.n_neighbors
         check_output_size(f"The neighbours of {len(points):,} rows", size, "Ask for fewer rows.")
-        site_rows = self._data.row_numbers[first_rows(self._data.site_labels)]
+        site_rows = self._data.row_numbers[first_rows(posterior.field.labels)]
         tasks = [(points[part],) for part in batches(len(points), posterior.cost)]
         found = self._runner.stream(posterior.neighbors, tasks, "Searching")
         return np.concatenate([site_rows[sites] for sites in found])

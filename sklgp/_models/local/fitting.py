@@ -6,7 +6,8 @@ import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
 
 from sklgp._core.typing import Floats
-from sklgp._covariance.kernel_forms import is_native
+from sklgp._covariance.kernel_forms import covariance_of_kernel, is_native
+from sklgp._covariance.search import search_for
 from sklgp._data.sites import Sites
 from sklgp._data.training import TrainingData
 from sklgp._data.trend_basis import TrendBasis
@@ -17,10 +18,12 @@ from sklgp._fitting.kernel_search import PLAIN_FAMILIES, KernelSearch
 from sklgp._solvers.neighbors import NeighborKriging
 from sklgp._solvers.trend import Trend, fit_trend
 
-from .calibration import N_NEARBY, Calibration, ReplicatedNoise, local_roughness
+from .calibration import Calibration
 from .designs import Design
+from .field import Field
 from .local_fit import LocalFit
-from .posterior import Learned, dense_twin, neighbor_solvers, pool_under
+from .posterior import Learned, dense_twin
+from .tiled import posterior_of
 from .validation import Trials
 
 # With fewer sites, held-out errors say less than the likelihood has.
@@ -31,6 +34,8 @@ _N_TRIALS = 2000
 _N_FEW_TRIALS = 500
 # The exact GP solves for a whole ball in each gap, so it gets fewer gaps by this factor.
 _EXACT_GAP_COST = 5
+# The kernel is fitted again on pools that hold at least so many sites on average.
+_LEAST_POOLING = 2
 # So many sites set the mean to a hundredth of their spread, or as well as their field lets any do.
 _N_SITES_FOR_MEAN = 10_000
 
@@ -57,18 +62,26 @@ class LocalFitter:
             self.kernel, rng, PLAIN_FAMILIES if self.search.has_weak_rows else None
         )
         rows = data.table(self.basis)
+        design = self.designs[0]
+        if design.method == "tiles":
+            choice = chooser.for_gaps(choice)
+        field = Field.of_rows(choice.kernel, rows, data.site_labels, design)
+        if self._gains_from_pools(data, field):
+            # Any mean that was not asked for is the last term, and stays in the targets.
+            padding = ((0, rows.terms.shape[1] - len(choice.coefficients)), (0, 0))
+            pools = field.sites.less_trend(np.pad(choice.coefficients, padding))
+            choice = chooser.refine(choice, pools, rng)
+            field = Field.of_rows(choice.kernel, rows, data.site_labels, design)
         defaults = choice.defaults
         kernels = [choice.kernel]
         if defaults and not self.local_fit:
             rivals = defaults.candidates[1:]
             kernels += [defaults.kernels.kernel(rival, all_columns=True) for rival in rivals]
 
-        sites = pool_under(choice.kernel, rows, data.site_labels)
-        trend = self._fit_trend(choice.kernel, sites)
-        sites = sites.less_trend(trend.coefficients)
-        solvers = neighbor_solvers(kernels, sites)
-        trials = self._draw_trials(choice.kernel, solvers[0], sites, rng)
-        design = self.designs[0]
+        trend = self._fit_trend(choice.kernel, field)
+        field = field.less_trend(trend)
+        solvers = field.solvers(kernels, design)
+        trials = self._draw_trials(choice.kernel, solvers[0], field.sites, rng)
         if trials and len(self.designs) > 1:
             design = trials.best_design(solvers[0], self.designs)
         local_fit = self._plan_local_fit(solvers[0], design, data)
@@ -80,18 +93,26 @@ class LocalFitter:
             # The hidden sites also tuned the hyperparameters, so their errors are too small.
             factor = optimism(defaults.candidates[0].n_fitted, len(rows))
             calibration = replace(calibration, variance=calibration.variance.times(factor))
-            if sites.replicates:
-                white = solvers[0].covariance.noise(sites.points[:1])[0]
-                calibration = replace(calibration, replicates=ReplicatedNoise.measure(sites, white))
+            # The mean of a pool has lighter tails than its rows have.
+            errors = None if field.has_pools else errors
         learned = Learned(kernels, self.basis, trend, design, local_fit, calibration)
-        return Choice(learned, errors=errors), choice.converged
+        return Choice(learned, posterior_of(learned, field), errors), choice.converged
 
-    def _fit_trend(self, kernel: Kernel, sites: Sites) -> Trend:
+    def _gains_from_pools(self, data: TrainingData, field: Field) -> bool:
+        is_searched = self.kernel is None and self.search.optimizer.method is not None
+        n_sites = data.site_labels.max() + 1
+        is_worth_it = _LEAST_POOLING * len(field.sites) < n_sites
+        return bool(is_searched and is_worth_it and not self.search.has_weak_rows)
+
+    def _fit_trend(self, kernel: Kernel, field: Field) -> Trend:
+        sites = field.sites
         if not sites.terms.size:
             return Trend.none(sites.n_targets)
-        if not len(self.basis.as_asked().terms):
-            sites = sites.take(np.arange(min(len(sites), _N_SITES_FOR_MEAN)))
-        (nearby,) = neighbor_solvers([kernel], sites)
+        if not len(self.basis.as_asked().terms) and len(sites) > _N_SITES_FOR_MEAN:
+            sites = sites.take(np.arange(_N_SITES_FOR_MEAN))
+            search = search_for(sites.points, covariance_of_kernel(kernel, sites.points))
+            field = replace(field, sites=sites, search=search)
+        (nearby,) = field.solvers([kernel], self.designs[0])
         solver = dense_twin(nearby) if self.designs[0].method == "all" else nearby
         return fit_trend(solver, sites, self.search.runner, self.basis.intercept_std)
 
@@ -104,13 +125,8 @@ class LocalFitter:
         ):
             return None
         n_single = _N_TRIALS if self.kernel is None and not self.local_fit else _N_FEW_TRIALS
-        if self.designs[0].method == "all":
-            n_gaps = n_single // _EXACT_GAP_COST
-            n_candidates = 1
-        else:
-            n_gaps = n_single
-            n_candidates = max(design.n_candidates for design in self.designs)
-        return Trials.draw(leader, sites, n_single, n_gaps, n_candidates, rng, self.search.runner)
+        n_gaps = n_single // _EXACT_GAP_COST if self.designs[0].method == "all" else n_single
+        return Trials.draw(leader, sites, n_single, n_gaps, self.designs, rng, self.search.runner)
 
     def _plan_local_fit(
         self, leader: NeighborKriging, design: Design, data: TrainingData
@@ -137,9 +153,9 @@ def _calibrate(
     if trials is None:
         return [0], Calibration.neutral(), np.empty(0)
     # A refit has already scaled the variance to its neighbourhood.
-    roughness = np.zeros(len(trials.log_gaps))
-    if not local_fit:
-        nearest = trials.candidates[:, :N_NEARBY]
-        roughness = local_roughness(solvers[0], trials.balls.points, nearest)
+    roughness = (
+        np.zeros(len(trials.log_gaps)) if local_fit else trials.roughness(solvers[0], design)
+    )
     errors = trials.errors(solvers, design, local_fit)
-    return Calibration.learn(errors, trials.log_gaps, trials.balls.n_single, roughness)
+    is_costly = design.method != "tiles"
+    return Calibration.learn(errors, trials.log_gaps, trials.balls.n_single, roughness, is_costly)

@@ -6,10 +6,8 @@ import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
 
 from sklgp._core.typing import Floats, Indices
-from sklgp._covariance.kernel_forms import covariance_of_kernel
 from sklgp._covariance.search import MetricSearch, Search
 from sklgp._data.columns import Rows
-from sklgp._data.sites import Sites
 from sklgp._data.trend_basis import TrendBasis
 from sklgp._predictive.posterior import Moments
 from sklgp._solvers.dense import DenseKriging
@@ -17,8 +15,9 @@ from sklgp._solvers.neighbors import NeighborKriging
 from sklgp._solvers.trend import Trend
 from sklgp._solvers.universal import UniversalKriging
 
-from .calibration import Calibration, local_roughness
+from .calibration import Calibration, Surroundings, local_roughness
 from .designs import Design
+from .field import Field
 from .local_fit import Kriged, LocalEstimates, LocalFit
 
 
@@ -31,23 +30,6 @@ class Learned(NamedTuple):
     design: Design
     local_fit: LocalFit | None
     calibration: Calibration | None
-
-
-def pool_under(kernel: Kernel, rows: Sites, site_labels: Indices) -> Sites:
-    """Pool the rows of each site, by their precision under a kernel."""
-    return rows.pool(site_labels, covariance_of_kernel(kernel, rows.points).noise(rows.points))
-
-
-def neighbor_solvers(kernels: list[Kernel], sites: Sites) -> list[NeighborKriging]:
-    """Return a solver for each kernel. Only the first one's search is ever used."""
-    values = sites.values
-    covariances = [covariance_of_kernel(kernel, sites.points) for kernel in kernels]
-    return [
-        NeighborKriging(
-            covariance, sites.points, values, sites.noise(covariance.noise(sites.points))
-        )
-        for covariance in covariances
-    ]
 
 
 def dense_twin(solver: NeighborKriging) -> DenseKriging:
@@ -67,16 +49,18 @@ def log_gaps(search: Search, points: Floats, queries: Floats, nearest: Indices) 
 
 
 class LocalPosterior(UniversalKriging):
-    """A blend of kernels over shared designs. `sites` hold what the trend leaves."""
+    """A blend of kernels over each query's own design. The `field` is what the trend leaves."""
 
-    def __init__(self, learned: Learned, sites: Sites) -> None:
+    def __init__(self, learned: Learned, field: Field) -> None:
         self.design = learned.design
         self.local_fit = learned.local_fit
         self.calibration = learned.calibration
-        self.sites = sites
-        self._solvers = neighbor_solvers(learned.kernels, sites)
+        self.field = field
+        self.sites = sites = field.sites
+        self.search = field.search
+        self._solvers = field.solvers(learned.kernels, learned.design)
         self.leader = self._solvers[0]
-        self.search = self.leader.search
+        self.replicates = self.calibration and self.calibration.replicated_noise(sites, self.leader)
         is_exact = self.design.method == "all"
         self._exact = [dense_twin(solver) for solver in self._solvers] if is_exact else []
         super().__init__(self._exact[0] if is_exact else self.leader, learned.basis, learned.trend)
@@ -138,22 +122,16 @@ class LocalPosterior(UniversalKriging):
             return self.with_trend(rows, *parts[0]), estimates
 
         gaps = log_gaps(self.search, self.sites.points, queries, candidates[:, 0])
-        weights = calibration.blend(gaps)[..., None]
-        mean, field, noise = (
-            (weights * np.array(by_kernel)).sum(axis=0) for by_kernel in zip(*parts, strict=True)
-        )
+        around = Surroundings(gaps)
         if with_spread:
             nearest = candidates[:, : calibration.n_nearby]
-            roughness = np.zeros(len(queries))
             if calibration.variance.powers.any():
-                roughness = local_roughness(self.leader, queries, nearest)
-            factors = calibration.variance(gaps, roughness)[:, None]
-            field = factors * field
-            noise = factors * noise
-            if calibration.replicates:
-                noise = calibration.replicates.update(noise, nearest)
-            estimates = estimates._replace(scales=factors * estimates.scales)
-        return self.with_trend(rows, mean, field, noise), estimates
+                around = around._replace(roughness=local_roughness(self.leader, queries, nearest))
+            if self.replicates:
+                around = around._replace(replicates=self.replicates.among(nearest))
+        kriged, factors = calibration.apply(parts, around, with_spread)
+        estimates = estimates._replace(scales=factors * estimates.scales)
+        return self.with_trend(rows, *kriged), estimates
 
     def moments(self, rows: Rows, with_spread: bool = True) -> Moments:
         return self._predict(rows, with_spread)[0]

@@ -12,9 +12,10 @@ from sklgp._fitting.calibration import HeldOutErrors
 from sklgp._fitting.holdout import HiddenBalls
 from sklgp._solvers.leave_out import solve_within
 from sklgp._solvers.neighbors import NeighborKriging
+from sklgp._solvers.tiling import Plan, surroundings
 from sklgp._utils.parallel import Runner, batches
 
-from .calibration import N_NEARBY
+from .calibration import N_NEARBY, local_roughness, log_roughness
 from .designs import Design
 from .local_fit import LocalFit
 from .posterior import dense_twin, krige, log_gaps
@@ -23,6 +24,8 @@ from .posterior import dense_twin, krige, log_gaps
 _LARGEST_GAP_SHARE = 0.05
 # So many trials tell two designs apart.
 _N_DESIGN_TRIALS = 2000
+# A tile's design serves a whole box. For one point, so many sites chosen the same way do as well.
+_N_STANDING_FOR_TILE = 48
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Trials:
         sites: Sites,
         n_single: int,
         n_gaps: int,
-        n_candidates: int,
+        designs: list[Design],
         rng: np.random.Generator,
         runner: Runner,
     ) -> "Trials":
@@ -50,9 +53,27 @@ class Trials:
         assert isinstance(search, MetricSearch)
         gap_sizes = (3, _LARGEST_GAP_SHARE * len(sites))
         balls = HiddenBalls.draw(search, sites.points, n_single, n_gaps, gap_sizes, rng, runner)
-        candidates = balls.nearest_outside(min(max(n_candidates, N_NEARBY), len(sites) - 1), runner)
+        method = designs[0].method
+        wanted = max(N_NEARBY, *(0 if method == "all" else one.n_candidates for one in designs))
+        candidates = balls.nearest_outside(
+            1 if method == "tiles" else min(wanted, len(sites) - 1), runner
+        )
         gaps = log_gaps(search, sites.points, balls.points, candidates[:, 0])
+        if method == "tiles":
+            size = min(_N_STANDING_FOR_TILE, designs[0].n_neighbors, len(sites) - 1)
+            candidates = balls.thinned_outside(size, runner)
         return cls(sites, balls, candidates, gaps, runner)
+
+    def roughness(self, leader: NeighborKriging, design: Design) -> Floats:
+        """Return the roughness around each trial, as predictions by this design measure it."""
+        queries = self.balls.points
+        if design.method != "tiles":
+            return local_roughness(leader, queries, self.candidates[:, :N_NEARBY])
+        errors = np.zeros((*self.candidates.shape, 1))
+        leader.krige(queries, self.candidates, errors)
+        plan = Plan.one_each(self.candidates)
+        _, squares = surroundings(self.balls.search, leader.points, queries, plan, errors**2)
+        return log_roughness(squares[:, 0])
 
     def errors(
         self,
@@ -73,7 +94,8 @@ class Trials:
         else:
             free_noise = local_fit.free_noise(solvers[0], self.sites) if local_fit else None
             shared = (solvers, self.sites, design, local_fit, free_noise)
-            parts = batches(len(hidden), design.cost(solvers[0], len(solvers), bool(local_fit)))
+            own = design._replace(n_neighbors=min(design.n_neighbors, candidates.shape[1]))
+            parts = batches(len(hidden), own.cost(solvers[0], len(solvers), bool(local_fit)))
             tasks = [(*shared, hidden[part], candidates[part]) for part in parts]
             errors, variances = self.runner.concatenate(_local_errors, tasks, "Validating")
         # No measurement really has the default alpha's noise, so it must not excuse any error.

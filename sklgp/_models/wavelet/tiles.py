@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from sklgp._core.kdtree import split_level
 from sklgp._core.typing import Floats, Indices
 from sklgp._utils.parallel import stop_if_cancelled
+
+from .halving import split_level
 
 # A tile's features are held as one dense block. Larger tiles meet more features each, and smaller
 # ones spend their time in gathering.

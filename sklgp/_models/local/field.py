@@ -1,0 +1,61 @@
+"""The sites that the local model conditions on, and its solvers for them."""
+
+from dataclasses import dataclass, replace
+
+from sklearn.gaussian_process.kernels import Kernel
+
+from sklgp._core.typing import Indices
+from sklgp._covariance.kernel_forms import covariance_of_kernel
+from sklgp._covariance.search import MetricSearch, Search, search_for
+from sklgp._data.sites import Sites
+from sklgp._solvers.neighbors import NeighborKriging
+from sklgp._solvers.pooling import pool_labels, pool_rows
+from sklgp._solvers.tiles import TileKriging
+from sklgp._solvers.trend import Trend
+
+from .designs import Design
+
+
+@dataclass(frozen=True)
+class Field:
+    """The sites, the one that each row belongs to, and a search in the leading kernel's metric.
+
+    With `has_pools`, some sites stand for several that their noise hides from each other.
+    """
+
+    sites: Sites
+    labels: Indices
+    search: Search
+    has_pools: bool = False
+
+    @classmethod
+    def of_rows(cls, kernel: Kernel, rows: Sites, labels: Indices, design: Design) -> "Field":
+        """Pool the rows by their precision under a kernel."""
+        covariance = covariance_of_kernel(kernel, rows.points)
+        white = covariance.noise(rows.points)
+        sites = rows.pool(labels, white)
+        search = search_for(sites.points, covariance)
+        if design.method == "tiles" and isinstance(search, MetricSearch):
+            noise = sites.noise(covariance.noise(sites.points))
+            pools = pool_labels(covariance, sites.points, noise, search)
+            if pools is not None:
+                labels = pools[labels]
+                sites = pool_rows(rows, labels, white)
+                return cls(sites, labels, search_for(sites.points, covariance), has_pools=True)
+        return cls(sites, labels, search)
+
+    def less_trend(self, trend: Trend) -> "Field":
+        return replace(self, sites=self.sites.less_trend(trend.coefficients))
+
+    def solvers(self, kernels: list[Kernel], design: Design) -> list[NeighborKriging]:
+        """Return a solver for each kernel."""
+        sites = self.sites
+        values = sites.values
+        kind = TileKriging if design.method == "tiles" else NeighborKriging
+        solvers = []
+        for kernel in kernels:
+            covariance = covariance_of_kernel(kernel, sites.points)
+            noise = sites.noise(covariance.noise(sites.points))
+            system = (covariance, sites.points, values, noise)
+            solvers.append(kind(*system, design.n_neighbors, self.search))
+        return solvers

@@ -1,0 +1,63 @@
+"""Prediction from tiles, where the blend and its calibration are continuous too."""
+
+import numpy as np
+
+from sklgp._core.typing import Floats, Indices
+from sklgp._data.columns import Rows
+from sklgp._predictive.posterior import Moments
+from sklgp._solvers.tiles import TileKriging
+from sklgp._solvers.tiling import NEARBY_WEIGHT, Plan, surroundings
+
+from .calibration import ReplicatedNoise, Surroundings, log_roughness
+from .field import Field
+from .local_fit import Kriged, LocalEstimates
+from .posterior import Learned, LocalPosterior
+
+
+class TiledPosterior(LocalPosterior):
+    """A blend of kernels over the leading one's tiles."""
+
+    leader: TileKriging
+    _solvers: list[TileKriging]  # type: ignore[assignment]
+
+    @property
+    def cost(self) -> float:
+        return sum(solver.cost for solver in self._solvers)
+
+    def neighbors(self, queries: Floats) -> Indices:
+        return self.leader.neighbors(queries)
+
+    def _surroundings(self, queries: Floats, plan: Plan, errors: Floats | None) -> Surroundings:
+        """Measure the gaps and, given the errors of the designs' sites, all that sets a spread."""
+        amounts = np.empty((*plan.designs.shape, 0))
+        if errors is not None:
+            replicates = [column[plan.designs] for column in self.replicates or ()]
+            amounts = np.stack([errors**2, *replicates], axis=2)
+        gaps, means = surroundings(self.leader.search, self.sites.points, queries, plan, amounts)
+        log_gaps = np.log(gaps + 1e-300)
+        if errors is None:
+            return Surroundings(log_gaps)
+        sums = ReplicatedNoise(*NEARBY_WEIGHT * means[:, 1:].T) if self.replicates else None
+        return Surroundings(log_gaps, log_roughness(means[:, 0]), sums)
+
+    def _predict(self, rows: Rows, with_spread: bool) -> tuple[Moments, LocalEstimates]:
+        queries = rows.points
+        plan = self.leader.tiling.plan(queries)
+        errors = np.zeros(plan.designs.shape) if with_spread and self.calibration else None
+        parts = []
+        for solver in self._solvers:
+            own_errors = errors if solver is self.leader else None
+            mean, field = solver.krige_tiles(queries, plan, with_spread, own_errors)
+            parts.append(Kriged(mean, field[:, None], solver.covariance.noise(queries)[:, None]))
+        kriged = parts[0]
+        factors = np.ones((1, 1))
+        if self.calibration and (with_spread or len(parts) > 1):
+            around = self._surroundings(queries, plan, errors)
+            kriged, factors = self.calibration.apply(parts, around, with_spread)
+        return self.with_trend(rows, *kriged), LocalEstimates(np.ones(queries.shape), factors)
+
+
+def posterior_of(learned: Learned, field: Field) -> LocalPosterior:
+    """Return the posterior that suits the design, given what the trend leaves."""
+    kind = TiledPosterior if learned.design.method == "tiles" else LocalPosterior
+    return kind(learned, field)
