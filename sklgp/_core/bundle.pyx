@@ -19,7 +19,7 @@ cdef class Bundler(Workspace):
     cdef NativePatch patch
     cdef Bundle bundle
     cdef const double[:, ::1] values
-    cdef const double[::1] noise
+    cdef const double[:] noise
     cdef idx lanes, size
     cdef double floor, absent_noise
 
@@ -119,7 +119,7 @@ cdef class Bundler(Workspace):
         self,
         const idx[:, ::1] blocks,
         const double[::1] block_weights,
-        const double[::1] noise_slopes,
+        const double[:] noise_slopes,
         double[::1] gradient,
     ):
         """Do as `vecchia.negative_log_likelihood`, for full blocks that each score one row."""

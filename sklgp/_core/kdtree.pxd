@@ -57,3 +57,18 @@ cdef inline uint64_t round_key(double distance, uint64_t row_mask) noexcept nogi
     cdef uint64_t pattern
     memcpy(&pattern, &distance, sizeof(double))
     return (pattern + (row_mask >> 1)) & ~row_mask
+
+
+cdef inline idx widest_side(const double* low, const double* high, idx n_dims) noexcept nogil:
+    """Return the first of a box's widest sides. Rounding does not pick between equal ones."""
+    cdef idx k
+    cdef idx axis = 0
+    for k in range(n_dims):
+        if high[k] - low[k] > 1.000001 * (high[axis] - low[axis]):
+            axis = k
+    return axis
+
+
+cdef inline double cut_between(double low, double high) noexcept nogil:
+    """Return a place just off the middle, where no point of a grid lies."""
+    return low + 0.500137 * (high - low)

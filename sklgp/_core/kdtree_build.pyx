@@ -10,13 +10,9 @@ from libc.math cimport INFINITY
 from libc.stdint cimport uint32_t
 from libc.string cimport memcpy
 
-from .kdtree cimport CHILD, FIRST_LEAF, FIRST_ROW, N_FIELDS, START, STOP
+from .kdtree cimport CHILD, FIRST_LEAF, FIRST_ROW, N_FIELDS, START, STOP, cut_between, widest_side
 from .patch cimport clip_offset
 from .simd cimport Workspace, idx
-
-# Just off the middle, and just over 1, so that on a grid rounding decides neither cut nor side.
-cdef double CUT_SHARE = 0.500137
-cdef double WIDER = 1.000001
 
 cdef enum:
     # Points are compared with a cut so many at a time, with no branch.
@@ -119,11 +115,8 @@ cdef class Builder(Workspace):
         cdef double* low = &self.boxes[node, 0, 0]
         cdef double* high = &self.boxes[node, 1, 0]
         while True:
-            axis = 0
-            for k in range(self.n_dims):
-                if high[k] - low[k] > WIDER * (high[axis] - low[axis]):
-                    axis = k
-            cut = low[axis] + CUT_SHARE * (high[axis] - low[axis])
+            axis = widest_side(low, high, self.n_dims)
+            cut = cut_between(low[axis], high[axis])
             middle = self.partition(start, stop, axis, cut)
             if is_tight or start < middle < stop:
                 break
@@ -195,23 +188,13 @@ cdef class Builder(Workspace):
         return np.asarray(self.nodes)[:self.n_nodes], np.asarray(boxes)[:self.n_nodes]
 
 
-def node_sums(const idx[:, ::1] nodes, const uint32_t[::1] rows, const double[:] amounts):
-    """Return the sum over each node of an amount for every row."""
-    cdef idx node, child, i
-    cdef double[::1] sums = np.zeros(nodes.shape[0])
-    with nogil:
-        for node in range(nodes.shape[0] - 1, -1, -1):
-            child = nodes[node, CHILD]
-            if child:
-                sums[node] = sums[child] + sums[child + 1]
-                continue
-            for i in range(nodes[node, START], nodes[node, STOP]):
-                sums[node] += amounts[rows[i]]
-    return np.asarray(sums)
-
-
-def embed(const double[:, ::1] points, const double[::1] origin, const double[::1] metric):
-    """Return the offsets from an origin, times a diagonal or a flattened square matrix.
+def embed(
+    const double[:, ::1] points,
+    const double[::1] origin,
+    const double[::1] metric,
+    double[:, ::1] out,
+):
+    """Write the offsets from an origin, times a diagonal or a flattened square matrix.
 
     Unlike BLAS, it rounds each row alike whatever rows come with it.
     """
@@ -219,7 +202,6 @@ def embed(const double[:, ::1] points, const double[::1] origin, const double[::
     cdef idx n_dims = points.shape[1]
     cdef bint is_diagonal = metric.shape[0] == n_dims
     cdef double total
-    cdef double[:, ::1] out = np.empty((points.shape[0], n_dims))
     with nogil:
         for i in range(points.shape[0]):
             for j in range(n_dims):
@@ -230,4 +212,3 @@ def embed(const double[:, ::1] points, const double[::1] origin, const double[::
                 for k in range(n_dims):
                     total += metric[j * n_dims + k] * clip_offset(points[i, k] - origin[k])
                 out[i, j] = total
-    return np.asarray(out)

@@ -4,7 +4,7 @@ from .simd cimport idx
 
 cdef class Site(Block):
     cdef const double[:, ::1] all_values
-    cdef const double[::1] all_noise
+    cdef const double[:] all_noise
     cdef idx* rows
 
     cdef idx load(self, const idx* design, idx width, idx query) except -1 nogil

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .kdtree import NearestSearch
-from .kdtree_build import Builder, node_sums
+from .kdtree_build import Builder, embed
 from .typing import Floats, Indices
 
 # A leaf is scanned whole by a vector loop, so it pays to hold a few vectors of points.
@@ -27,30 +27,34 @@ class KDTree:
     """An exact Euclidean search. Distances that agree to nine digits are ordered by row.
 
     `nodes` has the columns that kdtree.pxd names, and `boxes` each node's lower and upper corner.
-    A node holds a run of `rows`, and the same run of `coordinates`.
+    A node holds a run of `rows`, and the same run of `coordinates`. With an `origin` and a `metric`,
+    those are the points as `embed` maps them.
     """
 
-    def __init__(self, points: Floats, leaf_size: int = _LEAF_SIZE) -> None:
+    def __init__(
+        self,
+        points: Floats,
+        leaf_size: int = _LEAF_SIZE,
+        origin: Floats | None = None,
+        metric: Floats | None = None,
+    ) -> None:
         self.n_points, n_dims = points.shape
         self.leaf_size = leaf_size
-        self.coordinates = np.append(points, np.zeros(_PADDING))
+        self.coordinates = np.zeros(points.size + _PADDING)
+        table = self.coordinates[: points.size].reshape(points.shape)
+        if origin is None or metric is None:
+            table[:] = points
+        else:
+            embed(np.ascontiguousarray(points), origin, metric.ravel(), table)
         self.rows = np.arange(self.n_points, dtype=np.uint32)
         builder = Builder(self.coordinates, self.rows, n_dims, leaf_size)
         while builder.grow(_BUILD_STEP):
             pass
         self.nodes, self.boxes = builder.finish()
 
-    def runs(self) -> tuple[Indices, Indices, Indices]:
-        """Return where each node's run starts and stops, and its first child, or 0 for a leaf."""
-        return self.nodes[:, 0], self.nodes[:, 1], self.nodes[:, 2]
-
-    def sums(self, amounts: Floats) -> Floats:
-        """Return the sum over each node of an amount for every row."""
-        return node_sums(self.nodes, self.rows, amounts)
-
     def leaves(self) -> list[Indices]:
         """Return the rows in each leaf."""
-        starts, _, children = self.runs()
+        starts, _, children, *_ = self.nodes.T
         return np.split(self.rows.astype(np.intp), np.sort(starts[children == 0])[1:])
 
     def query(

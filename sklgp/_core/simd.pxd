@@ -77,7 +77,9 @@ cdef extern from "loops.h" nogil:
 
 cdef class Workspace:
     cdef const Loops* loops
+    # Arrays that native code points into.
     cdef list buffers
+    cdef void** last_block
     cdef double* doubles(self, idx count) except NULL
     cdef idx* indices(self, idx count) except NULL
 

@@ -2,7 +2,7 @@
 
 import os
 
-import numpy as np
+from cpython.mem cimport PyMem_Calloc, PyMem_Free
 
 cdef extern from "loops.h":
     const Loops* sklgp_loops_for(int level)
@@ -48,9 +48,20 @@ cdef class Workspace:
         self.buffers = []
 
     cdef double* doubles(self, idx count) except NULL:
-        cdef double[::1] buffer = np.zeros(count + 2 * PANEL)
-        self.buffers.append(buffer)
-        return <double*> ((<size_t> &buffer[0] + ALIGNMENT - 1) & ~(<size_t> ALIGNMENT - 1))
+        cdef void** block = <void**> PyMem_Calloc(count + 2 * PANEL, sizeof(double))
+        if block == NULL:
+            raise MemoryError
+        # Each block begins with the address of the one before it.
+        block[0] = self.last_block
+        self.last_block = block
+        return <double*> ((<size_t> block + ALIGNMENT) & ~(<size_t> ALIGNMENT - 1))
+
+    def __dealloc__(self):
+        cdef void** block
+        while self.last_block != NULL:
+            block = self.last_block
+            self.last_block = <void**> block[0]
+            PyMem_Free(block)
 
     cdef idx* indices(self, idx count) except NULL:
         return <idx*> self.doubles(count)

@@ -16,7 +16,7 @@ cdef class Tile(Block):
     """A factorised design. Queries pass through it a panel at a time, side by side."""
 
     cdef const double[:, ::1] all_values
-    cdef const double[::1] all_noise
+    cdef const double[:] all_noise
     cdef double* duals
     cdef double* covariances
     cdef double* priors
@@ -79,7 +79,7 @@ def add_predictions(
     const idx[::1] members,
     const double[::1] weights,
     const double[:, ::1] values,
-    const double[::1] noise,
+    const double[:] noise,
     double[:, ::1] means,
     double[::1] variances,
     double[:, ::1] errors,

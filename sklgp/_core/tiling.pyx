@@ -20,13 +20,11 @@ from .kdtree cimport (
     count,
     leaf_points,
     round_key,
+    widest_side,
 )
 from .patch cimport count_rows
 from .selection cimport sort_keys
 from .simd cimport idx
-
-# Just over 1, so that rounding never picks between equal sides.
-cdef double WIDER = 1.000001
 
 
 cdef inline double fade(double offset, double half_width, double overlap) noexcept nogil:
@@ -118,15 +116,13 @@ cdef class Locator(Walk):
 
     cdef int descend(self, idx start, idx stop) except -1 nogil:
         cdef idx i, k, side, end
-        cdef idx axis = 0
+        cdef idx axis = widest_side(self.low, self.high, self.n_dims)
         cdef double cut, kept, center, reach
         cdef double* edge
         for k in range(self.n_dims):
             reach = self.margin * (self.high[k] - self.low[k]) / 2
             self.wide_low[k] = self.low[k] - reach
             self.wide_high[k] = self.high[k] + reach
-            if self.high[k] - self.low[k] > WIDER * (self.high[axis] - self.low[axis]):
-                axis = k
         cut = (self.low[axis] + self.high[axis]) / 2
         if not (
             self.low[axis] < cut < self.high[axis]
@@ -191,14 +187,13 @@ cdef class DesignSearch(Search):
 
     cdef const double* low
     cdef const double* high
-    cdef double least_distance, softness, power
+    cdef double least_distance, softness
     cdef double* shrinkage
 
-    def __init__(self, tree, k, double softness, double power):
+    def __init__(self, tree, k, double softness):
         cdef idx i
         Search.__init__(self, tree, k)
         self.softness = softness
-        self.power = power
         # Within a leaf, the first i sites lie so many times closer than the leaf is wide.
         self.shrinkage = self.doubles(self.leaf_size)
         for i in range(1, self.leaf_size):
@@ -251,10 +246,7 @@ cdef class DesignSearch(Search):
     cdef inline uint64_t key(self, double squared_gap, double inverse_spacing) noexcept nogil:
         if squared_gap == 0:
             return 0
-        squared_gap += self.least_distance ** 2
-        if self.power != 2:
-            squared_gap = pow(squared_gap, self.power / 2)
-        return round_key(squared_gap * inverse_spacing, self.row_mask)
+        return round_key((squared_gap + self.least_distance ** 2) * inverse_spacing, self.row_mask)
 
     cdef inline void offer(self, idx leaf, idx place, double inverse_spacing) noexcept nogil:
         cdef idx k

@@ -16,7 +16,7 @@ cdef idx load_block(
     Block block,
     const idx[::1] rows,
     const double[:, ::1] values,
-    const double[::1] noise,
+    const double[:] noise,
 ) except -1 nogil:
     cdef idx i
     cdef idx size = count_rows(&rows[0], rows.shape[0])
@@ -34,8 +34,8 @@ def negative_log_likelihood(
     const idx[::1] n_scored,
     const double[::1] block_weights,
     const double[:, ::1] values,
-    const double[::1] noise,
-    const double[::1] noise_slopes,
+    const double[:] noise,
+    const double[:] noise_slopes,
     double[::1] gradient,
 ):
     """Return the loss, summed over the columns of `values`, or infinity if it has none.
@@ -81,7 +81,7 @@ def whiten(
     const idx[:, ::1] blocks,
     const idx[::1] n_scored,
     const double[:, ::1] values,
-    const double[::1] noise,
+    const double[:] noise,
     double[:, ::1] out,
 ):
     """Write the standardised conditional errors of the scored rows, in order.

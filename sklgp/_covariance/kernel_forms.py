@@ -339,3 +339,9 @@ def is_native(kernel: Kernel, points: Floats) -> bool:
 def is_plain_sum(kernel: Kernel, points: Floats) -> bool:
     """Say whether a kernel is native and has no product, so that a likelihood can pool its rows."""
     return isinstance(kernel_form(adapt_kernel(kernel, points), points), NativeForm | GibbsForm)
+
+
+def is_stationary_sum(kernel: Kernel, points: Floats) -> bool:
+    """Say whether a kernel is a native sum of terms that fade with distance."""
+    form = kernel_form(kernel, points)
+    return isinstance(form, NativeForm) and form.covariance().only_decays

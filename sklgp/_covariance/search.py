@@ -16,14 +16,16 @@ class MetricSearch:
     def __init__(self, points: Floats, metric: Floats) -> None:
         self._origin = nearest_zero(points)[0]
         self._metric = metric
-        self.tree = KDTree(self.embed(points))
+        self.tree = KDTree(points, origin=self._origin, metric=metric)
         n_dims = points.shape[1]
         # A tree prunes less with every dimension, down to a scan of all points.
         self.cost = n_dims * min(len(points), 200 * 2.0 ** min(n_dims, 30)) * 4
 
     def embed(self, points: Floats) -> Floats:
         """Return points in the coordinates where distances, and so holes, are measured."""
-        return embed(np.ascontiguousarray(points), self._origin, self._metric.ravel())
+        out = np.empty(points.shape)
+        embed(np.ascontiguousarray(points), self._origin, self._metric.ravel(), out)
+        return out
 
     def embed_steps(self, steps: Floats) -> Floats:
         """Return differences between points in those coordinates."""

@@ -11,6 +11,8 @@ from .inputs import is_numeric_table
 
 # Longitude and latitude become this many Cartesian columns.
 SPHERE_DIMS = 3
+# NumPy reduces so few columns many times faster one by one.
+_FEW_COLUMNS = 6
 
 
 class Rows(NamedTuple):
@@ -24,6 +26,13 @@ class Rows(NamedTuple):
         """Return some of the rows."""
         novelty = None if self.novelty is None else self.novelty[rows]
         return Rows(self.points[rows], self.covariates[rows], novelty)
+
+
+class Tangents(NamedTuple):
+    """How `Rows` move with each column of X, with shapes (rows, columns of X, their own columns)."""
+
+    points: Floats
+    covariates: Floats
 
 
 def _numbered_slice(name: str, selection: slice, column_names: NDArray | None) -> slice:
@@ -93,9 +102,32 @@ def to_unit_sphere(longitude: Floats, latitude: Floats) -> Floats:
     return np.column_stack([radius * np.cos(east), radius * np.sin(east), np.sin(north)])
 
 
+def sphere_tangents(longitude: Floats, latitude: Floats) -> Floats:
+    """Return how those points move for a degree of each, with shape (rows, 2, 3)."""
+    east = np.radians(longitude)
+    north = np.radians(latitude)
+    eastward = np.cos(north) * np.array([-np.sin(east), np.cos(east), np.zeros(len(east))])
+    northward = [-np.sin(north) * np.cos(east), -np.sin(north) * np.sin(east), np.cos(north)]
+    return np.radians(1) * np.array([eastward, northward]).transpose(2, 0, 1)
+
+
+def column_limits(table: Floats) -> tuple[Floats, Floats]:
+    """Return the least and the greatest value of each column."""
+    if table.shape[1] > _FEW_COLUMNS:
+        return table.min(axis=0), table.max(axis=0)
+    return np.array([one.min() for one in table.T]), np.array([one.max() for one in table.T])
+
+
 def varying_columns(table: Floats) -> NDArray[np.bool_]:
     """Mark the columns that vary by more than rounding."""
-    return np.ptp(table, axis=0) > 4 * np.finfo(float).eps * np.abs(table).max(axis=0)
+    eps = np.finfo(float).eps
+    # Twice the margin in the first rows settles it, which spares most tables a pass.
+    for rows, margin in ((table[:1000], 8 * eps), (table, 4 * eps)):
+        low, high = column_limits(rows)
+        varies = high - low > margin * np.maximum(high, -low)
+        if varies.all():
+            break
+    return varies
 
 
 def nearest_zero(points: NDArray) -> NDArray:
@@ -112,6 +144,8 @@ def indicator_groups(points: Floats) -> list[slice]:
     """Return the runs of columns that code one category: each row has a 1 in just one of them."""
     groups = []
     start = 0
+    if not np.isin(points[0], (0, 1)).any():
+        return []
     total = np.zeros(len(points))
     for place, column in enumerate(points.T):
         is_binary = column[0] in (0, 1) and ((column == 0) | (column == 1)).all()

@@ -13,6 +13,8 @@ _DISTINCT_SHARE = 0.9
 _MASK_RATIO = 1e4
 # With fewer other rows, their variance is too uncertain to measure the mask by.
 _MIN_UNMASKED = 5
+# Any large odd number mixes the bits.
+_HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)
 
 
 def _undo_single_precision(table: Floats) -> Floats:
@@ -29,6 +31,17 @@ def _undo_single_precision(table: Floats) -> Floats:
     return table[np.where(has_source, precise[labels], np.arange(len(table)))]
 
 
+def _surely_distinct(X: Floats) -> bool:
+    """Say whether no two rows are the same even in single precision, by one sort of their hashes."""
+    hashes = np.zeros(len(X), dtype=np.uint64)
+    for column in X.T:
+        with np.errstate(over="ignore"):
+            hashes += (column.astype(np.float32) + 0).view(np.uint32)
+        hashes *= _HASH_FACTOR
+    hashes.sort()
+    return bool((hashes[1:] != hashes[:-1]).all())
+
+
 def originals(X: Floats, y: Floats, noise: Floats) -> Indices:
     """Return, for each row, an earlier row of which it is a mere copy, or else itself.
 
@@ -36,6 +49,8 @@ def originals(X: Floats, y: Floats, noise: Floats) -> Indices:
     explains them: most repeated inputs differ in y; or some do, and y takes the same few values
     elsewhere too, as counts do.
     """
+    if _surely_distinct(X):
+        return np.arange(len(X))
     X, y = np.hsplit(_undo_single_precision(np.hstack([X, y])), [X.shape[1]])
     inputs = label_rows(X)
     if inputs.max() == len(X) - 1:
@@ -87,9 +102,14 @@ def informative_rows(
     if noise.any():
         by_target = map(masked, y.T, np.broadcast_to(noise, y.shape).T)
         rows = np.flatnonzero(~np.all(list(by_target), axis=0))
-    sources = np.arange(len(rows))
+    sources = None
     if X is not None:
-        sources = originals(X[rows], y[rows], np.hstack([alpha, noise])[rows])
+        tables = (X, y, np.hstack([alpha, noise]))
+        sources = originals(*(tables if len(rows) == len(y) else (one[rows] for one in tables)))
+    if len(rows) == len(y) and (sources is None or np.array_equal(sources, rows)):
+        return rows, rows
     positions = np.full(len(y), -1)
-    kept, positions[rows] = np.unique(rows[sources], return_inverse=True)
+    kept, positions[rows] = np.unique(
+        rows if sources is None else rows[sources], return_inverse=True
+    )
     return kept, positions

@@ -48,6 +48,23 @@ def shuffled_sites(points: Floats, rng: np.random.Generator) -> Indices:
     return rng.permutation(labels.max() + 1)[labels]
 
 
+def label_new_sites(points: Floats, labels: Indices, new: Floats) -> tuple[Indices, Indices]:
+    """Label new points like those that they equal, or else after all the others.
+
+    Also return some of the old rows, among which are all that a new one equals.
+    """
+    n_sites = labels.max() + 1
+    if not is_numeric_table(points):
+        return n_sites + np.arange(len(new)), np.empty(0, dtype=np.intp)
+    twins = np.flatnonzero(np.isin(points[:, 0], new[:, 0]))
+    kinds = label_rows(np.vstack([points[twins], new]))
+    first = first_rows(kinds)[kinds[len(twins) :]]
+    numbers = np.append(labels[twins], np.zeros(len(new), dtype=np.intp))
+    founders = np.unique(first[first >= len(twins)])
+    numbers[founders] = n_sites + np.arange(len(founders))
+    return numbers[first], twins
+
+
 def first_rows(labels: Indices) -> Indices:
     """Return the first row that has each label."""
     rows = np.empty(labels.max() + 1, dtype=np.intp)

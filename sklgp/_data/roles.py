@@ -1,6 +1,7 @@
 """What a fit found out about the columns of X, and how later rows are read by it."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,15 @@ from numpy.typing import ArrayLike, NDArray
 from sklgp._core.typing import Floats, Indices
 
 from .categories import Categories, as_corners, as_dummies, as_objects, encode, find_categories
-from .columns import Rows, resolve_columns, to_unit_sphere, varying_columns
+from .columns import (
+    Rows,
+    Tangents,
+    column_limits,
+    resolve_columns,
+    sphere_tangents,
+    to_unit_sphere,
+    varying_columns,
+)
 from .inputs import is_numeric_table, read_objects, read_table, time_columns
 from .labels import label_rows
 
@@ -70,7 +79,7 @@ class ColumnRoles:
             if spatial_features is not None:
                 raise ValueError("spatial_features needs X to be a table of numbers.")
             return cls(None, on_sphere)
-        sizes = np.abs(table).max(axis=0)
+        sizes = np.abs(column_limits(table)).max(axis=0)
         if ((sizes > _MAX_COLUMN_SIZE) | ((sizes > 0) & (sizes < 1 / _MAX_COLUMN_SIZE))).any():
             raise ValueError("X has a column whose size is beyond 1e-100 to 1e100. Rescale it.")
         spatial = resolve_columns("spatial_features", spatial_features, len(sizes), names)
@@ -136,10 +145,19 @@ class ColumnRoles:
         parts = [(table[:, column], self._n_labels(column)) for column in columns]
         return np.column_stack([expand(values, n) if n else values for values, n in parts])
 
+    @cached_property
+    def _is_all_spatial(self) -> bool:
+        """Whether the kernel sees the first columns as they are, and none needs other care."""
+        is_plain = self.categories is None and self.constants is None and not self.on_sphere
+        assert self.spatial is not None
+        return is_plain and np.array_equal(self.spatial, np.arange(len(self.spatial)))
+
     def split(self, features: NDArray) -> Rows:
         """Return the kernel's inputs and the covariates."""
         if self.spatial is None:
             return Rows(features, np.empty((len(features), 0)))
+        if self._is_all_spatial and len(self.spatial) == features.shape[1]:
+            return Rows(np.ascontiguousarray(features), np.empty((len(features), 0)))
         table = self.encode(features)
         points = self._expanded(table, self.spatial, as_corners)
         if self.on_sphere:
@@ -147,6 +165,31 @@ class ColumnRoles:
         covariates = self._expanded(table, self._covariates(table.shape[1]), as_dummies)
         novelty = self.novelty(features, table)
         return Rows(np.ascontiguousarray(points), np.ascontiguousarray(covariates), novelty)
+
+    def _selection(self, columns: Indices, n_columns: int, n_omitted: int) -> Floats:
+        """Return which of the expanded columns each numeric column of X becomes."""
+        identity = np.eye(n_columns)
+        parts = [
+            np.zeros((n_columns, n_labels - n_omitted)) if n_labels else identity[:, [column]]
+            for column, n_labels in zip(columns, map(self._n_labels, columns), strict=True)
+        ]
+        return np.hstack([identity[:, :0], *parts])
+
+    def tangents(self, features: NDArray) -> Tangents:
+        """Differentiate `split`. A column of labels moves nothing."""
+        assert self.spatial is not None
+        n_rows, n_columns = features.shape
+        points = np.tile(self._selection(self.spatial, n_columns, 0), (n_rows, 1, 1))
+        if self.on_sphere:
+            sphere = sphere_tangents(*self.encode(features)[:, self.spatial[:2]].T)
+            points = np.dstack([points[..., :2] @ sphere, points[..., 2:]])
+        covariates = self._selection(self._covariates(n_columns), n_columns, 1)
+        return Tangents(points, np.tile(covariates, (n_rows, 1, 1)))
+
+    def has_new_labels(self, features: NDArray) -> bool:
+        """Say whether any row has a label that the training rows never showed."""
+        is_category = [labels is not None for labels in self.categories or []]
+        return any(is_category) and bool((self.encode(features)[:, is_category] < 0).any())
 
     def novelty(self, features: NDArray, table: Floats) -> Indices | None:
         """Label the rows by what the training rows never showed, with -1 for nothing.

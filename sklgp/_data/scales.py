@@ -27,7 +27,12 @@ class Stretches(NamedTuple):
     @classmethod
     def of(cls, column: Floats) -> "Stretches":
         """Find the voids of a column."""
-        values = np.unique(column)
+        return cls.of_sorted(np.sort(column))
+
+    @classmethod
+    def of_sorted(cls, column: Floats) -> "Stretches":
+        """Find the voids of a column that ascends."""
+        values = column[np.append(True, column[1:] > column[:-1])]
         gaps = np.diff(values)
         n_widest = min(_MAX_VOIDS, len(gaps) - 1)
         if n_widest > 0:
@@ -66,9 +71,10 @@ class Stretches(NamedTuple):
 
 def _n_wild(column: Floats, values: Floats) -> int:
     """Count the distinct values that lie far outside the range of nearly all the rows."""
-    low, high = np.quantile(column, [_WILD_SHARE, 1 - _WILD_SHARE], method="nearest")
-    beyond = np.abs(values - np.clip(values, low, high))
-    return int(np.sum(beyond > _VOID_RATIO * (high - low))) if high > low else 0
+    places = np.array([_WILD_SHARE, 1 - _WILD_SHARE]) * (len(column) - 1)
+    low, high = column[np.rint(places).astype(np.intp)]
+    reach = _VOID_RATIO * (high - low)
+    return int(np.sum((values < low - reach) | (values > high + reach))) if high > low else 0
 
 
 def column_scale(column: Floats) -> float:
@@ -76,10 +82,13 @@ def column_scale(column: Floats) -> float:
 
     A column of two values gets half its step, however rare one of them is.
     """
-    stretches = Stretches.of(column)
-    if np.isin(column[:100], stretches.ends).all() and len(np.unique(column)) == 2:
+    column = np.sort(column)
+    stretches = Stretches.of_sorted(column)
+    if column[0] < column[-1] == column[column.searchsorted(column[0], "right")]:
         return stretches.length / 2
     if len(stretches.ends) > 2:
         column = stretches.close_up(column)
-    bulk = np.subtract(*np.quantile(column, [0.95, 0.05]))
+    places, fractions = np.divmod(np.array([0.95, 0.05]) * (len(column) - 1), 1)
+    below, above = column.take(places.astype(np.intp) + np.array([[0], [1]]), mode="clip")
+    bulk = np.subtract(*(below + fractions * (above - below)))
     return float(min(column.std(), bulk or np.inf))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sklgp._core.typing import Floats, Indices
+from sklgp._utils.repeated import is_repeated, repeated, take_rows
 
 from .labels import first_rows, label_rows
 
@@ -45,7 +46,7 @@ class Sites:
     ) -> "Sites":
         """Return rows as they are, each a site of its own."""
         terms = np.empty((len(points), 0)) if terms is None else terms
-        return cls(points, targets, terms, known_noise, np.ones(len(points)))
+        return cls(points, targets, terms, known_noise, repeated(1.0, len(points)))
 
     @classmethod
     def join(cls, tables: Sequence["Sites"]) -> "Sites":
@@ -72,13 +73,21 @@ class Sites:
     def take(self, sites: Indices) -> "Sites":
         """Return some of the sites, without their replicates."""
         points, targets, terms, known_noise, shares = (
-            column.take(sites, axis=0) for column in self._columns()
+            take_rows(column, sites) for column in self._columns()
         )
         return Sites(points, targets, terms, known_noise, shares)
 
     def noise(self, white: float | Floats) -> Floats:
         """Return each site's noise variance, under a kernel that gives a row `white`."""
         return self.known_noise + self.shares * white
+
+    def noise_view(self, white: float | Floats) -> Floats:
+        """Do as `noise`, but take no memory if every site has the same."""
+        if all(map(is_repeated, (self.known_noise, self.shares, white))):
+            return repeated(
+                self.known_noise[0] + self.shares[0] * np.atleast_1d(white)[0], len(self)
+            )
+        return self.noise(white)
 
     def less_trend(self, coefficients: Floats) -> "Sites":
         """Return the sites with the terms times these coefficients taken off their targets."""
@@ -89,9 +98,8 @@ class Sites:
             deviations = replicates.deviations.copy()
             deviations[:, : self.n_targets] -= deviations[:, self.n_targets :] @ coefficients
             replicates = replicates._replace(deviations=deviations)
-        return replace(
-            self, targets=self.targets - self.terms @ coefficients, replicates=replicates
-        )
+        terms = self.terms[:1] if is_repeated(self.terms) else self.terms
+        return replace(self, targets=self.targets - terms @ coefficients, replicates=replicates)
 
     def standardized(self, variances: Floats, added_noise: Floats) -> "Sites":
         """Add to the known noise of each site's rows, then divide them by that site's std."""
@@ -116,23 +124,23 @@ class Sites:
         first = first_rows(labels)
         if len(first) == len(labels):
             return self.take(first)
-        values = self.values
-        weights = precision_shares(labels, self.noise(white))
-        means = weighted_sums(labels, values, weights)
-        repeated = np.flatnonzero(np.bincount(labels)[labels] > 1)
-        return Sites(
-            self.points[first],
-            np.ascontiguousarray(means[:, : self.n_targets]),
-            np.ascontiguousarray(means[:, self.n_targets :]),
-            np.bincount(labels, weights**2 * self.known_noise),
-            np.bincount(labels, weights**2),
-            Replicates(
-                labels[repeated],
-                values[repeated] - means[labels[repeated]],
-                self.known_noise[repeated],
-                weights[repeated],
-            ),
-        )
+        weights = precision_shares(labels, self.noise_view(white))
+        targets = weighted_sums(labels, self.targets, weights)
+        terms = weighted_sums(labels, self.terms, weights)
+        known_noise = np.bincount(labels, weights**2 * self.known_noise)
+        shares = np.bincount(labels, weights**2)
+
+        is_shared = (np.bincount(labels) > 1)[labels]
+        weights = weights[is_shared]
+        own = labels[is_shared]
+        deviations = np.empty((len(own), self.n_targets + terms.shape[1]))
+        columns = zip([*self.targets.T, *self.terms.T], [*targets.T, *terms.T], strict=True)
+        for out, (column, means) in zip(deviations.T, columns, strict=True):
+            out[:] = column[is_shared]
+            out -= means[own]
+        row_noise = take_rows(self.known_noise, np.flatnonzero(is_shared))
+        replicates = Replicates(own, deviations, row_noise, weights)
+        return Sites(self.points[first], targets, terms, known_noise, shares, replicates)
 
     def pool_equals(self, labels: Indices) -> "Sites":
         """Average only the rows that share their known noise too, which suits any kernel.
@@ -157,6 +165,8 @@ class Sites:
 
 def precision_shares(labels: Indices, noise: Floats) -> Floats:
     """Return each row's share of the total precision of its label."""
+    if is_repeated(noise):
+        return (1 / np.maximum(np.bincount(labels), 1))[labels]
     least = np.full(labels.max() + 1, np.inf)
     np.minimum.at(least, labels, noise)
     # Relative to the label's best row, so that rows with no noise simply take over.
@@ -166,4 +176,7 @@ def precision_shares(labels: Indices, noise: Floats) -> Floats:
 
 def weighted_sums(labels: Indices, values: Floats, weights: Floats) -> Floats:
     """Return the weighted sum of each column over each label's rows."""
-    return np.column_stack([np.bincount(labels, weights * column) for column in values.T])
+    sums = np.empty((labels.max() + 1, values.shape[1]))
+    for out, column in zip(sums.T, values.T, strict=True):
+        out[:] = np.bincount(labels, weights * column)
+    return sums

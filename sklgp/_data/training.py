@@ -7,8 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sklgp._core.typing import Floats, Indices
+from sklgp._utils.repeated import is_repeated, joined
 
 from .columns import Rows
+from .labels import first_rows, label_new_sites, label_rows
 from .sites import Sites
 from .trend_basis import TrendBasis
 
@@ -37,6 +39,18 @@ class TargetScaling(NamedTuple):
         return cls(
             lowest + spread * unit.mean(axis=0), np.where(spread > 0, spread * unit.std(axis=0), 1)
         )
+
+
+class History(NamedTuple):
+    """The targets and the known noise as they were given, with a row for each of `X_train_`.
+
+    The last search saw `n_searched` of them. `surprise` is how far the later ones disagree with it.
+    """
+
+    y: Floats
+    noise_variance: Floats
+    n_searched: int
+    surprise: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -87,7 +101,9 @@ class TrainingData:
     @property
     def shares_noise(self) -> bool:
         """Whether all targets have the same known noise, and so can share a factorisation."""
-        return bool((self.known_noise == self.known_noise[:, :1]).all())
+        return self.known_noise.shape[1] == 1 or bool(
+            (self.known_noise == self.known_noise[:, :1]).all()
+        )
 
     def per_sample(self, values: NDArray, masked: float) -> NDArray:
         """Return values for each of the caller's rows, given those of the rows here."""
@@ -95,9 +111,38 @@ class TrainingData:
         spread[self.positions < 0] = masked
         return spread
 
+    def with_rows(
+        self, rows: Rows, targets: Floats, known_noise: Floats, drops_copies: bool
+    ) -> "TrainingData":
+        """Return the data with more rows. With `drops_copies`, mere copies point to their original."""
+        n_old = len(self.targets)
+        labels, twins = label_new_sites(self.rows.points, self.site_labels, rows.points)
+        places = n_old + np.arange(len(targets))
+        sources = places
+        if drops_copies:
+            old = np.column_stack(
+                [self.site_labels[twins], self.rows.covariates[twins], self.targets[twins]]
+            )
+            kinds = label_rows(
+                np.vstack([old, np.column_stack([labels, rows.covariates, targets])])
+            )
+            sources = np.append(twins, places)[first_rows(kinds)[kinds[len(twins) :]]]
+        kept = np.flatnonzero(sources == places)
+        sources = np.where(sources < n_old, sources, n_old + places[kept].searchsorted(sources))
+        return replace(
+            self,
+            rows=Rows(*map(np.concatenate, zip(self.rows[:2], rows.take(kept)[:2], strict=True))),
+            targets=np.vstack([self.targets, targets[kept]]),
+            known_noise=joined(self.known_noise, known_noise[kept]),
+            is_wild=np.vstack([self.is_wild, np.zeros(targets[kept].shape, dtype=bool)]),
+            site_labels=np.append(self.site_labels, labels[kept]),
+            row_numbers=np.append(self.row_numbers, len(self.positions) + kept),
+            positions=np.append(self.positions, sources),
+        )
+
     def split_targets(self, together: bool) -> list["TrainingData"]:
         """Return the groups of targets that are fitted as one: all of them, or each alone."""
-        if together:
+        if together or self.n_targets == 1:
             return [self]
         known_noise = np.broadcast_to(self.known_noise, self.targets.shape)
         return [
@@ -115,8 +160,10 @@ class TrainingData:
 
         A row that is wild in any of them gets so much noise that it barely counts.
         """
-        known_noise = np.array(self.known_noise[:, 0])
-        is_wild = self.is_wild.any(axis=1)
-        if is_wild.any():
-            known_noise[is_wild] += _WILD_NOISE * self.targets.var(axis=0).max()
+        known_noise = self.known_noise[:, 0]
+        if self.is_wild.any():
+            added = _WILD_NOISE * self.targets.var(axis=0).max()
+            known_noise = known_noise + added * self.is_wild.any(axis=1)
+        elif not is_repeated(known_noise):
+            known_noise = np.ascontiguousarray(known_noise)
         return Sites.of_rows(self.rows.points, self.targets, known_noise, basis(self.rows))

@@ -6,8 +6,9 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from sklgp._core.typing import Floats, Indices
+from sklgp._utils.repeated import repeated
 
-from .columns import Rows, varying_columns
+from .columns import Rows, Tangents, varying_columns
 
 TREND_DEGREES = {None: 0, "constant": 0, "linear": 1, "quadratic": 2}
 # A solve for more coefficients takes seconds for every batch of rows.
@@ -70,10 +71,27 @@ class TrendBasis:
         """Return the terms at each row, with shape (rows, terms)."""
         if len(self.terms) == 0:
             return np.empty((len(rows.points), 0))
-        has_points = len(self.centers) > rows.covariates.shape[1]
-        inputs = np.column_stack([rows.points, rows.covariates]) if has_points else rows.covariates
-        inputs = np.column_stack([np.ones(len(inputs)), (inputs - self.centers) / self.scales])
+        if len(self.terms) == 1:
+            return repeated(np.ones(1), len(rows.points))
+        inputs = self._inputs(rows)
         return inputs[:, self.terms[:, 0]] * inputs[:, self.terms[:, 1]]
+
+    def _seen(self, rows: Rows | Tangents) -> Floats:
+        has_points = len(self.centers) > rows.covariates.shape[-1]
+        return np.concatenate(rows[:2], axis=-1) if has_points else rows.covariates
+
+    def _inputs(self, rows: Rows) -> Floats:
+        standard = (self._seen(rows) - self.centers) / self.scales
+        return np.column_stack([np.ones(len(standard)), standard])
+
+    def slopes(self, rows: Rows, tangents: Tangents) -> Floats:
+        """Return the terms' slopes, with shape (rows, directions, terms)."""
+        if len(self.terms) <= 1:
+            return np.zeros((*tangents.points.shape[:2], len(self.terms)))
+        inputs = self._inputs(rows)[:, None]
+        moves = np.pad(self._seen(tangents) / self.scales, ((0, 0), (0, 0), (1, 0)))
+        first, second = self.terms.T
+        return moves[..., first] * inputs[..., second] + inputs[..., first] * moves[..., second]
 
     def to_raw_covariates(self, n_covariates: int) -> Floats:
         """Return the map from coefficients to an intercept and slopes in the covariates' units.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sklgp._data.columns import Rows
+from sklgp._data.columns import Rows, Tangents
 from sklgp._data.training import TrainingData
 from sklgp._data.trend_basis import TrendBasis
 from sklgp._fitting.kernel_choice import KernelChooser
@@ -13,7 +13,9 @@ from sklgp._fitting.kernel_draws import KernelDraws, draw_kernels
 from sklgp._fitting.kernel_search import KernelSearch
 from sklgp._predictive.joint import JointMixture
 from sklgp._predictive.marginals import Marginals
+from sklgp._predictive.posterior import Slopes
 from sklgp._solvers.dense import DenseKriging
+from sklgp._solvers.slopes import average_of_smooth
 from sklgp._solvers.universal import UniversalKriging
 from sklgp._utils.parallel import Runner
 
@@ -65,6 +67,14 @@ class AveragedKriging:
         means = np.array([one.mean for one in moments])
         stds = np.array([one.std(include_noise) for one in moments])
         return Marginals(means, stds, weights=1 / len(moments))
+
+    def slopes(self, rows: Rows, tangents: Tangents) -> Slopes:
+        means, variances = zip(
+            *(member.slopes(rows, tangents) for member in self.members), strict=True
+        )
+        each = np.concatenate(means)
+        spread = average_of_smooth(np.ones(1), each, np.array(variances), each.mean(axis=0))
+        return Slopes(each, spread)
 
     def joint(self, rows: Rows, include_noise: bool, runner: Runner) -> JointMixture:
         members = self.members

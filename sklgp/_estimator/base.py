@@ -2,9 +2,10 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -25,6 +26,7 @@ from sklgp._utils.parallel import Runner, batches
 from . import saved_state
 from .after_fit import errors_from_fit, finish_response
 from .averaging import AveragedKriging, LearnedAverage
+from .by_tile import stream_by_tile
 from .observation import describe_responses
 from .predictions import PredictionMethods
 from .reading import ReadingMethods
@@ -44,7 +46,7 @@ class Choice(NamedTuple):
 
 
 def _marginals_side_by_side(
-    posteriors: Sequence[Posterior], rows: Rows, include_noise: bool, with_spread: bool
+    posteriors: Sequence[Posterior], include_noise: bool, with_spread: bool, rows: Rows
 ) -> Marginals:
     groups = [posterior.marginals(rows, include_noise, with_spread) for posterior in posteriors]
     return Marginals.side_by_side(groups)
@@ -122,16 +124,21 @@ class BaseGPRegressor(
         self : object
             The fitted estimator.
         """
-        before = dict(vars(self))
-        try:
+        with self._all_or_nothing():
             self._check_parameters()
             rng = self._generator()
             with self._blas_limit():
                 self._fit(*self._read(X, y, noise_variance, rng), rng)
+        return self
+
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        before = dict(vars(self))
+        try:
+            yield
         except BaseException:
             self.__dict__ = before
             raise
-        return self
 
     def _fit(self, data: TrainingData, measured: Floats, rng: np.random.Generator) -> None:
         groups = data.split_targets(self._fits_targets_together(data))
@@ -142,10 +149,8 @@ class BaseGPRegressor(
             choice.posterior or self._condition(group, choice.learned, self._runner)
             for group, choice in zip(groups, choices, strict=True)
         ]
-        self.__dict__.update(self._describe(data))
         self._average_if_few(groups, rng)
-        if self._fixed_noise is not None:
-            self.noise_level_ = per_target(np.full(data.n_targets, self._fixed_noise))
+        self._report(data)
         if self._leaves_model_open(data.rows) and self.likelihood != "bernoulli":
             self._finish_responses(choices, measured, rng)
         self.__dict__.update(describe_responses(self._responses))
@@ -184,10 +189,17 @@ class BaseGPRegressor(
             learned = LearnedAverage.fit(group, basis, self._kernel_search(), deepcopy(rng))
             self._learned_averages.append(learned)
             self._averages.append(learned.condition(group))
-        n_covariates = groups[0].rows.covariates.shape[1]
-        estimates = [average.estimates(n_covariates) for average in self._averages]
-        found = noise_and_trend(estimates, self._scaling)
-        self.__dict__.update({name: found[name] for name in found.keys() & vars(self)})
+
+    def _report(self, data: TrainingData) -> None:
+        """Set the attributes that describe the posteriors."""
+        self.__dict__.update(self._describe(data))
+        if self._averages:
+            n_covariates = data.rows.covariates.shape[1]
+            estimates = [average.estimates(n_covariates) for average in self._averages]
+            found = noise_and_trend(estimates, self._scaling)
+            self.__dict__.update({name: found[name] for name in found.keys() & vars(self)})
+        if self._fixed_noise is not None:
+            self.noise_level_ = per_target(np.full(data.n_targets, self._fixed_noise))
 
     def _fixed_noise_std(self) -> Floats:
         return self._units.noise_std(self._scaling.scale)
@@ -211,9 +223,16 @@ class BaseGPRegressor(
 
     def _marginals(self, rows: Rows, include_noise: bool, with_spread: bool) -> Iterator[Marginals]:
         posteriors = self._posteriors_for(rows)
-        parts = batches(len(rows.points), sum(posterior.cost for posterior in posteriors))
-        tasks = [(posteriors, rows.take(part), include_noise, with_spread) for part in parts]
-        return self._runner.stream(_marginals_side_by_side, tasks, "Predicting")
+        cost = sum(posterior.cost for posterior in posteriors)
+        predict = partial(_marginals_side_by_side, posteriors, include_noise, with_spread)
+        if len(rows.points) == 1 and not self.verbose:
+            # Setting up a runner would take longer than the prediction.
+            return iter([predict(rows)])
+        tiled = [solver for one in posteriors if (solver := getattr(one, "tiled_solver", None))]
+        if tiled:
+            return stream_by_tile(tiled[0], predict, rows, cost, self._runner)
+        tasks = [(rows.take(part),) for part in batches(len(rows.points), cost)]
+        return self._runner.stream(predict, tasks, "Predicting")
 
     def _joint(self, rows: Rows, include_noise: bool) -> Joint:
         posteriors = self._posteriors_for(rows)

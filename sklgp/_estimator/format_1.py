@@ -381,9 +381,29 @@ _MIGRATIONS: dict[str, Callable[[Any, _Training, Plain], list[Plain]]] = {
 }
 
 
+def _history(state: Plain, training: Plain) -> Plain:
+    """Undo the normalisation of y and of its known noise, as format 1 kept neither as given."""
+    y_train = state["y_train_"]
+    y = training["offset"] + training["scale"] * y_train.reshape(len(y_train), -1)
+    noise = np.zeros((1, 1))
+    if training["has_noise_variance"]:
+        noise = training["known_noise"]
+        if training["positions"] is not None and len(noise) > 1:
+            noise = noise[training["positions"]]
+        alpha = state.get("alpha", 0.0)
+        noise = np.maximum(noise - (0.0 if np.ndim(alpha) else alpha), 0) * training["scale"] ** 2
+    return {
+        "y": y,
+        "noise_variance": noise,
+        "n_searched": len(y),
+        "surprise": 0.0,
+        "y_shape": y_train.shape,
+    }
+
+
 def migrate(state: Plain, estimator_type: type) -> Plain:
     """Return the state in format 2, given an estimator's variables as format 1 held them."""
-    training = learned = None
+    training = learned = history = None
     responses: list[Plain] = []
     if "_model" in state:
         categories = state["categories_"] if len(state.get("_categorical", [])) else None
@@ -393,6 +413,7 @@ def migrate(state: Plain, estimator_type: type) -> Plain:
         name = next(one.__name__ for one in estimator_type.__mro__ if one.__name__ in _MIGRATIONS)
         learned = _MIGRATIONS[name](state.pop("_model"), rebuilt, state)
         training = rebuilt.plain()
+        history = _history(state, training)
         n_targets = rebuilt.targets.shape[1]
         responses = [{}] * n_targets
         state |= describe_responses([Response()] * n_targets)
@@ -403,6 +424,7 @@ def migrate(state: Plain, estimator_type: type) -> Plain:
         "parameters": parameters,
         "attributes": state,
         "training": training,
+        "history": history,
         "learned": learned,
         "averages": [],
         "responses": responses,

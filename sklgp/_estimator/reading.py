@@ -22,9 +22,10 @@ from sklgp._data.inputs import (
 )
 from sklgp._data.labels import shuffled_sites
 from sklgp._data.roles import ColumnRoles
-from sklgp._data.training import DEFAULT_ALPHA, TrainingData
+from sklgp._data.training import DEFAULT_ALPHA, History, TrainingData
 from sklgp._fitting.observations.observed import Observed
 from sklgp._predictive.response import Response
+from sklgp._utils.repeated import compact, is_repeated, per_value, repeated, take_rows
 from sklgp._utils.validation import (
     check_variances,
 )
@@ -40,6 +41,7 @@ class ReadingMethods(ObservationParameters):
     # A model that splits on labels wants each category as one column of their numbers.
     _expands_categories: ClassVar[bool] = True
     _responses: list[Response]
+    _history: History
 
     def _read(
         self, X: ArrayLike, y: ArrayLike, noise_variance: ArrayLike | None, rng: np.random.Generator
@@ -52,21 +54,35 @@ class ReadingMethods(ObservationParameters):
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
-        features = self._read_columns(X)
+        return self._read_rows(self._read_columns(X), y, noise_variance, rng)
+
+    def _read_rows(
+        self,
+        features: NDArray,
+        y: ArrayLike,
+        noise_variance: ArrayLike | None,
+        rng: np.random.Generator,
+    ) -> tuple[TrainingData, Floats]:
+        """Do as `_read`, once the columns have their roles."""
         targets = read_targets(y, len(features))
-        alpha, noise = self._read_known_noise(noise_variance, targets.shape)
+        given_noise = self._read_noise_variance(noise_variance, targets.shape)
+        alpha, noise = self._split_known_noise(given_noise, targets.shape)
         self._check_targets(
             targets, has_known_noise=bool(noise.any() or alpha.max() > DEFAULT_ALPHA)
         )
 
-        rows = self._roles.split(features)
+        self.X_train_ = features.copy() if self.copy_X_train else features
+        rows = self._roles.split(self.X_train_)
         kept, positions = self._informative_rows(features, rows, targets, alpha, noise)
-        rows = rows.take(kept)
-        stated = noise + (self._fixed_noise or 0.0)
-        known_std = np.sqrt((stated if self._normalizes_y() else stated + alpha)[kept])
+        if len(kept) < len(features) or not self.copy_X_train:
+            rows = rows.take(kept)
+        stated = per_value(np.add, noise, self._fixed_noise or 0.0)
+        whole = stated if self._normalizes_y() else per_value(np.add, stated, alpha)
+        known_std = take_rows(per_value(np.sqrt, whole), kept)
+        measured = targets if len(kept) == len(targets) else targets[kept]
         before_shuffle = rng.bit_generator.state
         site_labels = shuffled_sites(rows.points, rng)
-        found = self._observe(rows, site_labels, targets[kept], known_std, rng)
+        found = self._observe(rows, site_labels, measured, known_std, rng)
         self._report_outliers(found, targets, positions)
 
         is_useful = ~np.logical_and.reduce([observed.is_dropped for observed in found])
@@ -76,6 +92,7 @@ class ReadingMethods(ObservationParameters):
             found = [observed.take(useful) for observed in found]
             rows = rows.take(useful)
             kept = kept[useful]
+            measured = measured[useful]
             places = np.where(is_useful, np.cumsum(is_useful) - 1, -1)
             positions = np.where(positions < 0, -1, places[positions])
             rng.bit_generator.state = before_shuffle
@@ -90,19 +107,21 @@ class ReadingMethods(ObservationParameters):
         offset, scale = self._scaling
         kernel_scale = scale if self._converts_units else np.ones(len(scale))
         self._units = UserUnits(kernel_scale, self._fixed_noise)
-        known_noise = (alpha + stated / scale / scale if stated.any() else alpha)[kept]
+        known_noise = take_rows(self._normalized_noise(alpha, stated), kept)
         if added_std.any():
             known_noise = known_noise + (added_std / scale) ** 2
 
-        self.X_train_ = features.copy() if self.copy_X_train else features
         with np.errstate(over="ignore"):
             normalized = (targets - offset) / scale
-            given = (alpha * scale * scale + noise)[positions >= 0]
+            used = slice(1) if is_repeated(alpha) and is_repeated(noise) else positions >= 0
+            given = alpha[used] * scale * scale + noise[used]
             self.known_noise_ = per_target(np.median(given, axis=0))
         self.y_train_ = normalized[:, 0] if np.ndim(np.asarray(y)) == 1 else normalized
+        self._history = History(targets.copy(), given_noise, len(targets))
+        latent = (z - offset) / scale
         data = TrainingData(
             rows=rows,
-            targets=(z - offset) / scale,
+            targets=normalized if np.array_equal(latent, normalized) else latent,
             known_noise=known_noise,
             is_wild=is_wild,
             site_labels=site_labels,
@@ -112,7 +131,7 @@ class ReadingMethods(ObservationParameters):
             has_noise_variance=bool(stated.any() or added_std.any()),
             has_pseudo_rows=bool(added_std.any()),
         )
-        return data, np.where(is_dropped, np.nan, targets[kept])
+        return data, np.where(is_dropped, np.nan, measured) if is_dropped.any() else measured
 
     def _informative_rows(
         self, features: NDArray, rows: Rows, targets: Floats, alpha: Floats, noise: Floats
@@ -135,17 +154,26 @@ class ReadingMethods(ObservationParameters):
         if self.outliers == "auto":
             warn_of_outliers(found, targets, positions)
 
-    def _read_known_noise(
-        self, noise_variance: ArrayLike | None, shape: tuple[int, ...]
-    ) -> tuple[Floats, Floats]:
-        """Return the part of the known noise that is in normalised units, and the part in y's."""
-        alpha = check_variances("alpha", self.alpha, *shape)
+    @staticmethod
+    def _read_noise_variance(noise_variance: ArrayLike | None, shape: tuple[int, ...]) -> Floats:
         given = 0.0 if noise_variance is None else noise_variance
-        noise = check_variances("noise_variance", given, *shape)
+        noise = compact(check_variances("noise_variance", given, *shape))
+        return noise if is_repeated(noise) else noise.copy()
+
+    def _normalized_noise(self, alpha: Floats, stated: Floats) -> Floats:
+        if not stated.any():
+            return alpha
+        scale = self._scaling.scale
+        return per_value(np.add, alpha, per_value(lambda noise: noise / scale / scale, stated))
+
+    def _split_known_noise(self, noise: Floats, shape: tuple[int, ...]) -> tuple[Floats, Floats]:
+        """Return the part of the known noise that is in normalised units, and the part in y's."""
+        alpha = compact(check_variances("alpha", self.alpha, *shape))
+        zeros = repeated(np.zeros(alpha.shape[1]), len(alpha))
         if (alpha == DEFAULT_ALPHA).all() and (self.kernel is None or self._converts_units):
             # The floor does this jitter's job, and follows what a steep trend leaves of y.
-            return np.zeros(alpha.shape), noise
-        return (np.zeros(alpha.shape), noise + alpha) if self._converts_units else (alpha, noise)
+            return zeros, noise
+        return (zeros, per_value(np.add, noise, alpha)) if self._converts_units else (alpha, noise)
 
     def _read_columns(self, X: Any) -> NDArray:
         """Return the training inputs, and record their columns' names and roles."""
@@ -161,13 +189,17 @@ class ReadingMethods(ObservationParameters):
             has_roles = self.spatial_features is not None or on_sphere
             features = read_objects(X, keeps_integers=may_take_ids(self.kernel) and not has_roles)
         self._check_width(X, features, reset=True)
+        self._assign_roles(features, categorical, time_columns(X))
+        return features
+
+    def _assign_roles(self, features: NDArray, categorical: Indices, times: Indices | None) -> None:
         names = getattr(self, "feature_names_in_", None)
+        on_sphere = self.coordinates == "lonlat"
         roles = ColumnRoles.find(features, names, self.spatial_features, categorical, on_sphere)
-        roles = replace(roles, expands_categories=self._expands_categories, times=time_columns(X))
+        roles = replace(roles, expands_categories=self._expands_categories, times=times)
         self._roles = roles.with_constants(features, kernel_sees_all=self.kernel is not None)
         if roles.spatial is not None:
             self.categories_ = roles.categories or [None] * features.shape[1]
-        return features
 
     @property
     def coef_names_(self) -> NDArray:
@@ -197,9 +229,32 @@ class ReadingMethods(ObservationParameters):
         if features.ndim == 2 and as_frame(X) is None:
             validate_data(self, features, reset=reset, skip_check_array=True)
 
-    def _rows(self, X: ArrayLike) -> Rows:
+    def _is_like_training_array(self, X: Any) -> bool:
+        """Say whether X would pass every check as it is. The checks take longer than one row does."""
+        fitted = vars(self)
+        return (
+            type(X) is np.ndarray
+            and "_posteriors" in fitted
+            and "feature_names_in_" not in fitted
+            and X.dtype == self.X_train_.dtype == np.float64
+            and X.shape[1:] == self.X_train_.shape[1:]
+            and X.ndim == 2
+            and X.size > 0
+            and X.flags.c_contiguous
+            and X.flags.aligned
+            and bool(np.isfinite(X).all())
+        )
+
+    def _features(self, X: ArrayLike) -> NDArray:
+        """Return new rows in the form of `X_train_`."""
+        if self._is_like_training_array(X):
+            return np.asarray(X)
         check_is_fitted(self)
         X = self._check_names(X, reset=False)
         features = self._roles.read(X)
         self._check_width(X, features, reset=False)
+        return features
+
+    def _rows(self, X: ArrayLike) -> Rows:
+        features = self._features(X)
         return self._roles.split(features)

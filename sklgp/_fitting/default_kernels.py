@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy.spatial.distance import cdist
 from sklearn.gaussian_process.kernels import ConstantKernel, Kernel, Matern, WhiteKernel
 
 from sklgp._core.covariance import noise_floor
+from sklgp._core.neighbors import KDTree
 from sklgp._core.typing import Floats, Indices
 from sklgp._data.columns import SPHERE_DIMS, indicator_groups, varying_columns
+from sklgp._data.labels import first_rows, label_rows
 from sklgp._data.scales import column_scale
 from sklgp._solvers.kernel_loss import KernelLoss
 from sklgp._solvers.vecchia import VecchiaLikelihood
@@ -60,8 +61,10 @@ _N_SPACINGS = 100
 
 def _least_spacing(points: Floats) -> float:
     """Return the usual distance to the nearest other point, among the last, which lie closest."""
-    distances = cdist(points[-_N_SPACINGS:], points)
-    nearest = np.where(distances > 0, distances, np.inf).min(axis=1)
+    points = points[np.sort(first_rows(label_rows(points)))]
+    last = points[-_N_SPACINGS:]
+    others = KDTree(points).query(last, 2)[:, 1]
+    nearest = np.where(others < 0, np.inf, np.linalg.norm(points[others] - last, axis=1))
     return float(np.clip(np.median(nearest), *np.exp(_LENGTH_BOUNDS)))
 
 
@@ -179,7 +182,7 @@ class DefaultKernels:
         self._length_numbers = np.unique(length_numbers[self.columns], return_inverse=True)[1]
         self.n_lengths = int(self._length_numbers.max()) + 1
         # The log of how much wider each column is with its voids. Its length may span those or not.
-        widths = np.maximum(points[:, self.columns].std(axis=0) / self.scales, 1)
+        widths = np.maximum([points[:, column].std() for column in self.columns] / self.scales, 1)
         self._voids = self.per_length(np.log(np.minimum(widths, _WIDEST_VOIDS)))
         n_seen = len(self.columns)
         self.n_dims = self.n_lengths + int(on_sphere and varies[0])

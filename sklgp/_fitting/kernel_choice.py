@@ -115,7 +115,9 @@ class KernelChooser:
 
     def residuals(self, coefficients: Floats, target_shares: Floats | float = 1.0) -> Sites:
         """Return what a trend leaves, as the likelihood of a native kernel takes it."""
-        residuals = self.rows.less_trend(coefficients).targets / np.sqrt(target_shares)
+        residuals = self.rows.less_trend(coefficients).targets
+        if np.any(np.not_equal(target_shares, 1)):
+            residuals = residuals / np.sqrt(target_shares)
         rows = Sites.of_rows(self.rows.points, residuals, self.rows.known_noise)
         return rows.pool_equals(self.labels)
 
@@ -194,9 +196,7 @@ class KernelChooser:
             defaults=DefaultFits(kernels, candidates, likelihood, shares),
         )
 
-    def refine(
-        self, choice: KernelChoice, pools: Sites, rng: np.random.Generator
-    ) -> KernelChoice:
+    def refine(self, choice: KernelChoice, pools: Sites, rng: np.random.Generator) -> KernelChoice:
         """Choose among the default kernels again, on pools of what the trend leaves.
 
         Under heavy noise a term's few neighbours see little of the field. Pools see far more.
@@ -224,7 +224,8 @@ class KernelChooser:
         kernels, (best, *rivals), likelihood, _ = choice.defaults
         if len(best.terms) == 1 or likelihood.is_exact or kernels.n_dims > MAX_SPATIAL_DIMS:
             return choice
-        (best,) = self.search.fit_each(kernels, [best], likelihood.tilted(_EXTRA_TILT))
+        tolerance = 10 * self.search.budget.tolerance
+        (best,) = self.search.fit_each(kernels, [best], likelihood.tilted(_EXTRA_TILT), tolerance)
         return choice._replace(
             kernel=kernels.kernel(best, all_columns=True),
             defaults=choice.defaults._replace(candidates=[best, *rivals]),

@@ -1,8 +1,10 @@
 """The posterior of any partition model: an equal mixture over its kept draws."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
+from functools import cached_property
+from itertools import chain
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -14,90 +16,145 @@ from sklgp._predictive.joint import JointMixture, JointSum, OnRows
 from sklgp._predictive.marginals import Marginals
 from sklgp._utils.parallel import TASK_COST, Runner, stop_if_cancelled
 
+from .packed_regions import PackedRegions
+from .queries import Predictor
 from .region import RegionUnits
 from .region_posterior import RegionPosterior, Regions, RegionSolvers
 
-# Each batch factorises the regions again, so batches are as large as memory allows: this many
-# components in all, and this many rows.
+# A batch is as large as memory allows, since some regions may be factorised for it: this many
+# components in all, and this many rows. With none such, smaller batches stay in cache.
 _BATCH_COMPONENTS = 400_000
 _BATCH_ROWS = 16384
+_CACHED_COMPONENTS = 100_000
 
 
-class Partition(Protocol):
-    """A division of the inputs into regions."""
+class Partitions(Protocol):
+    """The divisions of the inputs into regions, one for each draw."""
 
-    def partition(self, table: Floats) -> dict[int, Indices]:
-        """Return the ascending rows of each region that has any, by the region's number."""
+    def labels(self, table: Floats, draws: slice = ...) -> Indices:
+        """Return each row's region under some of the draws, with shape (draws, rows)."""
+
+
+class Draws(NamedTuple):
+    """The partitions, and each one's regions."""
+
+    partitions: Partitions
+    regions: Sequence[Regions]
 
 
 @dataclass(frozen=True)
-class PartitionMixture:
+class RegionSource:
     """One target's draws, and the training rows as the partitions and the regions see them."""
 
-    draws: Sequence[tuple[Partition, Regions]]
+    draws: Draws
     units: RegionUnits
     solvers: RegionSolvers
     table: Floats
     sites: Sites
 
+    def posteriors(self, draw: int, indices: Iterable[int]) -> Iterator[RegionPosterior]:
+        """Condition some of a draw's regions."""
+        regions = self.draws.regions[draw]
+        labels = None
+        for index in indices:
+            stop_if_cancelled()
+            members = None
+            if regions.factors[index].any():
+                if labels is None:
+                    (labels,) = self.draws.partitions.labels(self.table, slice(draw, draw + 1))
+                members = np.flatnonzero(labels == index)
+            yield RegionPosterior(regions, index, self.units, self.solvers, self.sites, members)
+
+    def with_processes(self, draw: int) -> list[RegionPosterior]:
+        """Condition those of a draw's regions that are not linear."""
+        has_process = self.draws.regions[draw].factors.any(axis=1)
+        return list(self.posteriors(draw, np.flatnonzero(has_process)))
+
+
+@dataclass(frozen=True)
+class PartitionMixture:
+    """The draws' regions, and as many of their factorisations as a budget of memory holds."""
+
+    source: RegionSource
+    packed: PackedRegions
+
     @classmethod
     def condition(
         cls,
         data: TrainingData,
-        draws: Sequence[tuple[Partition, Regions]],
+        draws: Draws,
         units: RegionUnits,
         solvers: RegionSolvers,
     ) -> "PartitionMixture":
         table, y, known_noise = ordinary_rows(data)
         sites = units.sites(table, y - units.baseline(table), known_noise)
-        return cls(draws, units, solvers, table, sites)
+        source = RegionSource(draws, units, solvers, table, sites)
+        by_draw = map(source.with_processes, range(len(draws.regions)))
+        return cls(source, PackedRegions.pack(draws.regions, units, chain.from_iterable(by_draw)))
 
-    @property
+    @cached_property
     def cost(self) -> float:
-        return TASK_COST * max(len(self.draws) / _BATCH_COMPONENTS, 1 / _BATCH_ROWS)
+        packed = self.packed
+        n_draws = len(packed.first_regions) - 1
+        if len(packed.unpacked_draws):
+            return TASK_COST * max(n_draws / _BATCH_COMPONENTS, 1 / _BATCH_ROWS)
+        return n_draws * max(TASK_COST / _CACHED_COMPONENTS, np.mean(packed.sizes**2) / 4)
 
-    def _regions_of(self, draw: int, table: Floats) -> Iterator[tuple[RegionPosterior, Indices]]:
-        """Yield each of a draw's regions that query rows fall in, with those rows."""
-        partition, regions = self.draws[draw]
-        members = partition.partition(self.table) if regions.factors.any() else {}
-        for index, rows in partition.partition(table).items():
-            stop_if_cancelled()
-            own = members.get(index)
-            yield RegionPosterior(regions, index, self.units, self.solvers, self.sites, own), rows
+    def _regions_of(
+        self, draw: int, labels: Indices, wanted: Indices
+    ) -> Iterator[tuple[RegionPosterior, Indices]]:
+        """Yield some of a draw's regions, each with the query rows that fall in it."""
+        first = self.packed.first_regions[draw]
+        kept = self.packed.kept
+        fresh = self.source.posteriors(draw, [one for one in wanted if first + one not in kept])
+        for index in wanted:
+            yield kept.get(first + index) or next(fresh), np.flatnonzero(labels == index)
 
     def marginals(self, rows: Rows, include_noise: bool, with_spread: bool) -> Marginals:
         table = rows.points
-        location, std, degrees = np.empty((3, len(self.draws), len(table), 1))
-        points = self.units.columns.points(table)
-        terms = self.units.columns.basis(table)
-        for draw in range(len(self.draws)):
-            for region, inside in self._regions_of(draw, table):
-                where = slice(None) if len(inside) == len(table) else inside
-                moments = region.moments(points[where], terms[where], with_spread)
-                location[draw, where] = moments.mean
-                std[draw, where] = moments.std(include_noise)
-                degrees[draw, where] = region.degrees
-        location += self.units.baseline(table)[:, None]
-        return Marginals(location, std, degrees, 1 / len(self.draws))
+        units = self.source.units
+        labels = self.source.draws.partitions.labels(table)
+        points = units.columns.points(table)
+        terms = units.columns.basis(table)
+        location = np.empty(labels.shape)
+        spreads = np.empty((2, *labels.shape)) if with_spread else None
+        Predictor(self.packed.table, points, terms).run(labels, include_noise, location, spreads)
+        for draw in self.packed.unpacked_draws:
+            reached = np.unique(labels[draw])
+            wanted = reached[self.packed.sizes[self.packed.first_regions[draw] + reached] < 0]
+            for region, inside in self._regions_of(draw, labels[draw], wanted):
+                moments = region.moments(points[inside], terms[inside], with_spread)
+                location[draw, inside] = moments.mean[:, 0]
+                if spreads is not None:
+                    spreads[0, draw, inside] = moments.std(include_noise)[:, 0]
+                    spreads[1, draw, inside] = region.degrees
+        if units.steep_trend is not None:
+            location += units.baseline(table)
+        if spreads is None:
+            return Marginals(location[..., None], np.zeros((1, 1, 1)), weights=1 / len(labels))
+        return Marginals(location[..., None], *spreads[..., None], 1 / len(labels))
 
     def joint(self, rows: Rows, include_noise: bool, runner: Runner) -> JointMixture:
         table = rows.points
-        points = self.units.columns.points(table)
-        terms = self.units.columns.basis(table)
+        units = self.source.units
+        partitions, regions = self.source.draws
+        points = units.columns.points(table)
+        terms = units.columns.basis(table)
         # A progress bar for every region would say nothing.
         quiet = replace(runner, verbose=0)
 
         def independent_regions(draw: int) -> JointSum:
             mean = np.empty((len(table), 1))
             parts = []
-            for region, inside in self._regions_of(draw, table):
+            (labels,) = partitions.labels(table, slice(draw, draw + 1))
+            for region, inside in self._regions_of(draw, labels, np.unique(labels)):
                 mean[inside], errors = region.joint(
                     points[inside], terms[inside], include_noise, quiet
                 )
                 parts.append(OnRows(inside, errors))
-            return JointSum(mean + self.units.baseline(table)[:, None], parts)
+            return JointSum(mean + units.baseline(table)[:, None], parts)
 
-        weights = np.full(len(self.draws), 1 / len(self.draws))
+        weights = np.full(len(regions), 1 / len(regions))
         return JointMixture((len(table), 1), weights, independent_regions)
 
 

@@ -1,12 +1,13 @@
-from sklgp._core.typing import Floats
+from sklgp._core.simd import Workspace
+from sklgp._core.typing import Floats, Indices
 
-def krige_from_all(
-    family: int,
-    nu: float,
-    points: Floats,
-    factor: Floats,
-    dual: Floats,
-    queries: Floats,
-    means: Floats,
-    variances: Floats | None,
-) -> None: ...
+from .packed_regions import PackedRegions
+
+class RegionTable(Workspace):
+    def __init__(self, packed: PackedRegions) -> None: ...
+
+class Predictor(Workspace):
+    def __init__(self, table: RegionTable, points: Floats, terms: Floats) -> None: ...
+    def run(
+        self, labels: Indices, include_noise: bool, means: Floats, spreads: Floats | None
+    ) -> None: ...

@@ -4,7 +4,6 @@ With k the correlations of a query to the region's rows and h = f - F' K^-1 k, t
 k' K^-1 y + h' beta. The covariance is that of kriging, plus h' V h for the trend's uncertainty.
 """
 
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -15,16 +14,27 @@ from sklgp._data.sites import Sites
 from sklgp._predictive.joint import Part
 from sklgp._predictive.posterior import Moments
 from sklgp._solvers.dense import DenseKriging
+from sklgp._solvers.low_rank import low_rank_kriging
 from sklgp._solvers.neighbors import NeighborKriging
 from sklgp._solvers.solver import Solver
+from sklgp._solvers.tiles import TileKriging
+from sklgp._solvers.tiling import MAX_TILED_DIMS
 from sklgp._utils.parallel import Runner, batches, stop_if_cancelled
 
-from .queries import krige_from_all
 from .region import RegionFits, RegionProblem, RegionUnits
 
 # A region is factorised once for many queries, so prediction stays exact up to this many times
 # the rows of its exact likelihood.
 _EXACT_FACTOR = 4
+# In nats. One draw's hyperparameters differ from the next one's by several.
+_TOLERANCE = 0.05
+# Pivots save no time in a region of fewer rows, or if they are more than this share of them. With
+# more than so many, tiles are faster.
+_FEW_ROWS = 64
+_MOST_RANK_SHARE = 0.8
+_MOST_RANK = 400
+# Every region of every draw that is sampled factorises its queries, so each gets a tenth of a second.
+_MAX_EXACT_DRAWS = 2000
 
 
 class Regions(NamedTuple):
@@ -64,39 +74,42 @@ class Regions(NamedTuple):
 
 
 class RegionSolvers(NamedTuple):
-    """A region is kriged exactly up to `max_exact` rows, and from `n_neighbors` beyond."""
+    """How a region is kriged. The first of these ways that applies is taken.
+
+    1. Through some of its rows, if that is within `tolerance` nats of the exact posterior.
+    2. Exactly, up to `max_exact` rows.
+    3. From tiles, in up to `max_tiled_dims` dimensions.
+    4. From each query's `n_neighbors`.
+    """
 
     max_exact: int
     # Where noise is heavy it takes this many to average it out.
     n_neighbors: int = 100
+    tolerance: float = 0.0
+    max_tiled_dims: int = 0
 
     @classmethod
-    def for_likelihood(cls, max_exact: int) -> "RegionSolvers":
-        return cls(_EXACT_FACTOR * max_exact)
+    def for_likelihood(cls, max_exact: int, is_exact: bool) -> "RegionSolvers":
+        """With `is_exact`, small regions give the exact GP's numbers to rounding."""
+        tolerance = 0.0 if is_exact else _TOLERANCE
+        return cls(_EXACT_FACTOR * max_exact, tolerance=tolerance, max_tiled_dims=MAX_TILED_DIMS)
 
-
-class _SmallKriging(DenseKriging):
-    """The exact solver with one native loop over the queries, which is faster for small regions."""
-
-    # Every region of every draw is factorised, so each gets a tenth of a second.
-    max_exact_draws = 2000
-
-    @cached_property
-    def _factor_by_rows(self) -> Floats:
-        return np.ascontiguousarray(self.factor)
-
-    @property
-    def cost(self) -> float:
-        return len(self.points) ** 2 / 2
-
-    def predict(self, queries: Floats, with_variance: bool = True) -> tuple[Floats, Floats]:
-        assert isinstance(self.covariance, NativeCovariance)
-        means = np.empty((len(queries), self.values.shape[1]))
-        variances = np.zeros(len(queries))
-        family = (self.covariance.families[0], self.covariance.shapes[0])
-        system = (self.points, self._factor_by_rows, self.dual)
-        krige_from_all(*family, *system, queries, means, variances if with_variance else None)
-        return means, variances
+    def solver(
+        self, correlation: NativeCovariance, points: Floats, values: Floats, noise: Floats
+    ) -> Solver:
+        system = (correlation, points, values, noise)
+        n_rows, n_dims = points.shape
+        dense: DenseKriging | None = None
+        if self.tolerance and n_rows > _FEW_ROWS:
+            most_rank = min(int(_MOST_RANK_SHARE * n_rows), _MOST_RANK)
+            dense = low_rank_kriging(*system, most_rank, self.tolerance)
+        if dense is None and n_rows <= self.max_exact:
+            dense = DenseKriging(*system)
+        if dense:
+            dense.max_exact_draws = _MAX_EXACT_DRAWS
+            return dense
+        nearby = NeighborKriging(*system, self.n_neighbors)
+        return TileKriging.like(nearby) if n_dims <= self.max_tiled_dims else nearby
 
 
 class RegionPosterior:
@@ -118,17 +131,13 @@ class RegionPosterior:
         self._coefficients = regions.coefficients[index]
         self._root = regions.roots[index]
         self._factors = regions.factors[index]
-        self._solver: Solver | None = None
+        self.solver: Solver | None = None
         if self._factors.any() and members is not None:
             own = sites.take(members)
             points = self._embed(own.points)
             correlation = NativeCovariance.matern(regions.nus[index], np.ones(points.shape[1]))
             noise = regions.own_noise[index] + regions.per_known_noise[index] * own.known_noise
-            system = (correlation, points, own.values, noise)
-            if len(members) <= solvers.max_exact:
-                self._solver = _SmallKriging(*system)
-            else:
-                self._solver = NeighborKriging(*system, solvers.n_neighbors)
+            self.solver = solvers.solver(correlation, points, own.values, noise)
 
     def _embed(self, points: Floats) -> Floats:
         """Return points in the coordinates where the correlation has unit length scales."""
@@ -141,11 +150,11 @@ class RegionPosterior:
         """Predict rows that are in the regions' units. The result is in those of the target."""
         kriged = np.zeros((len(points), 1 + terms.shape[1]))
         field = np.zeros(len(points))
-        if self._solver:
+        if self.solver:
             queries = self._embed(points)
-            for part in batches(len(points), self._solver.cost):
+            for part in batches(len(points), self.solver.cost):
                 stop_if_cancelled()
-                kriged[part], field[part] = self._solver.predict(queries[part], with_spread)
+                kriged[part], field[part] = self.solver.predict(queries[part], with_spread)
         unexplained = terms - kriged[:, 1:]
         unit = self._units.unit
         return Moments(
@@ -161,6 +170,6 @@ class RegionPosterior:
         """Return the means of some rows, and their errors."""
         moments = self.moments(points, terms)
         correlation = None
-        if self._solver:
-            correlation = self._solver.error_correlation(self._embed(points), runner)
+        if self.solver:
+            correlation = self.solver.error_correlation(self._embed(points), runner)
         return moments.mean, moments.errors(correlation, include_noise, self.degrees)

@@ -72,7 +72,8 @@ class Marginals:
 
     def rescaled(self, offset: Floats, scale: Floats) -> "Marginals":
         """Return the distribution of ``offset + scale * y``."""
-        return replace(self, location=offset + scale * self.location, std=scale * self.std)
+        location = offset + scale * self.location
+        return Marginals(location, scale * self.std, self.degrees, self.weights, self.correlations)
 
     def moved(self, shifts: Floats | float) -> "Marginals":
         """Return the distribution of ``shifts + y``."""
@@ -90,6 +91,8 @@ class Marginals:
 
     def take(self, rows: slice | Indices) -> "Marginals":
         """Return some of the rows."""
+        if isinstance(rows, slice) and rows == slice(0, self.location.shape[1]):
+            return self
         correlations = self.correlations
         if correlations:
             correlations = correlations._replace(numbers=correlations.numbers[:, rows])
@@ -97,6 +100,8 @@ class Marginals:
 
     def of_target(self, target: int) -> "Marginals":
         """Return one of the targets."""
+        if self.location.shape[2] == 1 and self.correlations is None:
+            return self
         return self._part(slice(None), slice(target, target + 1))
 
     def with_jumps(self, jumps: Floats, shares: Floats) -> "Marginals":
@@ -118,12 +123,22 @@ class Marginals:
 
     def mean(self) -> Floats:
         """Return the means, with shape (rows, targets)."""
+        if np.ndim(self.weights) == 0:
+            return self.weights * self.location.sum(axis=0)
         return (self.weights * self.location).sum(axis=0)
 
     def total_std(self) -> Floats:
         """Return the standard deviations, with shape (rows, targets)."""
-        spreads = np.sqrt(self.weights) * np.hypot(self.std, self.location - self.mean())
-        return np.hypot.reduce(spreads, axis=0)
+        if len(self.location) == 1:
+            return (self.std + np.zeros(self.location.shape))[0]
+        offsets, stds = np.broadcast_arrays(self.location - self.mean(), self.std)
+        weights = np.broadcast_to(self.weights, offsets.shape)
+        with np.errstate(all="ignore"):
+            squares = sum(np.einsum("c...,c...,c...->...", weights, x, x) for x in (offsets, stds))
+        if np.all((squares > 1e-250) & (squares < np.inf)):
+            return np.sqrt(squares)
+        # This takes several times as long, but neither overflows nor underflows.
+        return np.hypot.reduce(np.sqrt(weights) * np.hypot(stds, offsets), axis=0)
 
     def _degrees_and_scale(self) -> tuple[Floats, Floats]:
         degrees = np.minimum(self.degrees, NORMAL_DEGREES)

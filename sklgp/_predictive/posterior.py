@@ -14,7 +14,10 @@ from .marginals import Marginals
 
 
 class Posterior(Protocol):
-    """One group of targets, conditioned on the training rows, in normalised units."""
+    """One group of targets, conditioned on the training rows, in normalised units.
+
+    One that kriges from tiles names that solver `tiled_solver`, and gets its queries in compact batches.
+    """
 
     @property
     def cost(self) -> float:
@@ -51,3 +54,13 @@ class Moments(NamedTuple):
         parts.append(LowRank(self.loadings))
         parts.append(Independent(np.sqrt(include_noise * self.noise)))
         return HeavyTailed(parts, degrees)
+
+
+class Slopes(NamedTuple):
+    """The slopes of equally likely components' means, and the variance of the function's slope.
+
+    They have the shapes (components, rows, directions, targets), and the same without components.
+    """
+
+    means: Floats
+    variances: Floats

@@ -10,6 +10,7 @@ from sklgp._core.covariance import Covariance, IndefiniteKernelError, noise_floo
 from sklgp._core.dense import cholesky
 from sklgp._core.typing import Floats, Indices
 from sklgp._data.columns import nearest_zero
+from sklgp._data.inputs import is_numeric_table
 from sklgp._predictive.correlation import Blocks, Correlation, standard_normal
 from sklgp._predictive.covariance_sum import row_blocks
 from sklgp._predictive.sequential import distinct_sites
@@ -23,7 +24,8 @@ from .solver import Solver, less_trend
 class DenseKriging(Solver):
     """The exact posterior. `factor` is the Cholesky factor of K, and `dual` is K^-1 `values`.
 
-    Without `floor`, `noise` is taken as it is, though K may then fail to factorise.
+    Without `floor`, `noise` is taken as it is, though K may then fail to factorise. The work of an
+    `earlier` solver of the same covariance is reused, if its points and their noise come first here.
     """
 
     # Exact draws need a factorisation over the queries, which takes about a second at this size.
@@ -36,19 +38,55 @@ class DenseKriging(Solver):
         values: Floats,
         noise: Floats,
         floor: bool = True,
+        earlier: "DenseKriging | None" = None,
     ) -> None:
         super().__init__(covariance, points, values, noise)
         self.is_floored = floor
-        self.factor = np.zeros((len(points), len(points)), order="F")
-        for part in batches(len(points), 100 * len(points), max_rows=256):
-            self.factor[:, part] = np.triu(covariance.cross(points[part], points), part.start).T
-        diagonal = np.einsum("ii->i", self.factor)
         if floor:
-            self.noise = np.maximum(noise, noise_floor(diagonal))
-        diagonal += self.noise
-        if not cholesky(self.factor, stop_if_cancelled):
-            raise IndefiniteKernelError
+            self.noise = np.maximum(noise, noise_floor(covariance.variance(points)))
+        if earlier is not None and self._begins_with(earlier):
+            self.factor = self._extended(earlier)
+        else:
+            self.factor = self._factorized(self._matrix(0))
         self.dual = solve_lower(self.factor, solve_lower(self.factor, values), transposed=True)
+
+    def _matrix(self, first: int) -> Floats:
+        """Return the lower triangle of K, for the points from `first` on."""
+        points = self.points[first:]
+        matrix = np.zeros((len(points), len(points)), order="F")
+        for part in batches(len(points), 100 * len(points), max_rows=256):
+            matrix[:, part] = np.triu(self.covariance.cross(points[part], points), part.start).T
+        np.einsum("ii->i", matrix)[:] += self.noise[first:]
+        return matrix
+
+    @staticmethod
+    def _factorized(matrix: Floats) -> Floats:
+        if not cholesky(matrix, stop_if_cancelled):
+            raise IndefiniteKernelError
+        return matrix
+
+    def _begins_with(self, earlier: "DenseKriging") -> bool:
+        size = len(earlier.points)
+        has_same_noise = np.array_equal(self.noise[:size], earlier.noise)
+        return (
+            has_same_noise
+            and is_numeric_table(self.points)
+            and np.array_equal(self.points[:size], earlier.points)
+        )
+
+    def _extended(self, earlier: "DenseKriging") -> Floats:
+        size = len(earlier.points)
+        if size == len(self.points):
+            return earlier.factor
+        whitened = solve_lower(
+            earlier.factor, self.covariance.cross(self.points[size:], earlier.points).T
+        )
+        factor = np.zeros((len(self.points), len(self.points)), order="F")
+        factor[:size, :size] = earlier.factor
+        factor[size:, :size] = whitened.T
+        rest = linalg.blas.dsyrk(-1, whitened, 1, self._matrix(size), trans=True, lower=True)
+        factor[size:, size:] = self._factorized(rest)
+        return factor
 
     @property
     def cost(self) -> float:
@@ -62,9 +100,7 @@ class DenseKriging(Solver):
 
     def whiten(self, cross: Floats) -> Floats:
         """Return the factor's inverse times ``cross.T``, which it may overwrite."""
-        return linalg.solve_triangular(
-            self.factor, cross.T, lower=True, overwrite_b=True, check_finite=False
-        )
+        return linalg.lapack.dtrtrs(self.factor, cross.T, lower=True, overwrite_b=True)[0]
 
     def predict(self, queries: Floats, with_variance: bool = True) -> tuple[Floats, Floats]:
         cross = self.covariance.cross(queries, self.points)
@@ -122,7 +158,7 @@ class _ExactErrors:
     def sample(self, n_samples: int, rng: np.random.Generator) -> tuple[Floats, Indices]:
         sites, labels = distinct_sites(self.queries)
         if len(sites) > self.solver.max_exact_draws:
-            return NearbyErrors(self.solver, self.queries, self.runner).sample(n_samples, rng)
+            return NearbyErrors(self.solver.whole, self.queries, self.runner).sample(n_samples, rng)
         std, blocks = self.solver.error_covariance(sites)
         correlation = np.zeros((len(sites), len(sites)), order="F")
         for part, block in blocks:

@@ -1,6 +1,6 @@
 """Merge sites whose differences are lost in their noise, so that a design can average far more.
 
-A pool is a node of the sites' kd-tree, and stands at their centre of precision. Its sites say
+A pool is a box of the sites' kd-tree, and stands at their centre of precision. Its sites say
 almost all that they did: the field's variation between them is far below the noise of their mean.
 """
 
@@ -9,18 +9,18 @@ from dataclasses import replace
 import numpy as np
 
 from sklgp._core.covariance import Covariance, NativeCovariance, noise_floor
-from sklgp._core.neighbors import KDTree
+from sklgp._core.pools import Pooler
 from sklgp._core.typing import Floats, Indices
 from sklgp._covariance.search import MetricSearch
-from sklgp._data.sites import Sites, precision_shares, weighted_sums
+from sklgp._data.labels import first_rows
+from sklgp._data.sites import Sites, precision_shares
+from sklgp._utils.repeated import per_value
 
 # The most that a field may vary between a pool's centre and its corner, as a semivariance over the
 # noise of the pool's mean. More would hide a rough field's detail from the error bars.
 _MOST_VARIATION = 0.1
-# A tree with leaves of this size has nodes for the smallest pools that are worth making.
-_SMALLEST_POOL = 4
-# Its leaves vary at most so many times less than those of a search's tree do.
-_LEAF_RATIO = 100
+# Pools that save a smaller share of the sites would not change any design's reach.
+_LEAST_SAVING = 0.05
 # The semivariogram is tabulated at these distances in the kernel's metric.
 _DISTANCES = np.append(0, np.geomspace(1e-7, 1e3, 100))
 
@@ -34,59 +34,31 @@ def _semivariogram(covariance: NativeCovariance) -> Floats:
     return covariance.variances.sum() - shared.min(axis=1)
 
 
-def _variation(tree: KDTree, precisions: Floats, semivariogram: Floats) -> Floats:
-    """Return for each node the field's variation within it, over the noise of its mean."""
-    radii = np.linalg.norm(tree.boxes[:, 1] - tree.boxes[:, 0], axis=1) / 2
-    return tree.sums(precisions) * np.interp(radii, _DISTANCES, semivariogram)
-
-
-def pool_labels(
-    covariance: Covariance, points: Floats, noise: Floats, search: MetricSearch
-) -> Indices | None:
+def pool_labels(covariance: Covariance, noise: Floats, search: MetricSearch) -> Indices | None:
     """Label the points by their pool, in the order of the pools' first points.
 
-    Returns None if no two points share one.
+    Returns None if that would leave nearly as many.
     """
     if not (isinstance(covariance, NativeCovariance) and covariance.only_decays):
         return None
-    semivariogram = _semivariogram(covariance)
-    precisions = 1 / np.maximum(noise, max(noise_floor(covariance.variances.sum()), 1e-100))
-    coarse = _variation(search.tree, precisions, semivariogram)
-    starts, stops, _ = search.tree.runs()
-    if not (coarse[stops - starts > _SMALLEST_POOL] < _LEAF_RATIO * _MOST_VARIATION).any():
+    floor = max(float(noise_floor(covariance.variances.sum())), 1e-100)
+    precisions = per_value(np.reciprocal, per_value(np.maximum, noise, floor))
+    variations = _semivariogram(covariance) / _MOST_VARIATION
+    firsts = np.arange(len(noise))
+    Pooler(search.tree, _DISTANCES, variations, precisions).run(
+        np.empty(len(search.tree.nodes)), firsts
+    )
+    is_first = firsts == np.arange(len(noise))
+    if is_first.mean() > 1 - _LEAST_SAVING:
         return None
-    tree = KDTree(search.embed(points), _SMALLEST_POOL)
-    is_pool = _variation(tree, precisions, semivariogram) <= _MOST_VARIATION
-    starts, stops, _ = tree.runs()
-    # A point joins the one before it in the tree's order if some pool holds both.
-    depths = np.bincount(starts[is_pool] + 1, minlength=len(points) + 1)
-    depths -= np.bincount(stops[is_pool], minlength=len(points) + 1)
-    firsts = np.flatnonzero(np.cumsum(depths[:-1]) == 0)
-    if len(firsts) == len(points):
-        return None
-    ranks = np.empty(len(firsts), dtype=np.intp)
-    ranks[np.argsort(np.minimum.reduceat(tree.rows, firsts))] = np.arange(len(firsts))
-    labels = np.empty(len(points), dtype=np.intp)
-    labels[tree.rows] = np.repeat(ranks, np.diff(firsts, append=len(points)))
-    return labels
+    return (np.cumsum(is_first) - 1)[firsts]
 
 
-def pool_rows(rows: Sites, labels: Indices, white: Floats) -> Sites:
+def pool_rows(rows: Sites, labels: Indices, white: Floats | float) -> Sites:
     """Do as `Sites.pool`, for rows that need not lie at the same place."""
-    sites = rows.pool(labels, white)
-    shares = precision_shares(labels, rows.noise(white))
-    offsets = weighted_sums(labels, rows.points - sites.points[labels], shares)
-    return replace(sites, points=sites.points + offsets)
-
-
-def pool_points(
-    covariance: Covariance, points: Floats, values: Floats, noise: Floats
-) -> tuple[Floats, Floats, Floats, MetricSearch]:
-    """Return the points, values and noise of the pools, and a search over them."""
-    search = MetricSearch(points, covariance.metric())
-    labels = pool_labels(covariance, points, noise, search)
-    if labels is None:
-        return points, values, noise, search
-    pools = pool_rows(Sites.of_rows(points, values, noise), labels, np.zeros(1))
-    search = MetricSearch(pools.points, covariance.metric())
-    return pools.points, pools.targets, pools.known_noise, search
+    points = rows.points[first_rows(labels)]
+    shares = precision_shares(labels, rows.noise_view(white))
+    for own, column in zip(points.T, rows.points.T, strict=True):
+        own += np.bincount(labels, shares * (column - own[labels]))
+    del shares
+    return replace(rows.pool(labels, white), points=points)

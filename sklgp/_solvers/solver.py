@@ -18,6 +18,8 @@ class Solver(ABC):
 
     # Whether a point with less noise than the core's floor is given that much.
     is_floored = True
+    # The solver of the original points, if these only stand for them.
+    _whole: "Solver | None" = None
 
     def __init__(
         self, covariance: Covariance, points: Floats, values: Floats, noise: Floats
@@ -26,6 +28,11 @@ class Solver(ABC):
         self.points = points
         self.values = values
         self.noise = noise
+
+    @property
+    def whole(self) -> "Solver":
+        """A solver that has all the original points."""
+        return self._whole or self
 
     @property
     @abstractmethod

@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from sklgp._core.covariance import Covariance, IndefiniteKernelError
+from sklgp._core.covariance import IndefiniteKernelError
 from sklgp._core.tile_kriging import add_predictions
 from sklgp._core.typing import Floats, Indices
 from sklgp._covariance.search import MetricSearch
+from sklgp._data.sites import Sites
 
 from .neighbors import NeighborKriging
-from .pooling import pool_points
+from .pooling import pool_labels, pool_rows
 from .tiling import DESIGN_SIZE, Plan, Tiling
 
 # A patch needs room for one panel of queries: PANEL in the core's loops.h.
@@ -24,12 +25,19 @@ class TileKriging(NeighborKriging):
     search: MetricSearch
 
     @classmethod
-    def pooled(
-        cls, covariance: Covariance, points: Floats, values: Floats, noise: Floats
-    ) -> "TileKriging":
-        """Return the solver of these points, once those that noise hides from each other are one."""
-        *system, search = pool_points(covariance, points, values, noise)
-        return cls(covariance, *system, DESIGN_SIZE, search)
+    def like(cls, whole: NeighborKriging) -> "TileKriging":
+        """Return the solver of the same system, with points pooled where noise hides them."""
+        covariance = whole.covariance
+        search = whole.search
+        assert isinstance(search, MetricSearch)
+        labels = pool_labels(covariance, whole.noise, search)
+        if labels is None:
+            tiled = cls(covariance, whole.points, whole.values, whole.noise, DESIGN_SIZE, search)
+        else:
+            pools = pool_rows(Sites.of_rows(whole.points, whole.values, whole.noise), labels, 0.0)
+            tiled = cls(covariance, pools.points, pools.targets, pools.known_noise, DESIGN_SIZE)
+        tiled._whole = whole
+        return tiled
 
     @property
     def tiling(self) -> Tiling:

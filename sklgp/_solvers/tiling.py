@@ -16,6 +16,8 @@ from sklgp._core.tile_kriging import add_surroundings
 from sklgp._core.tiling import DesignSearch, Locator, RimSearch
 from sklgp._core.typing import Floats, Indices
 from sklgp._covariance.search import MetricSearch
+from sklgp._data.columns import varying_columns
+from sklgp._data.inputs import is_numeric_table
 from sklgp._utils.parallel import TASK_COST, batches, stop_if_cancelled
 
 # In more columns a box's margin holds most of its sites, and few queries share a design.
@@ -29,7 +31,6 @@ _MARGIN = 0.3507
 _INNER_SHARE = 0.85
 # No site outside counts as nearer than this share of the box's diagonal.
 _SOFTNESS = 0.25
-_POWER = 2.0
 # A tile is probed at so many half-widths from its centre. A probe lies in a gap if the design lacks
 # one of its few nearest sites. The rim of a gap says the most about it, so the design then gets
 # this share of its size in the sites nearest to each such probe, up to a multiple of that size.
@@ -37,7 +38,6 @@ _PROBE_OFFSET = 0.8
 _N_PROBED = 8
 _RIM_SHARE = 0.6
 _MOST_GROWTH = 2.5
-_FULL = 2
 # The weights around a query add up to this, as those of the 40 nearest sites on a map do.
 NEARBY_WEIGHT = 13.8
 
@@ -90,7 +90,7 @@ def thinned_designs(
     `holes` are the centres and radii of a ball for each box, which its design may not use.
     """
     out = np.empty((len(boxes), size), dtype=np.intp)
-    DesignSearch(search.tree, size, _SOFTNESS, _POWER).run(boxes, *(holes or (None, None)), out)
+    DesignSearch(search.tree, size, _SOFTNESS).run(boxes, *(holes or (None, None)), out)
     return out
 
 
@@ -116,7 +116,7 @@ def surroundings(
 def _probes(n_dims: int) -> Floats:
     """Return places in a box, as shares of its sides: a grid of three, or its centre and corners."""
     grid = np.array(list(itertools.product((-1, 0, 1), repeat=n_dims)))
-    if n_dims > _FULL:
+    if n_dims > 2:
         grid = grid[grid.all(axis=1) | ~grid.any(axis=1)]
     return (1 + _PROBE_OFFSET * grid) / 2
 
@@ -166,7 +166,9 @@ class Tiling:
     def _fill_designs(self, boxes: Floats, size: int, designs: Indices) -> None:
         tree = self.search.tree
         sides = boxes[:, 1:] - boxes[:, :1]
-        designs[:, :size] = thinned_designs(self.search, boxes + _MARGIN / 2 * sides * [[-1], [1]], size)
+        designs[:, :size] = thinned_designs(
+            self.search, boxes + _MARGIN / 2 * sides * [[-1], [1]], size
+        )
         probes = boxes[:, :1] + _probes(boxes.shape[2]) * sides
         n_rim = max(int(_RIM_SHARE * size), 1)
         RimSearch(tree, n_rim).extend(probes, min(_N_PROBED, n_rim), designs)
@@ -187,3 +189,8 @@ class Tiling:
         totals = np.zeros((len(queries), directions.shape[1]))
         np.add.at(totals, plan.members, own)
         return own - plan.weights[:, None] * totals[plan.members]
+
+
+def suits_tiles(points: Floats) -> bool:
+    """Say whether these are vectors with few enough columns that vary."""
+    return is_numeric_table(points) and bool(varying_columns(points).sum() <= MAX_TILED_DIMS)

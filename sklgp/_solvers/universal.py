@@ -6,14 +6,16 @@ from typing import Self
 import numpy as np
 
 from sklgp._core.typing import Floats
-from sklgp._data.columns import Rows
+from sklgp._data.columns import Rows, Tangents
 from sklgp._data.sites import Sites
 from sklgp._data.trend_basis import TrendBasis
 from sklgp._predictive.joint import JointSum
 from sklgp._predictive.marginals import Marginals
-from sklgp._predictive.posterior import Moments
+from sklgp._predictive.posterior import Moments, Slopes
 from sklgp._utils.parallel import Runner, batches
 
+from .dense import DenseKriging
+from .slopes import dense_slopes
 from .solver import Solver
 from .trend import Trend, fit_trend
 
@@ -62,6 +64,22 @@ class UniversalKriging:
         kriged, field = self.solver.predict(rows.points, with_spread)
         noise = self.solver.covariance.noise(rows.points) if with_spread else field
         return self.with_trend(rows, kriged, field[:, None], noise[:, None])
+
+    def slopes_with_trend(
+        self, rows: Rows, tangents: Tangents, kriged: Floats, variances: Floats
+    ) -> Slopes:
+        """Do as `with_trend`, given the slopes of the kriged residuals and terms."""
+        terms = self.basis.slopes(rows, tangents)
+        mean = kriged[..., : self.n_targets] + terms @ self.trend.coefficients
+        loadings = (terms - kriged[..., self.n_targets :]) @ self.trend.root
+        variances = variances[..., : self.n_targets] + (loadings**2).sum(axis=2, keepdims=True)
+        return Slopes(mean[None], np.broadcast_to(variances, mean.shape))
+
+    def slopes(self, rows: Rows, tangents: Tangents) -> Slopes:
+        """Differentiate the prediction at a batch of rows."""
+        assert isinstance(self.solver, DenseKriging)
+        _, *kriged = dense_slopes(self.solver, rows.points, tangents.points)
+        return self.slopes_with_trend(rows, tangents, *kriged)
 
     def marginals(self, rows: Rows, include_noise: bool, with_spread: bool) -> Marginals:
         moments = self.moments(rows, with_spread)

@@ -12,6 +12,7 @@ from sklgp._core.typing import Floats, Indices
 from sklgp._covariance.kernel_forms import KernelForm, ObjectForm, kernel_form
 from sklgp._data.sites import Sites
 from sklgp._utils.parallel import batches, stop_if_cancelled
+from sklgp._utils.repeated import is_repeated
 
 from .blocks import Blocks, bundler_for
 from .kernel_loss import KernelLoss, training_patch
@@ -26,10 +27,15 @@ class VecchiaLikelihood:
 
     def __init__(self, sites: Sites, blocks: list[Blocks]) -> None:
         # Copying out the sites in use makes an evaluation independent of the data's size.
-        used = np.unique(np.concatenate([part.rows.ravel() for part in blocks]))
+        is_used = np.zeros(len(sites), dtype=bool)
+        for part in blocks:
+            is_used[part.rows] = True
+        used = np.flatnonzero(is_used)
         self.sites = sites.take(used)
+        places = np.empty(used[-1] + 1, dtype=np.intp)
+        places[used] = np.arange(len(used))
         self.blocks = [
-            Blocks(np.searchsorted(used, rows[part]), n_scored[part], weights[part])
+            Blocks(places[rows[part]], n_scored[part], weights[part])
             for rows, n_scored, weights in blocks
             for part in batches(len(rows), rows.shape[1] ** 2 * sites.n_targets)
         ]
@@ -71,7 +77,8 @@ class _Scatter:
     def __init__(self, sites: Sites, weight: float) -> None:
         assert sites.replicates
         _, deviations, known_noise, shares = sites.replicates
-        self._known_noise, levels = np.unique(known_noise, return_inverse=True)
+        self._known_noise = np.unique(known_noise[:1] if is_repeated(known_noise) else known_noise)
+        levels = self._known_noise.searchsorted(known_noise)
         squares = (deviations[:, : sites.n_targets] ** 2).sum(axis=1)
         self._squares = weight * np.bincount(levels, squares)
         self._degrees = weight * sites.n_targets * np.bincount(levels, 1 - shares)
@@ -113,7 +120,7 @@ class VecchiaLoss(KernelLoss):
             out = gradient if differentiate else None
             system = (sites.targets, noise)
             size = part.rows.shape[1]
-            is_simple = part.n_scored.max() == 1 and part.rows[:, -2:].min() >= 0
+            is_simple = part.n_scored.max() == 1
             if is_simple and (bundler := bundler_for(patch, size, *system, differentiate)):
                 loss += bundler.negative_log_likelihood(part.rows, part.weights, sites.shares, out)
             else:

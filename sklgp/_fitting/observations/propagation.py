@@ -46,6 +46,13 @@ class PseudoRows:
         blank = cls(values, np.zeros(len(values)), known_noise, rows, likelihood)
         return blank._moved(*blank._matched(values[rows], np.ones(len(rows))))
 
+    @classmethod
+    def given(cls, mean: Floats, variance: Floats, likelihood: Likelihood) -> "PseudoRows":
+        """Return rows that all have the likelihood, given predictions that have not seen them."""
+        zeros = np.zeros(len(mean))
+        blank = cls(zeros, zeros, zeros, np.arange(len(mean)), likelihood)
+        return blank._moved(*blank._matched(mean, variance))
+
     @property
     def noise(self) -> Floats:
         return self.known_noise + self.added_noise

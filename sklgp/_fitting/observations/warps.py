@@ -43,7 +43,7 @@ class Amounts:
     @property
     def skew(self) -> float:
         offsets = (self.y - self.y.mean()) / np.ptp(self.y)
-        return float(np.mean(offsets**3) / np.mean(offsets**2) ** 1.5)
+        return float(np.mean(offsets * offsets**2) / np.mean(offsets**2) ** 1.5)
 
     @property
     def is_skewed(self) -> bool:

@@ -18,8 +18,10 @@ from sklgp._covariance.variances import with_noise, without_mean
 from sklgp._data.columns import Rows
 from sklgp._data.sites import Sites
 from sklgp._data.training import TargetScaling, TrainingData
-from sklgp._estimator.base import BaseGPRegressor, Choice
+from sklgp._estimator.base import Choice
+from sklgp._estimator.gradients import GradientMethods
 from sklgp._estimator.reporting import Estimates, noise_and_trend
+from sklgp._estimator.updating import UpdateMethods
 from sklgp._predictive.marginals import Marginals
 from sklgp._predictive.response import Response
 from sklgp._solvers.criteria import CRITERIA
@@ -33,7 +35,15 @@ from .posterior import ExactPosterior, Learned
 _MIN_ROWS_FOR_BLAS_THREADS = 500
 
 
-class KrigingRegressor(BaseGPRegressor):
+def _check_size(n_rows: int, n_groups: int) -> None:
+    check_output_size(
+        f"An exact GP on {n_rows:,} rows",
+        n_rows**2 * n_groups,
+        "Use LocalApproxGPRegressor, which takes the same kernels.",
+    )
+
+
+class KrigingRegressor(UpdateMethods, GradientMethods):
     """The exact Gaussian process, as a faster drop-in for ``GaussianProcessRegressor``.
 
     With a given kernel and the defaults it returns scikit-learn's numbers. It adds a default
@@ -260,11 +270,7 @@ default="from_dtype"
             raise ValueError(
                 f"The number of targets seen in `y` is {n_targets}, but n_targets={self.n_targets}."
             )
-        check_output_size(
-            f"An exact GP on {n_rows:,} rows",
-            n_rows**2 * len(groups),
-            "Use LocalApproxGPRegressor, which takes the same kernels.",
-        )
+        _check_size(n_rows, len(groups))
         basis = self._trend_basis(first.rows)
         asked = basis.as_asked()
         if self.criterion == "loo" and n_rows <= len(asked.terms):
@@ -294,6 +300,13 @@ default="from_dtype"
     def _condition(data: TrainingData, learned: Learned, runner: Runner) -> ExactPosterior:
         rows = data.table(learned.basis)
         return ExactPosterior.of_rows(learned.kernel, rows, learned.basis, learned.always_floor)
+
+    def _extend(
+        self, data: TrainingData, learned: Learned, before: ExactPosterior
+    ) -> tuple[Learned, ExactPosterior]:
+        _check_size(len(data.targets), len(self._learned))
+        system = (learned.kernel, data.table(learned.basis), learned.basis, learned.always_floor)
+        return learned, ExactPosterior.of_rows(*system, earlier=before.solver)
 
     def _describe(self, data: TrainingData) -> dict[str, Any]:
         kernels = []
@@ -350,6 +363,10 @@ default="from_dtype"
         dual = np.hstack([posterior.dual for posterior in self._posteriors])
         per_copy = dual / self._units.kernel_scale / np.bincount(positions[positions >= 0])[:, None]
         return self._data.per_sample(per_copy, masked=0).reshape(self.y_train_.shape)
+
+    def _features(self, X: ArrayLike) -> Any:
+        self._require_fit()
+        return super()._features(X)
 
     def _rows(self, X: ArrayLike) -> Rows:
         if self._is_fitted:

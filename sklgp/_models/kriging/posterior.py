@@ -47,16 +47,21 @@ class ExactPosterior(UniversalKriging):
 
     @classmethod
     def of_rows(
-        cls, kernel: Kernel, rows: Sites, basis: TrendBasis, always_floor: bool = True
+        cls,
+        kernel: Kernel,
+        rows: Sites,
+        basis: TrendBasis,
+        always_floor: bool = True,
+        earlier: DenseKriging | None = None,
     ) -> "ExactPosterior":
         covariance = covariance_of_kernel(kernel, rows.points)
         system = (covariance, rows.points, rows.values, rows.noise(covariance.noise(rows.points)))
         try:
-            solver = DenseKriging(*system, floor=always_floor)
+            solver = DenseKriging(*system, floor=always_floor, earlier=earlier)
         except IndefiniteKernelError:
             if always_floor:
                 raise
-            solver = DenseKriging(*system, floor=True)
+            solver = DenseKriging(*system, floor=True, earlier=earlier)
         return cls.condition(solver, rows, basis, Runner())
 
     @classmethod

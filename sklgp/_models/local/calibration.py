@@ -94,7 +94,12 @@ class Calibration:
 
     @classmethod
     def learn(
-        cls, trials: list[HeldOutErrors], log_gaps: Floats, n_single: int, roughness: Floats, is_costly: bool = True,
+        cls,
+        trials: list[HeldOutErrors],
+        log_gaps: Floats,
+        n_single: int,
+        roughness: Floats,
+        is_costly: bool = True,
     ) -> tuple[list[int], "Calibration", Floats]:
         """Choose kernels to blend, from each one's held-out errors, and correct the variance.
 
@@ -156,6 +161,11 @@ class Calibration:
         """Return the weights, with shape (kernels, queries)."""
         return np.array([np.interp(log_gaps, self.variance.knots, one) for one in self.weights.T])
 
+    def blend_slopes(self, log_gaps: Floats) -> Floats:
+        """Return those weights' derivatives."""
+        slopes = np.diff(self.weights.T) / np.diff(self.variance.knots)
+        return np.pad(slopes, ((0, 0), (1, 1)))[:, self.variance.knots.searchsorted(log_gaps)]
+
 
 def local_roughness(solver: NeighborKriging, queries: Floats, nearest: Indices) -> Floats:
     """Return the log of how much rougher the data are near each query than the kernel says.
@@ -202,7 +212,9 @@ def _fit_blend(worth: Floats, errors: Floats, is_costly: bool) -> tuple[list[int
 
     def is_credible(new_losses: Floats) -> bool:
         gains = losses - new_losses
-        least = np.maximum(is_costly * np.linalg.norm(gains, axis=0), _LEAST_GAIN * losses.sum(axis=0))
+        least = np.maximum(
+            is_costly * np.linalg.norm(gains, axis=0), _LEAST_GAIN * losses.sum(axis=0)
+        )
         return bool((gains.sum(axis=0) > least).any())
 
     def relative_loss(new_losses: Floats) -> float:

@@ -75,13 +75,10 @@ def eligible_designs(
     n_sites: int,
     refits: bool,
     n_groups: int,
-    n_dims: int | None,
+    suits_tiles: bool,
 ) -> list[Design]:
-    """Return one design, or for "auto" two to validate. The first is the safe choice.
-
-    `n_dims` counts the kernel's columns that vary, and is None for objects.
-    """
-    suits_tiles = n_dims is not None and n_dims <= MAX_TILED_DIMS and not refits
+    """Return one design, or for "auto" two to validate. The first is the safe choice."""
+    suits_tiles &= not refits
     if method == "tiles" and not suits_tiles:
         raise ValueError(
             f'method="tiles" needs at most {MAX_TILED_DIMS} columns of numbers, and no local_fit. '

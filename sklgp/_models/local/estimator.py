@@ -10,18 +10,19 @@ from sklearn.gaussian_process.kernels import Kernel
 from sklearn.utils import Bunch
 
 from sklgp._core.typing import Floats, Indices, Seed
-from sklgp._data.columns import varying_columns
-from sklgp._data.inputs import is_numeric_table
 from sklgp._data.labels import first_rows
 from sklgp._data.training import TrainingData
-from sklgp._estimator.base import BaseGPRegressor, Choice
+from sklgp._estimator.base import Choice
 from sklgp._estimator.convergence import warn_unless_settled
+from sklgp._estimator.gradients import GradientMethods
 from sklgp._estimator.reporting import Estimates, noise_and_trend
+from sklgp._estimator.updating import UpdateMethods
 from sklgp._fitting.budgets import FOR_WEAK_ROWS, GAP_TILT, THOROUGH
+from sklgp._solvers.tiling import suits_tiles
 from sklgp._utils.parallel import Runner, batches
 from sklgp._utils.validation import check_count, check_option, check_output_size, check_target
 
-from .designs import eligible_designs
+from .designs import Design, eligible_designs
 from .field import Field
 from .fitting import LocalFitter
 from .posterior import Learned, LocalPosterior
@@ -43,7 +44,13 @@ def _length_scale(kernel: Kernel | None) -> Floats:
     return np.ones(1)
 
 
-class LocalApproxGPRegressor(BaseGPRegressor):
+def _field(data: TrainingData, learned: Learned) -> Field:
+    rows = data.table(learned.basis)
+    field = Field.of_rows(learned.kernels[0], rows, data.site_labels, learned.design)
+    return field.less_trend(learned.trend)
+
+
+class LocalApproxGPRegressor(UpdateMethods, GradientMethods):
     """Gaussian process regression for many rows, from a small neighbourhood of each query.
 
     The hyperparameters are fitted once, by a Vecchia likelihood on a sample of the rows. Each
@@ -263,7 +270,6 @@ default="from_dtype"
         if self._roles.spatial is None and (self.local_fit or self.method == "mspe"):
             raise ValueError('local_fit and method="mspe" need X to be a table of numbers.')
         n_sites = int(groups[0].site_labels.max()) + 1
-        points = groups[0].rows.points
         designs = eligible_designs(
             self.method,
             self.n_neighbors,
@@ -271,7 +277,7 @@ default="from_dtype"
             n_sites,
             bool(self.local_fit),
             len(groups),
-            int(varying_columns(points).sum()) if is_numeric_table(points) else None,
+            suits_tiles(groups[0].rows.points),
         )
         refits_each_column = self.local_anisotropy
         if refits_each_column == "auto":
@@ -298,9 +304,20 @@ default="from_dtype"
 
     @staticmethod
     def _condition(data: TrainingData, learned: Learned, runner: Runner) -> LocalPosterior:
-        rows = data.table(learned.basis)
-        field = Field.of_rows(learned.kernels[0], rows, data.site_labels, learned.design)
-        return posterior_of(learned, field.less_trend(learned.trend))
+        return posterior_of(learned, _field(data, learned))
+
+    def _extend(
+        self, data: TrainingData, learned: Learned, before: LocalPosterior
+    ) -> tuple[Learned, LocalPosterior]:
+        field = _field(data, learned)
+        if learned.design.method == "all":
+            learned = learned._replace(design=Design("all", len(field.sites), len(field.sites)))
+        return learned, posterior_of(learned, field, before)
+
+    def _has_outgrown_fit(self) -> bool:
+        is_short = self._learned[0].design.n_neighbors >= len(self._posteriors[0].sites)
+        # A design that the sites had cut short, or the exact GP, is chosen again as they grow.
+        return super()._has_outgrown_fit() or (is_short and self._has_grown_much())
 
     def _describe(self, data: TrainingData) -> dict[str, Any]:
         kernels = [

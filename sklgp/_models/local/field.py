@@ -1,10 +1,11 @@
 """The sites that the local model conditions on, and its solvers for them."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from sklearn.gaussian_process.kernels import Kernel
 
-from sklgp._core.typing import Indices
+from sklgp._core.typing import Floats, Indices
 from sklgp._covariance.kernel_forms import covariance_of_kernel
 from sklgp._covariance.search import MetricSearch, Search, search_for
 from sklgp._data.sites import Sites
@@ -12,6 +13,7 @@ from sklgp._solvers.neighbors import NeighborKriging
 from sklgp._solvers.pooling import pool_labels, pool_rows
 from sklgp._solvers.tiles import TileKriging
 from sklgp._solvers.trend import Trend
+from sklgp._utils.repeated import compact
 
 from .designs import Design
 
@@ -32,17 +34,22 @@ class Field:
     def of_rows(cls, kernel: Kernel, rows: Sites, labels: Indices, design: Design) -> "Field":
         """Pool the rows by their precision under a kernel."""
         covariance = covariance_of_kernel(kernel, rows.points)
-        white = covariance.noise(rows.points)
+        white = compact(covariance.noise(rows.points))
         sites = rows.pool(labels, white)
         search = search_for(sites.points, covariance)
         if design.method == "tiles" and isinstance(search, MetricSearch):
-            noise = sites.noise(covariance.noise(sites.points))
-            pools = pool_labels(covariance, sites.points, noise, search)
+            noise = sites.noise_view(compact(covariance.noise(sites.points)))
+            pools = pool_labels(covariance, noise, search)
             if pools is not None:
                 labels = pools[labels]
+                del sites, search, noise, pools
                 sites = pool_rows(rows, labels, white)
                 return cls(sites, labels, search_for(sites.points, covariance), has_pools=True)
         return cls(sites, labels, search)
+
+    @cached_property
+    def _values(self) -> Floats:
+        return self.sites.values
 
     def less_trend(self, trend: Trend) -> "Field":
         return replace(self, sites=self.sites.less_trend(trend.coefficients))
@@ -50,12 +57,11 @@ class Field:
     def solvers(self, kernels: list[Kernel], design: Design) -> list[NeighborKriging]:
         """Return a solver for each kernel."""
         sites = self.sites
-        values = sites.values
         kind = TileKriging if design.method == "tiles" else NeighborKriging
         solvers = []
         for kernel in kernels:
             covariance = covariance_of_kernel(kernel, sites.points)
-            noise = sites.noise(covariance.noise(sites.points))
-            system = (covariance, sites.points, values, noise)
+            noise = sites.noise_view(compact(covariance.noise(sites.points)))
+            system = (covariance, sites.points, self._values, noise)
             solvers.append(kind(*system, design.n_neighbors, self.search))
         return solvers

@@ -36,8 +36,8 @@ _N_FEW_TRIALS = 500
 _EXACT_GAP_COST = 5
 # The kernel is fitted again on pools that hold at least so many sites on average.
 _LEAST_POOLING = 2
-# So many sites set the mean to a hundredth of their spread, or as well as their field lets any do.
-_N_SITES_FOR_MEAN = 10_000
+# So many sites set the mean to 2% of their spread, or as well as their field lets any do.
+_N_SITES_FOR_MEAN = 3000
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,7 @@ class LocalFitter:
             padding = ((0, rows.terms.shape[1] - len(choice.coefficients)), (0, 0))
             pools = field.sites.less_trend(np.pad(choice.coefficients, padding))
             choice = chooser.refine(choice, pools, rng)
+            del field, pools
             field = Field.of_rows(choice.kernel, rows, data.site_labels, design)
         defaults = choice.defaults
         kernels = [choice.kernel]

@@ -49,7 +49,7 @@ cdef class Conditioner(Workspace):
         self.covariance = self.doubles(width)
         self.gain = self.doubles(width)
 
-    cdef int start(self, const idx* rows, const double[::1] noise) except -1 nogil:
+    cdef int start(self, const idx* rows, const double[:] noise) except -1 nogil:
         """Begin on a loaded patch, whose last point is the site."""
         cdef idx c
         cdef double own_noise
@@ -121,7 +121,7 @@ cdef class AlcSearch(Workspace):
     """Picks the candidate that most reduces the variance at the site."""
 
     cdef Conditioner state
-    cdef const double[::1] noise
+    cdef const double[:] noise
     cdef idx* rows
 
     def __init__(self, Patch patch, noise, idx n_neighbors):

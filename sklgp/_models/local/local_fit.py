@@ -10,6 +10,8 @@ from sklgp._core.covariance import IndefiniteKernelError
 from sklgp._core.typing import Floats, Indices
 from sklgp._data.columns import SPHERE_DIMS
 from sklgp._data.sites import Sites
+from sklgp._solvers.dense import DenseKriging
+from sklgp._solvers.slopes import KrigedSlopes, dense_slopes
 from sklgp._solvers.solver import Solver
 
 from .refit import Refit
@@ -43,6 +45,7 @@ class LocalEstimates(NamedTuple):
 
     length_factors: Floats
     scales: Floats
+    noise_factors: Floats = np.ones(1)
 
 
 @dataclass(frozen=True)
@@ -149,5 +152,29 @@ class LocalFit:
         ]
         return (
             Kriged(mean, variance[:, None] * scales, noise[:, None] * scales),
-            LocalEstimates(np.sqrt(multipliers[:, self.column_parameter]), scales),
+            LocalEstimates(
+                np.sqrt(multipliers[:, self.column_parameter]),
+                scales,
+                multipliers[:, self.noise_parameter],
+            ),
         )
+
+    def slopes(
+        self,
+        solver: Solver,
+        sites: Sites,
+        free_noise: Floats,
+        queries: Floats,
+        directions: Floats,
+        neighbors: Indices,
+    ) -> KrigedSlopes:
+        """Differentiate each query's refitted model, whose variance is left unscaled."""
+        _, estimates = self.krige(solver, sites, free_noise, queries, neighbors)
+        parts = []
+        for place, (query, rows) in enumerate(zip(queries, neighbors, strict=True)):
+            factors = estimates.length_factors[place]
+            points = query + (sites.points[rows] - query) / factors
+            noise = sites.known_noise[rows] + estimates.noise_factors[place] * free_noise[rows]
+            dense = DenseKriging(solver.covariance, points, solver.values[rows], noise)
+            parts.append(dense_slopes(dense, query[None], directions[place][None] / factors))
+        return KrigedSlopes(*map(np.concatenate, zip(*parts, strict=True)))

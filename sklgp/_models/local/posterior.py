@@ -7,11 +7,13 @@ from sklearn.gaussian_process.kernels import Kernel
 
 from sklgp._core.typing import Floats, Indices
 from sklgp._covariance.search import MetricSearch, Search
-from sklgp._data.columns import Rows
+from sklgp._data.columns import Rows, Tangents
 from sklgp._data.trend_basis import TrendBasis
-from sklgp._predictive.posterior import Moments
+from sklgp._predictive.posterior import Moments, Slopes
 from sklgp._solvers.dense import DenseKriging
 from sklgp._solvers.neighbors import NeighborKriging
+from sklgp._solvers.slopes import average_of_smooth, dense_slopes, gap_slopes, planned_slopes
+from sklgp._solvers.tiling import Plan
 from sklgp._solvers.trend import Trend
 from sklgp._solvers.universal import UniversalKriging
 
@@ -32,9 +34,11 @@ class Learned(NamedTuple):
     calibration: Calibration | None
 
 
-def dense_twin(solver: NeighborKriging) -> DenseKriging:
+def dense_twin(solver: NeighborKriging, earlier: DenseKriging | None = None) -> DenseKriging:
     """Return the exact solver of the same system."""
-    return DenseKriging(solver.covariance, solver.points, solver.values, solver.noise)
+    return DenseKriging(
+        solver.covariance, solver.points, solver.values, solver.noise, earlier=earlier
+    )
 
 
 def krige(solver: NeighborKriging, queries: Floats, neighbors: Indices) -> Kriged:
@@ -49,9 +53,14 @@ def log_gaps(search: Search, points: Floats, queries: Floats, nearest: Indices) 
 
 
 class LocalPosterior(UniversalKriging):
-    """A blend of kernels over each query's own design. The `field` is what the trend leaves."""
+    """A blend of kernels over each query's own design. The `field` is what the trend leaves.
 
-    def __init__(self, learned: Learned, field: Field) -> None:
+    An `earlier` posterior of the same kernels lends any exact factorisations that it has.
+    """
+
+    def __init__(
+        self, learned: Learned, field: Field, earlier: "LocalPosterior | None" = None
+    ) -> None:
         self.design = learned.design
         self.local_fit = learned.local_fit
         self.calibration = learned.calibration
@@ -62,7 +71,10 @@ class LocalPosterior(UniversalKriging):
         self.leader = self._solvers[0]
         self.replicates = self.calibration and self.calibration.replicated_noise(sites, self.leader)
         is_exact = self.design.method == "all"
-        self._exact = [dense_twin(solver) for solver in self._solvers] if is_exact else []
+        lent = earlier._exact if earlier else [None] * len(self._solvers)
+        self._exact: list[DenseKriging] = (
+            list(map(dense_twin, self._solvers, lent)) if is_exact else []
+        )
         super().__init__(self._exact[0] if is_exact else self.leader, learned.basis, learned.trend)
         if self.local_fit:
             self._free_noise = self.local_fit.free_noise(self.leader, sites)
@@ -135,6 +147,47 @@ class LocalPosterior(UniversalKriging):
 
     def moments(self, rows: Rows, with_spread: bool = True) -> Moments:
         return self._predict(rows, with_spread)[0]
+
+    def _plans(self, queries: Floats, directions: Floats) -> tuple[Plan, Plan, Floats]:
+        """Return the designs that predict, those that give the gaps, and their weights' slopes."""
+        designs = self.search.query(queries, 1) if self._exact else self.neighbors(queries)
+        nearest = Plan.one_each(self.search.query(queries, 1))
+        return Plan.one_each(designs), nearest, np.zeros(directions.shape[:2])
+
+    def slopes(self, rows: Rows, tangents: Tangents) -> Slopes:
+        queries = rows.points
+        directions = tangents.points
+        _, estimates = self._predict(rows, with_spread=True)
+        plan, for_gaps, weight_slopes = self._plans(queries, directions)
+        if self._exact:
+            parts = [dense_slopes(solver, queries, directions) for solver in self._exact]
+        elif self.local_fit:
+            system = (self.leader, self.sites, self._free_noise)
+            parts = [self.local_fit.slopes(*system, queries, directions, plan.designs)]
+        else:
+            blend = (queries, directions, plan, weight_slopes)
+            parts = [planned_slopes(solver, *blend) for solver in self._solvers]
+        values, slopes, variances = map(np.array, zip(*parts, strict=True))
+        variances = variances[..., : self.n_targets] * (estimates.scales[:, None] + 1e-300)
+        if len(parts) == 1:
+            return self.slopes_with_trend(rows, tangents, slopes[0], variances[0])
+
+        assert self.calibration
+        assert isinstance(self.search, MetricSearch)
+        gaps, moves = gap_slopes(
+            self.search, self.sites.points, queries, directions, for_gaps, weight_slopes
+        )
+        logs = np.log(gaps + 1e-300)
+        weights = self.calibration.blend(logs)[..., None, None]
+        drift = (self.calibration.blend_slopes(logs)[..., None] * values).sum(axis=0)
+        mean = (weights * slopes).sum(axis=0) + (moves / (gaps[:, None] + 1e-300))[
+            ..., None
+        ] * drift[:, None]
+        # The leading kernel says whether the function has a slope at all.
+        own = slice(self.n_targets)
+        spread = average_of_smooth(weights + 1e-9, slopes[..., own], variances, mean[..., own])
+        spread[np.broadcast_to(np.isinf(variances[0]), spread.shape)] = np.inf
+        return self.slopes_with_trend(rows, tangents, mean, spread)
 
     def local_estimates(self, rows: Rows) -> tuple[Floats, Floats, Floats]:
         """Return the factors on each length, those on each target's variance, and its noise."""

@@ -36,7 +36,7 @@ cdef class Refit(Site):
     """
 
     cdef const idx[::1] column_parameter
-    cdef const double[::1] free_noise, rates
+    cdef const double[:] free_noise, rates
     cdef const double[:, ::1] bounds
     cdef idx n_parameters, noise_parameter, n_targets, size
     cdef bint free_scale

@@ -24,8 +24,16 @@ class TiledPosterior(LocalPosterior):
     def cost(self) -> float:
         return sum(solver.cost for solver in self._solvers)
 
+    @property
+    def tiled_solver(self) -> TileKriging:
+        return self.leader
+
     def neighbors(self, queries: Floats) -> Indices:
         return self.leader.neighbors(queries)
+
+    def _plans(self, queries: Floats, directions: Floats) -> tuple[Plan, Plan, Floats]:
+        plan = self.leader.tiling.plan(queries)
+        return plan, plan, self.leader.tiling.weight_slopes(plan, queries, directions)
 
     def _surroundings(self, queries: Floats, plan: Plan, errors: Floats | None) -> Surroundings:
         """Measure the gaps and, given the errors of the designs' sites, all that sets a spread."""
@@ -57,7 +65,9 @@ class TiledPosterior(LocalPosterior):
         return self.with_trend(rows, *kriged), LocalEstimates(np.ones(queries.shape), factors)
 
 
-def posterior_of(learned: Learned, field: Field) -> LocalPosterior:
+def posterior_of(
+    learned: Learned, field: Field, earlier: LocalPosterior | None = None
+) -> LocalPosterior:
     """Return the posterior that suits the design, given what the trend leaves."""
     kind = TiledPosterior if learned.design.method == "tiles" else LocalPosterior
-    return kind(learned, field)
+    return kind(learned, field, earlier)

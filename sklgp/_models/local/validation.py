@@ -25,7 +25,7 @@ _LARGEST_GAP_SHARE = 0.05
 # So many trials tell two designs apart.
 _N_DESIGN_TRIALS = 2000
 # A tile's design serves a whole box. For one point, so many sites chosen the same way do as well.
-_N_STANDING_FOR_TILE = 48
+_N_STANDING_FOR_TILE = 44
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,10 @@ def _krige_pairs(
         _, size, _, count, first_dual, first = runs[pair]
         dual = duals[first_dual : first_dual + size]
         rows = slice(first, first + count)
-        found = krige(grid[candidates[pair]], request.table, dual, request.points, with_spread)
+        keep = request.keeper(candidates[pair])
+        found = krige(
+            grid[candidates[pair]], request.table, dual, request.points, with_spread, keep
+        )
         out.mean[rows] = found.mean
         if with_spread:
             out.variance[rows] = found.variance

@@ -1,6 +1,7 @@
 """What experts predict: one Student-t component for each query and candidate."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,16 +9,18 @@ import numpy as np
 from sklgp._core.typing import Floats, Indices
 from sklgp._data.sites import Sites
 from sklgp._predictive.marginals import Correlations, RaggedMixtures
+from sklgp._utils.cache import FactorCache
 
 from .expert import Expert
 from .grid import Grid
-from .kriging import krige
+from .kriging import Keeper, krige
 
 
 class ExpertQueries(NamedTuple):
     """Queries for one expert, their rows in the batch, and the expert's weight at each.
 
-    `terms` are those of the linear mean. Zeros ask for the latent field alone.
+    `terms` are those of the linear mean. Zeros ask for the latent field alone. The expert has
+    this `number` among those whose `factors` are kept together.
     """
 
     expert: Expert
@@ -26,6 +29,12 @@ class ExpertQueries(NamedTuple):
     terms: Floats
     rows: Indices
     weights: Floats
+    factors: FactorCache
+    number: int
+
+    def keeper(self, candidate: int) -> Keeper:
+        """Return what keeps the expert's factor under one of the grid's candidates."""
+        return partial(self.factors.get, (self.number, candidate))
 
     def cost(self, with_spread: bool) -> float:
         """Estimate the multiply-adds."""
@@ -79,11 +88,12 @@ class Components(NamedTuple):
 def _predict_candidates(
     grid: Grid, request: ExpertQueries, with_spread: bool
 ) -> Iterator[Components]:
-    expert, table, points, terms, rows, weights = request
+    expert, table, points, terms, rows, weights, *_ = request
     for index, candidate in enumerate(grid[j] for j in expert.candidates):
         posterior = expert.posterior.take(index)
         share = weights * expert.weights[index]
-        kriged = krige(candidate, table, expert.dual[index], points, with_spread)
+        keep = request.keeper(expert.candidates[index])
+        kriged = krige(candidate, table, expert.dual[index], points, with_spread, keep)
         mean = kriged.mean + terms @ posterior.mean
         if not with_spread:
             yield Components.of_means(rows, share, mean)

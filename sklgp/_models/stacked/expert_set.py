@@ -1,7 +1,7 @@
 """A set of experts over one table and one grid."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 from sklgp._core.typing import Floats, Indices
 from sklgp._data.labels import rows_by_label
 from sklgp._data.sites import Sites
+from sklgp._utils.cache import FactorCache
 from sklgp._utils.parallel import Runner, in_tasks
 
 from .cell_components import predict_with_cells
@@ -63,6 +64,7 @@ class ExpertSet:
     members: list[Indices]
     experts: list[Expert]
     shared: ConjugatePosterior | None = None
+    _factors: FactorCache = field(default_factory=FactorCache, init=False, compare=False)
 
     def candidate_weights(self) -> Floats:
         """Return the first-level weights, with shape (experts, candidates)."""
@@ -75,7 +77,8 @@ class ExpertSet:
         self, index: int, points: Floats, terms: Floats, rows: Indices, weights: Floats
     ) -> ExpertQueries:
         table = self.table.take(self.members[index])
-        return ExpertQueries(self.experts[index], table, points[rows], terms[rows], rows, weights)
+        queries = (points[rows], terms[rows], rows, weights)
+        return ExpertQueries(self.experts[index], table, *queries, self._factors, index)
 
     def predict(
         self,

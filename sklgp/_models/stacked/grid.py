@@ -35,6 +35,7 @@ def matern_form(kernel: Kernel, points: Floats) -> NativeCovariance:
         isinstance(covariance, NativeCovariance)
         and len(covariance.families) == 1
         and covariance.families[0] != RATIONAL_QUADRATIC_FAMILY
+        and covariance.only_decays
         and covariance.variances[0] > 0
         and any(spec.name.endswith("length_scale") for spec in kernel.hyperparameters)
     ):

@@ -1,5 +1,6 @@
 """Kriging from one expert's rows under one candidate."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,10 @@ from .grid import Candidate
 
 # The entries of a matrix between queries and training rows, which then takes 8 MB.
 _MAX_ENTRIES = 1_000_000
+# So few rows are factorised in less time than a call to LAPACK takes to set up.
+_FEW_ROWS = 150
+
+Keeper = Callable[[Callable[[], Floats]], Floats]
 
 
 def max_queries(n_rows: int) -> int:
@@ -37,17 +42,31 @@ class KrigedField(NamedTuple):
 
 
 def krige(
-    candidate: Candidate, table: Sites, dual: Floats, points: Floats, with_spread: bool
+    candidate: Candidate,
+    table: Sites,
+    dual: Floats,
+    points: Floats,
+    with_spread: bool,
+    keep: Keeper | None = None,
 ) -> KrigedField:
-    """Predict the field under one candidate, as if its coefficients were known."""
+    """Predict the field under one candidate, as if its coefficients were known.
+
+    `keep` holds the factor for later calls.
+    """
     covariance = candidate.covariance
     size = len(dual)
     terms = np.empty((0, 0))
     noise = table.noise(candidate.noise_ratio)
     step = max(_MAX_ENTRIES // size, 1)
     factor = None
-    if with_spread and max(size, len(points)) > MAX_NATIVE_ROWS:
-        factor = DenseKriging(covariance, table.points, dual, noise).factor
+
+    def factorize() -> Floats:
+        return DenseKriging(covariance, table.points, dual, noise).factor
+
+    if with_spread and keep and size > _FEW_ROWS:
+        factor = keep(factorize)
+    elif with_spread and max(size, len(points)) > MAX_NATIVE_ROWS:
+        factor = factorize()
     parts = []
     for start in range(0, len(points), step):
         stop_if_cancelled()

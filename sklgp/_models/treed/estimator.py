@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,7 @@ from sklgp._data.training import TrainingData
 from sklgp._estimator.base import BaseGPRegressor, Choice
 from sklgp._estimator.convergence import warn_unless_settled
 from sklgp._mcmc.chains import Schedule, over_targets, run_chains
-from sklgp._mcmc.mixture import PartitionMixture
+from sklgp._mcmc.mixture import Draws, PartitionMixture
 from sklgp._mcmc.priors import check_leaf_priors
 from sklgp._mcmc.region_kernel import KernelParts
 from sklgp._mcmc.region_posterior import RegionSolvers
@@ -34,6 +33,7 @@ from .chain import ChainRecord, run_chain
 from .forest import Forest
 from .problem import check_split_prior
 from .report import describe_chains
+from .rules import Routes
 from .sampler import SUMMARIES
 from .tree_setup import TreeSetup
 from .tree_text import tree_text
@@ -477,18 +477,24 @@ default="from_dtype"
         kernel = largest_leaf_kernel(leaves, units, tree, self._gp_columns())
         ends = [setup.save_end(chain) for chain in chains]
         warm_start = WarmStart(ends, earlier.signature, earlier.n_fits + 1)
-        solvers = RegionSolvers.for_likelihood(self.max_exact_samples)
+        solvers = RegionSolvers.for_likelihood(
+            self.max_exact_samples, is_exact=self.kernel is not None
+        )
         return Forest(trees, units, solvers, rules, warm_start), tree, kernel
 
     @staticmethod
     def _condition(data: TrainingData, learned: Forest, runner: Runner) -> PartitionMixture:
-        return PartitionMixture.condition(data, learned.trees, learned.units, learned.solvers)
+        rules, regions = zip(*learned.trees, strict=True)
+        draws = Draws(Routes.of(rules), regions)
+        return PartitionMixture.condition(data, draws, learned.units, learned.solvers)
 
     def _rough_marginals(self, rows: Rows, include_noise: bool) -> list[Marginals]:
         """Use a few of the trees, as each one's leaves must be factorised again."""
+        groups = self._data.split_targets(together=False)
+        step = max(len(self._learned[0].trees) // _N_ROUGH_TREES, 1)
         thinned = [
-            replace(one, draws=one.draws[:: max(len(one.draws) // _N_ROUGH_TREES, 1)])
-            for one in self._posteriors
+            self._condition(group, learned._replace(trees=learned.trees[::step]), self._runner)
+            for group, learned in zip(groups, self._learned, strict=True)
         ]
         return [
             Marginals.side_by_side([one.marginals(rows, include_noise, True) for one in thinned])

@@ -1,6 +1,6 @@
 """A tree's splits in the user's columns and units, and the rows that they send to each node."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from sklgp._core.typing import Floats, Indices
 
+from .routing import Router
 from .split_columns import SplitColumns
 from .state import LEFT, RIGHT, State
 
@@ -40,10 +41,36 @@ class Rules(NamedTuple):
                 sides = [(self.right[node], rows[~is_left]), (self.left[node], rows[is_left])]
                 pending += [side for side in sides if len(side[1])]
 
-    def partition(self, table: Floats) -> dict[int, Indices]:
-        """Return the rows of each leaf that has any, by its place among the leaves."""
-        places = np.cumsum(self.left < 0) - 1
-        return {places[node]: rows for node, rows in self.descend(table) if self.left[node] < 0}
+
+class Routes(NamedTuple):
+    """Several trees' rules, one after another. A row of `nodes` has the children and the feature.
+
+    For a leaf, the last of those is its place among its tree's leaves.
+    """
+
+    roots: Indices
+    nodes: Indices
+    thresholds: Floats
+    goes_left: NDArray[np.uint8]
+
+    @classmethod
+    def of(cls, trees: Sequence[Rules]) -> "Routes":
+        roots = np.cumsum([0, *(len(tree.left) for tree in trees[:-1])])
+        nodes = []
+        for root, tree in zip(roots, trees, strict=True):
+            is_leaf = tree.left < 0
+            children = np.where(is_leaf, -1, root + np.array([tree.left, tree.right]))
+            last = np.where(is_leaf, np.cumsum(is_leaf) - 1, tree.feature)
+            nodes.append(np.column_stack([*children, last]))
+        thresholds = np.concatenate([tree.threshold for tree in trees])
+        goes_left = np.concatenate([tree.goes_left for tree in trees]).astype(np.uint8, order="C")
+        return cls(roots, np.concatenate(nodes), thresholds, goes_left)
+
+    def labels(self, table: Floats, draws: slice = slice(None)) -> Indices:
+        """Return each row's leaf in some of the trees, with shape (trees, rows)."""
+        out = np.empty((len(self.roots[draws]), len(table)), dtype=np.intp)
+        Router(self.nodes, self.thresholds, self.goes_left, table).run(self.roots[draws], out)
+        return out
 
 
 def draw_rules(

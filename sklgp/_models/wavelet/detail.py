@@ -1,6 +1,7 @@
 """The second stage: kriging what the kept wavelets leave."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
@@ -10,6 +11,7 @@ from sklgp._covariance.kernel_forms import covariance_of_kernel
 from sklgp._covariance.search import search_for
 from sklgp._data.sites import Sites
 from sklgp._solvers.neighbors import NeighborKriging
+from sklgp._solvers.tiles import TileKriging
 
 from .learned import LearnedDetail
 
@@ -47,7 +49,8 @@ def count_neighbors(
     return _MANY_NEIGHBORS if is_noisy or is_additive else _N_NEIGHBORS
 
 
-class Detail(NamedTuple):
+@dataclass(frozen=True)
+class Detail:
     """A solver for the standardised residuals by site, with its kernel's variance and noise."""
 
     learned: LearnedDetail
@@ -74,6 +77,11 @@ class Detail(NamedTuple):
         white = covariance.noise(residuals.points[:1])[0]
         sites = standardize(residuals, noise, learned.nugget).pool(site_labels, white)
         return cls.of_sites(learned, sites.points, sites.targets, sites.noise(white))
+
+    @cached_property
+    def predictor(self) -> NeighborKriging:
+        """The solver for new points."""
+        return TileKriging.like(self.solver) if self.learned.is_tiled else self.solver
 
     @property
     def nugget(self) -> float:

@@ -11,7 +11,7 @@ from sklearn.gaussian_process.kernels import Kernel, WhiteKernel
 from sklearn.utils import Bunch
 
 from sklgp._core.typing import Floats, Seed
-from sklgp._covariance.kernel_forms import NativeForm, kernel_form
+from sklgp._covariance.kernel_forms import is_stationary_sum
 from sklgp._data.columns import Rows
 from sklgp._data.training import TrainingData
 from sklgp._estimator.base import BaseGPRegressor, Choice
@@ -249,7 +249,7 @@ default="from_dtype"
         # Noise alone is what `kernel_` is where the wavelets have left nothing to krige.
         is_white = type(self.kernel) is WhiteKernel
         kernel = None if is_white else self._starting_kernel(rows.points)
-        if kernel is not None and not isinstance(kernel_form(kernel, rows.points), NativeForm):
+        if kernel is not None and not is_stationary_sum(kernel, rows.points):
             raise ValueError(
                 "kernel must be made of sums and constant multiples of RBF, Matern, "
                 f"RationalQuadratic, FreeMatern, RotatedMatern and WhiteKernel, got {self.kernel}."

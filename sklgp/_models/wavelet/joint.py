@@ -122,7 +122,7 @@ def error_parts(
     parts.append(Correlated(tail_std[:, None], SameWithinSites(label_sites(places))))
     parts.append(LowRank(np.hstack([scale[:, None] * spread.disagreement, unit * spread.slopes])))
     if detail:
-        correlation = detail.solver.error_correlation(points, runner)
+        correlation = detail.predictor.error_correlation(points, runner)
         parts.append(Correlated(unit * np.sqrt(spread.detail)[:, None], correlation))
     far = np.flatnonzero(spread.beyond)
     if len(far):

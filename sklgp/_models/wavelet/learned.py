@@ -54,6 +54,7 @@ class LearnedDetail(NamedTuple):
     kernel: Kernel
     nugget: float
     n_neighbors: int
+    is_tiled: bool = False
     solved: Floats | None = None
 
 

@@ -10,6 +10,7 @@ from sklgp._data.trend_basis import TrendBasis
 from sklgp._fitting.noise_field import NoiseField
 from sklgp._predictive.joint import Correlated, Independent, JointSum, OnRows
 from sklgp._predictive.marginals import Marginals
+from sklgp._solvers.tiles import TileKriging
 from sklgp._solvers.universal import UniversalKriging
 from sklgp._utils.parallel import Runner, batches
 
@@ -46,6 +47,11 @@ class WaveletPosterior:
         """The stationary model, if it is all that is left."""
         return None if len(self.grids[0].kept) else self.stationary
 
+    @property
+    def tiled_solver(self) -> TileKriging | None:
+        solver = self.stand_in.solver if self.stand_in else self.detail and self.detail.predictor
+        return solver if isinstance(solver, TileKriging) else None
+
     def stationary_weights(self, distance: Floats) -> Floats:
         """Return how far kriging has taken over: mostly, by the kept features' spacing outside."""
         if self.stationary is None:
@@ -60,7 +66,7 @@ class WaveletPosterior:
         if self.stand_in:
             return self.stand_in.cost
         wavelets = sum(1e4 + len(grid.mean) ** 2 / 50 for grid in self.grids)
-        return wavelets + (self.detail.solver.cost if self.detail else 0)
+        return wavelets + (self.detail.predictor.cost if self.detail else 0)
 
     def noise_and_detail(self, places: Floats) -> tuple[Floats, Floats]:
         """Return the learned noise, and the detail's prior variance."""
@@ -101,7 +107,7 @@ class WaveletPosterior:
 
     def predict(self, rows: Rows, with_spread: bool = True) -> tuple[Floats, Spread | None]:
         """Predict a batch of rows, in multiples of `unit`."""
-        kriged = self.detail.solver.predict(rows.points) if self.detail else None
+        kriged = self.detail.predictor.predict(rows.points, with_spread) if self.detail else None
         mean, spread = self.among_wavelets(rows.points, self.basis(rows), kriged, with_spread)
         if self.stationary is None:
             return mean, spread

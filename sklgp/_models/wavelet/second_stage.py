@@ -10,6 +10,7 @@ from sklgp._core.typing import Floats
 from sklgp._covariance.variances import as_relative_start, multiplied
 from sklgp._data.sites import Sites
 from sklgp._fitting.kernel_search import KernelFit, KernelSearch
+from sklgp._solvers.tiling import suits_tiles
 
 from .conditioning import residuals_of, with_detail
 from .detail import count_neighbors, split_noise, standardize
@@ -64,7 +65,7 @@ class SecondStage:
         # The harmonic mean, since a site's noise falls as one over its rows.
         n_repeats = float(1 / np.mean(1 / np.bincount(rows.site_labels)))
         error_bars = ErrorBars(self._inflation(degrees), n_repeats=n_repeats)
-        detail = LearnedDetail(kernel, nugget, n_neighbors)
+        detail = LearnedDetail(kernel, nugget, n_neighbors, suits_tiles(residuals.points))
         posterior = replace(posterior, error_bars=error_bars)
         return with_detail(posterior, detail, rows, self.search.runner, residuals)
 

@@ -18,6 +18,8 @@ from sklgp._fitting.kernel_search import KernelSearch
 from sklgp._solvers.dense import DenseKriging
 from sklgp._solvers.neighbors import NeighborKriging
 from sklgp._solvers.solver import Solver
+from sklgp._solvers.tiles import TileKriging
+from sklgp._solvers.tiling import suits_tiles
 from sklgp._solvers.trend import Trend, fit_trend
 from sklgp._solvers.universal import UniversalKriging
 
@@ -36,10 +38,13 @@ class LearnedStationary(NamedTuple):
     basis: TrendBasis
     trend: Trend
     n_neighbors: int | None
+    is_tiled: bool = False
 
     def condition(self, data: TrainingData) -> UniversalKriging:
         sites = _pooled(self.kernel, self.basis, data).less_trend(self.trend.coefficients)
         solver = _solver(self.kernel, sites, self.n_neighbors)
+        if self.is_tiled and isinstance(solver, NeighborKriging):
+            solver = TileKriging.like(solver)
         return UniversalKriging(solver, self.basis, self.trend)
 
 
@@ -56,6 +61,7 @@ def _solver(kernel: Kernel, sites: Sites, n_neighbors: int | None) -> Solver:
 
 def from_neighbors(solver: Solver) -> NeighborKriging:
     """Return a solver of the same system that can leave sites out."""
+    solver = solver.whole
     if isinstance(solver, NeighborKriging):
         return solver
     system = (solver.covariance, solver.points, solver.values, solver.noise)
@@ -84,4 +90,5 @@ def fit_stationary(
         sites = sites.take(np.arange(min(len(sites), _N_SITES_FOR_MEAN)))
     solver = _solver(fitted, sites, n_neighbors)
     trend = fit_trend(solver, sites, search.runner, basis.intercept_std)
-    return LearnedStationary(fitted, basis, trend, n_neighbors), choice.converged
+    is_tiled = suits_tiles(sites.points)
+    return LearnedStationary(fitted, basis, trend, n_neighbors, is_tiled), choice.converged
