@@ -4,6 +4,7 @@ import numpy as np
 from sklearn.gaussian_process.kernels import (
     RBF,
     DotProduct,
+    ExpSineSquared,
     Matern,
     RationalQuadratic,
     WhiteKernel,
@@ -28,12 +29,19 @@ NATIVE_KERNELS = {
     + RBF([2.0, 1.0, 3.0])
     + WhiteKernel(0.02),
 }
-OBJECT_KERNELS = {
+COMPOSED_KERNELS = {
     "product": RBF(0.8) * Matern(0.9) + WhiteKernel(0.05),
-    "nonstationary": DotProduct(0.5) * (RBF([0.5, 0.9, 0.7]) + WhiteKernel(0.05)),
     "power": RationalQuadratic(0.7) ** 2 + WhiteKernel(0.02),
+    "polynomial": C(0.3) * DotProduct(0.7) ** 3 + WhiteKernel(0.05),
+    "linear": WhiteKernel(0.02) + DotProduct(0.5, "fixed") * RBF([0.5, 0.9, 0.7]) + DotProduct(),
+    # With so long a period it is valid in three columns too, to within the noise.
+    "periodic": C(0.8) * RBF(0.9) * ExpSineSquared(0.9, 4.0) + (Matern(0.5) + WhiteKernel(0.1)),
 }
-KERNELS = NATIVE_KERNELS | OBJECT_KERNELS
+OBJECT_KERNELS = {
+    "nonstationary": DotProduct(0.5) * (RBF([0.5, 0.9, 0.7]) + WhiteKernel(0.05)),
+    "root": RationalQuadratic(0.7) ** 1.5 + WhiteKernel(0.02),
+}
+KERNELS = NATIVE_KERNELS | COMPOSED_KERNELS | OBJECT_KERNELS
 
 
 def truth(X):

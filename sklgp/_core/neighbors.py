@@ -27,8 +27,8 @@ class KDTree:
     """An exact Euclidean search. Distances that agree to nine digits are ordered by row.
 
     `nodes` has the columns that kdtree.pxd names, and `boxes` each node's lower and upper corner.
-    A node holds a run of `rows`, and the same run of `coordinates`. With an `origin` and a `metric`,
-    those are the points as `embed` maps them.
+    A node holds a run of `rows`, and the same run of `coordinates`. With an `origin` and a
+    `metric`, those are the points as `embed` maps them.
     """
 
     def __init__(

@@ -29,7 +29,7 @@ class Rows(NamedTuple):
 
 
 class Tangents(NamedTuple):
-    """How `Rows` move with each column of X, with shapes (rows, columns of X, their own columns)."""
+    """How `Rows` move with each column of X, in shapes (rows, columns of X, own columns)."""
 
     points: Floats
     covariates: Floats

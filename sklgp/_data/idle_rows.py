@@ -32,7 +32,7 @@ def _undo_single_precision(table: Floats) -> Floats:
 
 
 def _surely_distinct(X: Floats) -> bool:
-    """Say whether no two rows are the same even in single precision, by one sort of their hashes."""
+    """Say whether no two rows agree even in single precision, by one sort of their hashes."""
     hashes = np.zeros(len(X), dtype=np.uint64)
     for column in X.T:
         with np.errstate(over="ignore"):

@@ -114,7 +114,7 @@ class TrainingData:
     def with_rows(
         self, rows: Rows, targets: Floats, known_noise: Floats, drops_copies: bool
     ) -> "TrainingData":
-        """Return the data with more rows. With `drops_copies`, mere copies point to their original."""
+        """Return the data with more rows. With `drops_copies`, mere copies add nothing."""
         n_old = len(self.targets)
         labels, twins = label_new_sites(self.rows.points, self.site_labels, rows.points)
         places = n_old + np.arange(len(targets))

@@ -230,7 +230,7 @@ class ReadingMethods(ObservationParameters):
             validate_data(self, features, reset=reset, skip_check_array=True)
 
     def _is_like_training_array(self, X: Any) -> bool:
-        """Say whether X would pass every check as it is. The checks take longer than one row does."""
+        """Say whether X would pass every check as it is. They take longer than a row does."""
         fitted = vars(self)
         return (
             type(X) is np.ndarray

@@ -166,5 +166,8 @@ class UpdateMethods(BaseGPRegressor):
         found = []
         for target, response in enumerate(self._responses):
             prediction = (means[:, target], stds[:, target], float(scale[target]))
-            found.append(observe_new(response, rows.points, targets[:, target], *prediction))
-        return None if any(one is None for one in found) else np.stack(found, axis=-1)
+            own = observe_new(response, rows.points, targets[:, target], *prediction)
+            if own is None:
+                return None
+            found.append(own)
+        return np.stack(found, axis=-1)

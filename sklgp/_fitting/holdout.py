@@ -92,7 +92,7 @@ class HiddenBalls:
         boxes = np.repeat(self.search.embed(self.points)[:, None], 2, axis=1)
         centers, radii = self.holes
         tasks = [
-            (self.search, boxes[part], count, centers[part], radii[part])
+            (self.search, boxes[part], count, Holes(centers[part], radii[part]))
             for part in batches(len(self.sites), 3000 * count)
         ]
         return np.concatenate(runner.map(thinned_designs, tasks, "Hiding gaps"))

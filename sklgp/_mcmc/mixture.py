@@ -132,7 +132,8 @@ class PartitionMixture:
             location += units.baseline(table)
         if spreads is None:
             return Marginals(location[..., None], np.zeros((1, 1, 1)), weights=1 / len(labels))
-        return Marginals(location[..., None], *spreads[..., None], 1 / len(labels))
+        std, degrees = spreads[..., None]
+        return Marginals(location[..., None], std, degrees, 1 / len(labels))
 
     def joint(self, rows: Rows, include_noise: bool, runner: Runner) -> JointMixture:
         table = rows.points

@@ -64,7 +64,7 @@ class PackedRegions:
         trends = np.concatenate([every.coefficients[:, None], every.roots.swapaxes(1, 2)], axis=1)
         trends = unit * np.ascontiguousarray(trends)
         noise = every.variances * every.own_noise + units.fixed_noise
-        sizes = -every.factors.any(axis=1).astype(np.intp)
+        sizes = np.where(every.factors.any(axis=1), -1, 0).astype(np.intp)
         starts = np.zeros(len(sizes), dtype=np.intp)
         numbers = [np.zeros(1)]
         kept = {}
@@ -80,7 +80,7 @@ class PackedRegions:
                 n_numbers += len(numbers[-1])
                 n_bytes += numbers[-1].nbytes
             else:
-                kept[entry] = posterior
+                kept[int(entry)] = posterior
                 n_bytes += 3 * solver.points.nbytes + solver.values.nbytes
             if n_bytes > FACTOR_BYTES:
                 break

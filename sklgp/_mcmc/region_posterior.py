@@ -33,7 +33,7 @@ _TOLERANCE = 0.05
 _FEW_ROWS = 64
 _MOST_RANK_SHARE = 0.8
 _MOST_RANK = 400
-# Every region of every draw that is sampled factorises its queries, so each gets a tenth of a second.
+# Every region of every sampled draw factorises its queries, so each gets a tenth of a second.
 _MAX_EXACT_DRAWS = 2000
 
 
@@ -76,7 +76,7 @@ class Regions(NamedTuple):
 class RegionSolvers(NamedTuple):
     """How a region is kriged. The first of these ways that applies is taken.
 
-    1. Through some of its rows, if that is within `tolerance` nats of the exact posterior.
+    1. From `min_pivoted` rows on: through some of them, if that is within `tolerance` nats.
     2. Exactly, up to `max_exact` rows.
     3. From tiles, in up to `max_tiled_dims` dimensions.
     4. From each query's `n_neighbors`.
@@ -85,14 +85,16 @@ class RegionSolvers(NamedTuple):
     max_exact: int
     # Where noise is heavy it takes this many to average it out.
     n_neighbors: int = 100
-    tolerance: float = 0.0
+    min_pivoted: float = np.inf
+    tolerance: float = _TOLERANCE
     max_tiled_dims: int = 0
 
     @classmethod
     def for_likelihood(cls, max_exact: int, is_exact: bool) -> "RegionSolvers":
         """With `is_exact`, small regions give the exact GP's numbers to rounding."""
-        tolerance = 0.0 if is_exact else _TOLERANCE
-        return cls(_EXACT_FACTOR * max_exact, tolerance=tolerance, max_tiled_dims=MAX_TILED_DIMS)
+        max_exact *= _EXACT_FACTOR
+        min_pivoted = max_exact + 1 if is_exact else _FEW_ROWS
+        return cls(max_exact, min_pivoted=min_pivoted, max_tiled_dims=MAX_TILED_DIMS)
 
     def solver(
         self, correlation: NativeCovariance, points: Floats, values: Floats, noise: Floats
@@ -100,7 +102,7 @@ class RegionSolvers(NamedTuple):
         system = (correlation, points, values, noise)
         n_rows, n_dims = points.shape
         dense: DenseKriging | None = None
-        if self.tolerance and n_rows > _FEW_ROWS:
+        if n_rows >= self.min_pivoted:
             most_rank = min(int(_MOST_RANK_SHARE * n_rows), _MOST_RANK)
             dense = low_rank_kriging(*system, most_rank, self.tolerance)
         if dense is None and n_rows <= self.max_exact:

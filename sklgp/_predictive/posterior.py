@@ -16,7 +16,7 @@ from .marginals import Marginals
 class Posterior(Protocol):
     """One group of targets, conditioned on the training rows, in normalised units.
 
-    One that kriges from tiles names that solver `tiled_solver`, and gets its queries in compact batches.
+    One that has a `tiled_solver` gets its queries in compact batches.
     """
 
     @property

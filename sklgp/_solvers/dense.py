@@ -24,8 +24,8 @@ from .solver import Solver, less_trend
 class DenseKriging(Solver):
     """The exact posterior. `factor` is the Cholesky factor of K, and `dual` is K^-1 `values`.
 
-    Without `floor`, `noise` is taken as it is, though K may then fail to factorise. The work of an
-    `earlier` solver of the same covariance is reused, if its points and their noise come first here.
+    Without `floor`, `noise` is taken as it is, though K may then fail to factorise. The work of
+    an `earlier` solver of the same covariance is reused, if its points and noise come first here.
     """
 
     # Exact draws need a factorisation over the queries, which takes about a second at this size.

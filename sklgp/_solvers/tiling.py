@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sklgp._core.neighbors import Holes
 from sklgp._core.tile_kriging import add_surroundings
 from sklgp._core.tiling import DesignSearch, Locator, RimSearch
 from sklgp._core.typing import Floats, Indices
@@ -66,7 +67,9 @@ class Plan(NamedTuple):
         """The design of each member."""
         return np.repeat(np.arange(len(self.designs)), np.diff(self.edges))
 
-    def pieces(self, design_cost: float, query_cost: float) -> Iterator[tuple[slice, tuple]]:
+    def pieces(
+        self, design_cost: float, query_cost: float
+    ) -> Iterator[tuple[slice, tuple[Indices, Indices, Indices, Floats]]]:
         """Yield runs of designs that hold off Ctrl-C only briefly, and the core's view of each."""
         spent = design_cost * np.arange(len(self.edges)) + query_cost * self.edges
         _, starts = np.unique(spent[:-1] // TASK_COST, return_index=True)
@@ -83,14 +86,15 @@ class Plan(NamedTuple):
 
 
 def thinned_designs(
-    search: MetricSearch, boxes: Floats, size: int, *holes: Floats | None
+    search: MetricSearch, boxes: Floats, size: int, holes: Holes | None = None
 ) -> Indices:
     """Return the sites in each box, and others further out, up to `size` in all.
 
-    `holes` are the centres and radii of a ball for each box, which its design may not use.
+    `holes` has a ball for each box, which its design may not use.
     """
     out = np.empty((len(boxes), size), dtype=np.intp)
-    DesignSearch(search.tree, size, _SOFTNESS).run(boxes, *(holes or (None, None)), out)
+    centers, radii = holes or (None, None)
+    DesignSearch(search.tree, size, _SOFTNESS).run(boxes, centers, radii, out)
     return out
 
 
@@ -114,7 +118,7 @@ def surroundings(
 
 @functools.cache
 def _probes(n_dims: int) -> Floats:
-    """Return places in a box, as shares of its sides: a grid of three, or its centre and corners."""
+    """Return places in a box, as shares of its sides: a grid, or its centre and corners."""
     grid = np.array(list(itertools.product((-1, 0, 1), repeat=n_dims)))
     if n_dims > 2:
         grid = grid[grid.all(axis=1) | ~grid.any(axis=1)]

@@ -21,8 +21,8 @@ from .kernel_loss import KernelLoss, training_patch
 class VecchiaLikelihood:
     """Some terms of the likelihood of sites from `Sites.pool_equals`, summed over the targets.
 
-    Calling it with a kernel gives that kernel's loss. `n_rows` is how many rows it is worth. Kernels
-    that are not `is_plain_sum` need single rows.
+    Calling it with a kernel gives that kernel's loss. `n_rows` is how many rows it is worth.
+    Kernels that are not `is_plain_sum` need single rows.
     """
 
     def __init__(self, sites: Sites, blocks: list[Blocks]) -> None:

@@ -11,7 +11,8 @@ from sklearn.gaussian_process.kernels import Matern
 from common import make_data
 from sklgp._data.columns import Rows
 from sklgp._data.training import TrainingData
-from sklgp._mcmc.mixture import PartitionMixture
+from sklgp._mcmc import packed_regions
+from sklgp._mcmc.mixture import Draws, PartitionMixture
 from sklgp._mcmc.region import RegionColumns, RegionUnits
 from sklgp._mcmc.region_posterior import Regions, RegionSolvers
 from sklgp._predictive.joint import covariance_of
@@ -38,6 +39,11 @@ class Disc(NamedTuple):
     def partition(self, table):
         labels = self.contains(table).astype(int)
         return {label: np.flatnonzero(labels == label) for label in np.unique(labels)}
+
+
+class Discs(list):
+    def labels(self, table, draws=slice(None)):
+        return np.array([disc.contains(table) for disc in self[draws]], dtype=np.intp)
 
 
 DISCS = [Disc(0.3), Disc(0.35), Disc(0.42)]
@@ -100,8 +106,8 @@ def rows_of(table):
     return Rows(table, np.empty((len(table), 0)))
 
 
-@pytest.fixture(scope="module")
-def mixture():
+@pytest.fixture(params=[10**9, 100], ids=["factors kept", "no memory"])
+def mixture(request, monkeypatch):
     """The last training row is wild, and must count for nothing."""
     numbers = np.arange(len(X) + 1)
     data = TrainingData(
@@ -116,8 +122,11 @@ def mixture():
         has_noise_variance=False,
     )
     units = RegionUnits(COLUMNS, UNIT, fixed_noise=0.0, single_index=False)
-    draws = [(disc, fit_regions(disc)) for disc in DISCS]
-    return PartitionMixture.condition(data, draws, units, RegionSolvers(max_exact=100))
+    draws = Draws(Discs(DISCS), list(map(fit_regions, DISCS)))
+    monkeypatch.setattr(packed_regions, "FACTOR_BYTES", request.param)
+    mixture = PartitionMixture.condition(data, draws, units, RegionSolvers(max_exact=100))
+    assert len(mixture.packed.unpacked_draws) == (2 if request.param == 100 else 0)
+    return mixture
 
 
 @pytest.mark.parametrize("width", [1.2, 0.1], ids=["both regions", "one region"])

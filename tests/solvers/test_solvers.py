@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.gaussian_process.kernels import RBF, Matern
 
 from common import KERNELS, dense_kriging, make_data
 from sklgp._covariance.kernel_forms import covariance_of_kernel
@@ -15,12 +16,18 @@ from sklgp._data.trend_basis import TrendBasis
 from sklgp._predictive.joint import covariance_of
 from sklgp._solvers.dense import DenseKriging
 from sklgp._solvers.leave_out import solve_within
+from sklgp._solvers.low_rank import low_rank_kriging
 from sklgp._solvers.neighbors import NeighborKriging
+from sklgp._solvers.tiles import TileKriging
 from sklgp._solvers.trend import fit_trend
 from sklgp._solvers.universal import UniversalKriging
 from sklgp._utils.parallel import Runner
 
-SOLVERS = {"dense": DenseKriging, "neighbors": partial(NeighborKriging, n_neighbors=1000)}
+SOLVERS = {
+    "dense": DenseKriging,
+    "neighbors": partial(NeighborKriging, n_neighbors=1000),
+    "tiles": partial(TileKriging, n_neighbors=1000),
+}
 
 
 def solver_of(kind, kernel, sites):
@@ -74,3 +81,43 @@ def test_hidden_rows_are_predicted_as_by_a_refit():
     for hidden, found in zip(is_hidden[1:], errors[1:], strict=True):
         mean = dense_kriging(kernel, X[~hidden], y[~hidden], X, 0)[0]
         assert_allclose(found[hidden], (y - mean)[hidden], atol=1e-10)
+
+
+@pytest.mark.parametrize("name", ["two_terms", "rotated"])
+@pytest.mark.parametrize("size", [1, 7, 40, 90])
+def test_designs_of_any_size_equal_dense_kriging(instruction_set, name, size):
+    """Small ones run side by side in vector lanes. Some here are cut short."""
+    kernel, (X, y), (Z, _) = KERNELS[name], make_data(120, 3), make_data(11, 3, seed=1)
+    solver = solver_of("neighbors", kernel, Sites.of_rows(X, y[:, None], np.full(120, 0.01)))
+    designs = solver.search.query(Z, size)
+    designs[::3, size // 2 + 1 :] = -1
+    errors = np.zeros((11, size, 1))
+    found = solver.krige(Z, designs, errors)
+    for query, rows, own_errors, mean, variance in zip(Z, designs, errors, *found, strict=True):
+        rows = rows[rows >= 0]
+        expected = dense_kriging(kernel, X[rows], y[rows], query[None], 0.01)
+        assert_allclose(mean, expected[0], atol=1e-10)
+        assert_allclose(variance + solver.covariance.white, expected[1][0, 0], rtol=1e-10)
+        factor = np.linalg.cholesky(kernel(X[rows]) + 0.01 * np.eye(len(rows)))
+        assert_allclose(own_errors[: len(rows), 0], np.linalg.solve(factor, y[rows]), atol=1e-9)
+
+
+@pytest.mark.parametrize("kernel", [RBF(0.4), Matern(1.5, nu=2.5)])
+def test_pivots_come_within_their_tolerance_of_the_exact_posterior(instruction_set, kernel):
+    (X, y), Z = make_data(400, noise=0.1), make_data(30, seed=1)[0] * 1.4 - 0.2
+    noise = np.linspace(0.005, 0.02, 400)
+    system = (covariance_of_kernel(kernel, X), X, y[:, None], noise)
+    mean, covariance = dense_kriging(kernel, X, y, Z, noise)
+    variance = np.diag(covariance)
+    for tolerance in (1e-1, 1e-3):
+        solver = low_rank_kriging(*system, 380, tolerance)
+        found = solver.predict(Z)
+        assert len(solver.points) < (150 if tolerance == 0.1 else 380)
+        assert ((found[0][:, 0] - mean) ** 2 < 2 * tolerance * variance).all()
+        assert_allclose(found[1], variance, rtol=tolerance)
+
+
+def test_a_rough_kernel_gets_no_pivots():
+    X, y = make_data(400)
+    system = (covariance_of_kernel(Matern(nu=0.5), X), X, y[:, None], np.full(400, 0.01))
+    assert low_rank_kriging(*system, 300, 0.1) is None

@@ -72,3 +72,10 @@ def test_gradient_when_the_noise_floor_is_all_the_noise():
     loss, _ = likelihood(kernel, X, y, np.zeros(30), pooled=True)
     numeric = central_differences(lambda theta: loss(theta, False), kernel.theta)
     assert_allclose(loss(kernel.theta)[1], numeric, rtol=1e-6)
+
+
+def test_gradient_of_small_blocks_when_the_floor_is_all_the_noise():
+    kernel, (X, y) = 2.0 * RBF([0.2, 0.3, 0.25]), make_data(60, 3)
+    loss, _ = likelihood(kernel, X, y, np.zeros(60), (Sampling(21, 9, 1, 20), 0))
+    numeric = central_differences(lambda theta: loss(theta, False), kernel.theta)
+    assert_allclose(loss(kernel.theta)[1], numeric, rtol=1e-6)

@@ -198,8 +198,8 @@ def _place_knots(log_gaps: Floats, n_single: int) -> Floats:
 def _fit_blend(worth: Floats, errors: Floats, is_costly: bool) -> tuple[list[int], Floats]:
     """Choose kernels and their weights, given each trial's worth at each knot.
 
-    Starts from kernel 0, and adds another if some knot gains. Wide gaps have few independent trials,
-    and a hedge pays there. So only a costly kernel must gain more than chance explains.
+    Starts from kernel 0, and adds another if some knot gains. Wide gaps have few independent
+    trials, and a hedge pays there. So only a costly kernel must gain more than chance explains.
     """
     least_miss = np.abs(errors).min(axis=1, keepdims=True)
     errors = errors / np.maximum(least_miss / _LARGEST_MISS, 1)

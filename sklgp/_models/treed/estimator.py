@@ -477,9 +477,7 @@ default="from_dtype"
         kernel = largest_leaf_kernel(leaves, units, tree, self._gp_columns())
         ends = [setup.save_end(chain) for chain in chains]
         warm_start = WarmStart(ends, earlier.signature, earlier.n_fits + 1)
-        solvers = RegionSolvers.for_likelihood(
-            self.max_exact_samples, is_exact=self.kernel is not None
-        )
+        solvers = RegionSolvers.for_likelihood(self.max_exact_samples, is_exact=self._keeps_kernel)
         return Forest(trees, units, solvers, rules, warm_start), tree, kernel
 
     @staticmethod
@@ -489,7 +487,7 @@ default="from_dtype"
         return PartitionMixture.condition(data, draws, learned.units, learned.solvers)
 
     def _rough_marginals(self, rows: Rows, include_noise: bool) -> list[Marginals]:
-        """Use a few of the trees, as each one's leaves must be factorised again."""
+        """Use a few of the trees, as large leaves cost a factorisation for each tile."""
         groups = self._data.split_targets(together=False)
         step = max(len(self._learned[0].trees) // _N_ROUGH_TREES, 1)
         thinned = [
@@ -552,4 +550,4 @@ default="from_dtype"
         names = [str(name) for name in (known if feature_names is None else feature_names)]
         if len(names) != len(known):
             raise ValueError(f"feature_names needs {len(known)} names, got {len(names)}.")
-        return tree_text(self.trees_[target], names, digits, self._posteriors[target].table)
+        return tree_text(self.trees_[target], names, digits, self._posteriors[target].source.table)

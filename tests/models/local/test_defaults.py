@@ -89,7 +89,9 @@ def test_held_out_errors_equal_refits(design):
     kernel, (X, y) = Matern(0.3) + WhiteKernel(0.01), make_data(150)
     posterior = LocalApproxGPRegressor(kernel, optimizer=None).fit(X, y)._posteriors[0]
     leader, sites = posterior.leader, posterior.sites
-    trials = Trials.draw(leader, sites, 10, 20, 149, np.random.default_rng(0), Runner())
+    trials = Trials.draw(
+        leader, sites, 10, 20, [Design("nn", 149, 149)], np.random.default_rng(0), Runner()
+    )
     ((errors, variances, _, _),) = trials.errors([leader], design)
     points, values = sites.points, sites.targets[:, 0]
     n_kept = (trials.candidates >= 0).sum(axis=1)

@@ -17,15 +17,20 @@ y = y + 3 * (X[:, 1] > 0.55)
 Z = make_data(150, seed=1)[0] * 1.2 - 0.1
 
 
+def rows_by_leaf(rules, table):
+    places = np.cumsum(rules.left < 0) - 1
+    return {places[node]: rows for node, rows in rules.descend(table) if rules.left[node] < 0}
+
+
 def dense_draw(model, draw):
     """Return a draw's mean, covariance with noise and degrees of freedom, by the textbook."""
-    mixture = model._posteriors[0]
+    mixture = model._posteriors[0].source
     rules, leaves = model._learned[0].trees[draw]
     sites = mixture.sites
     columns = mixture.units.columns
-    members = rules.partition(mixture.table)
+    members = rows_by_leaf(rules, mixture.table)
     mean, degrees, covariance = np.empty(len(Z)), np.empty(len(Z)), np.zeros((len(Z), len(Z)))
-    for leaf, queries in rules.partition(Z).items():
+    for leaf, queries in rows_by_leaf(rules, Z).items():
         rows, factors, n = members[leaf], leaves.factors[leaf], len(members[leaf])
         points = np.vstack([sites.points[rows], columns.points(Z[queries])])
         points = points @ factors[:, None] if model.single_index else points * factors
@@ -136,3 +141,17 @@ def test_a_large_leaf_takes_its_neighbors_along_the_columns_that_matter():
         for size in (400, 16)
     )
     assert exact["log_likelihood"].mean() - near["log_likelihood"].mean() < 20
+
+
+def test_leaves_that_go_through_pivots_predict_as_exact_ones():
+    rows, values = make_data(500, noise=0.1)
+    model = TreedGPRegressor(**QUICK).fit(rows, values + 3 * (rows[:, 1] > 0.55))
+    assert model._posteriors[0].packed.sizes.max() < 150
+    mean, std = model.predict(Z, return_std=True, include_noise=False)
+    (forest,) = model._learned
+    exact = forest._replace(solvers=forest.solvers._replace(min_pivoted=np.inf))
+    model._posteriors = [model._condition(model._data, exact, model._runner)]
+    assert model._posteriors[0].packed.sizes.max() > 200
+    exact_mean, exact_std = model.predict(Z, return_std=True, include_noise=False)
+    assert_allclose((mean - exact_mean) / exact_std, 0, atol=0.1)
+    assert_allclose(std, exact_std, rtol=0.02)
