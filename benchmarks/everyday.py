@@ -1,5 +1,6 @@
 """Everyday use."""
 
+import pickle
 import signal
 import time
 from collections.abc import Callable
@@ -13,7 +14,17 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import ConstantKernel, Matern, WhiteKernel
 
 import sklgp
-from measure import Row, Run, comparison, in_new_process, peak_megabytes, scores, table, timed
+from measure import (
+    Row,
+    Run,
+    comparison,
+    in_new_process,
+    peak_megabytes,
+    scores,
+    table,
+    timed,
+    typical_seconds,
+)
 from problems import Split, head
 
 ESTIMATORS = {
@@ -61,6 +72,55 @@ def small(_: Path) -> pd.DataFrame:
         theirs = {"scikit-learn": means.pop("scikit-learn")}
         rows += comparison(surface, means, theirs)
     return table(rows, "Data", "Model", "RMSE", "CRPS", "Coverage", "Seconds", "Speedup")
+
+
+def one_row(_: Path) -> pd.DataFrame:
+    """Repeated calls.
+
+    Milliseconds to predict one row with its std, as an optimiser does, and 20,000 rows at once. The
+    surface has a jump, and scikit-learn's GP has our exact model's kernel.
+    """
+    sizes = [("Kriging", 200), ("Kriging", 2000), ("Local", 20000), ("Treed", 500), ("Treed", 5000)]
+    sizes += [("Stacked", 500), ("Stacked", 20000), ("Wavelet", 20000)]
+    rows, queries = [], noisy_rows("with a jump", 20000, 1)[0]
+    for name, n_rows in sizes:
+        X, y = noisy_rows("with a jump", n_rows, 0)
+        models = {name: ESTIMATORS[name]().fit(X, y)}
+        if name == "Kriging":
+            peer = GaussianProcessRegressor(models[name].kernel_, optimizer=None)
+            models["scikit-learn"] = peer.fit(X, y)
+        for label, model in models.items():
+            calls = (partial(model.predict, queries[:n], return_std=True) for n in (1, 20000))
+            one, many = 1000 * np.array(list(map(typical_seconds, calls, (201, 3))))
+            rows.append({"Estimator": label, "Training rows": n_rows, "1 row": one, "20,000": many})
+    return pd.DataFrame(rows)
+
+
+def updates(_: Path) -> pd.DataFrame:
+    """Adding a row.
+
+    Seconds for a fit, and for a ``partial_fit`` of one row with a prediction after it: the median
+    of 21. The last figure is the largest difference from a model that is conditioned from scratch.
+    """
+    rows = []
+    sizes = [("Kriging", 200), ("Kriging", 2000), *(("Local", 10**k) for k in (3, 4, 5, 6))]
+    for name, n_rows in sizes:
+        X, y = noisy_rows("smooth", n_rows + 21, 0)
+        fit, model = timed(ESTIMATORS[name]().fit, X[:n_rows], y[:n_rows])
+        seconds = np.median(
+            [
+                timed(model.partial_fit, X[[row]], y[[row]])[0]
+                + timed(model.predict, X[:1], True)[0]
+                for row in range(n_rows, len(X))
+            ]
+        )
+        afresh = pickle.loads(pickle.dumps(model))
+        difference = np.abs(np.subtract(*(one.predict(X[-99:], True) for one in (model, afresh))))
+        figures = {"fit": fit, "partial_fit": seconds, "Ratio": fit / seconds}
+        rows.append(
+            {"Estimator": name, "Rows": n_rows, **figures, "Difference": f"{difference.max():.0e}"}
+        )
+    return pd.DataFrame(rows)
 
 
 def longest_wait(call: Callable[[], object]) -> float:
@@ -113,4 +173,4 @@ def memory(_: Path) -> pd.DataFrame:
     return pd.DataFrame(in_new_process(fit_repeatedly, name) for name in ESTIMATORS)
 
 
-CASES = [small, interrupts, memory]
+CASES = [small, one_row, updates, interrupts, memory]

@@ -1,13 +1,21 @@
 """Exact kriging."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from sklearn.gaussian_process import GaussianProcessRegressor
-from sklearn.gaussian_process.kernels import ConstantKernel, Matern, WhiteKernel
+from sklearn.gaussian_process.kernels import (
+    RBF,
+    ConstantKernel,
+    ExpSineSquared,
+    Matern,
+    RationalQuadratic,
+    WhiteKernel,
+)
 
-from measure import Row, comparison, in_new_process, peak_megabytes, timed
+from measure import Row, comparison, in_new_process, peak_megabytes, timed, typical_seconds
 from sklgp import KrigingRegressor
 
 
@@ -44,4 +52,30 @@ def same_kernel(_: Path) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-CASES = [same_kernel]
+def mauna_loa(folder: Path) -> pd.DataFrame:
+    """A seasonal kernel.
+
+    One evaluation of the likelihood and its gradient, for the kernel of scikit-learn's Mauna Loa
+    example on monthly means of ``co2_weekly``. Medians of 21.
+    """
+    weekly = pd.read_csv(folder / "co2_weekly.csv.gz")
+    monthly = weekly.groupby(np.floor(12 * weekly.t))[["t", "y"]].mean()
+    kernel = (
+        50.0**2 * RBF(50.0)
+        + 2.0**2 * RBF(100.0) * ExpSineSquared(1.0, 1.0, periodicity_bounds="fixed")
+        + 0.5**2 * RationalQuadratic(1.0, 1.0)
+        + (0.1**2 * RBF(0.1) + WhiteKernel(0.1**2))
+    )
+
+    def evaluate(kind: type) -> Row:
+        model = kind(kernel, optimizer=None).fit(monthly[["t"]], monthly.y - monthly.y.mean())
+        call = partial(model.log_marginal_likelihood, kernel.theta, eval_gradient=True)
+        return {"Log likelihood": f"{call()[0]:.3f}", "Seconds": typical_seconds(call, 21)}
+
+    ours, theirs = map(evaluate, (KrigingRegressor, GaussianProcessRegressor))
+    return pd.DataFrame(
+        comparison(f"{len(monthly)} months", {"sklgp": ours}, {"scikit-learn": theirs})
+    )
+
+
+CASES = [same_kernel, mauna_loa]

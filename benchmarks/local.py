@@ -1,5 +1,6 @@
 """Local approximate GPs."""
 
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -8,36 +9,18 @@ from sklearn.gaussian_process.kernels import RBF
 
 import peers
 import problems
+from maps import COLUMNS, over_seeds
 from measure import (
     Row,
     comparison,
     evaluate,
     in_new_process,
-    median,
     peak_megabytes,
     table,
     timed,
 )
 from problems import Split
 from sklgp import LocalApproxGPRegressor
-
-COLUMNS = ("Data", "Model", "RMSE", "CRPS", "Coverage", "Seconds", "Speedup")
-
-
-def over_seeds(data: Split) -> dict[str, Row]:
-    """Return the medians of three seeds."""
-    runs = (evaluate(LocalApproxGPRegressor(random_state=seed), data) for seed in range(3))
-    return {"sklgp": median(runs)}
-
-
-def satellite(folder: Path) -> pd.DataFrame:
-    """Cloud gaps.
-
-    From 105,569 pixels, predict 42,740 that are hidden by cloud. Our figures are medians of three
-    seeds. This case needs no data folder: it downloads its file.
-    """
-    data = problems.satellite(folder)
-    return table(comparison("satellite_temps", over_seeds(data), peers.gpboost(data)), *COLUMNS)
 
 
 def borehole(_: Path) -> pd.DataFrame:
@@ -87,21 +70,6 @@ def lagp(folder: Path) -> pd.DataFrame:
     return table([row for one in cases for fit in fits for row in beside_lagp(*one, fit)], *COLUMNS)
 
 
-def threads(folder: Path) -> pd.DataFrame:
-    """Two threads.
-
-    The cloud gaps are predicted with each ``n_jobs`` in turn. Medians of three runs, with no fit.
-    """
-    data = problems.satellite(folder)
-    model = LocalApproxGPRegressor().fit(data.X, data.y)
-    runs = [
-        [timed(model.set_params(n_jobs=n).predict, data.X_test, return_std=True)[0] for n in (1, 2)]
-        for _ in range(3)
-    ]
-    seconds = np.median(runs, axis=0)
-    return pd.DataFrame({"Jobs": [1, 2], "Seconds": seconds, "Speedup": seconds[0] / seconds})
-
-
 def run_relief(folder: Path, n_rows: int) -> Row:
     """Fit and predict part of the world's relief."""
     figures = evaluate(LocalApproxGPRegressor(), problems.relief(folder, n_rows))
@@ -117,4 +85,25 @@ def scale(folder: Path) -> pd.DataFrame:
     return table(rows, "Rows", "RMSE", "Coverage", "Seconds", "Peak MB")
 
 
-CASES = [satellite, borehole, lagp, threads, scale]
+def run_waves(n_rows: int) -> Row:
+    """Fit noisy waves of two lengths."""
+    rng = np.random.default_rng(0)
+    X = rng.random((n_rows, 2))
+    y = rng.normal(0, 0.1, n_rows)
+    for height, frequency in ((1, 25), (0.3, 800)):
+        y += height * np.sin(frequency * X[:, 0]) * np.cos(frequency * X[:, 1])
+    seconds, model = timed(LocalApproxGPRegressor().fit, X, y)
+    peak = peak_megabytes()
+    size = len(pickle.dumps(model)) / (X.nbytes + y.nbytes)
+    return {"Rows": n_rows, "Seconds": seconds, "Peak MB": peak, "Pickle over data": size}
+
+
+def ten_million(_: Path) -> pd.DataFrame:
+    """Ten million rows.
+
+    The fit alone, of noisy waves in two columns. The peak includes Python and the data.
+    """
+    return pd.DataFrame(in_new_process(run_waves, n_rows) for n_rows in (10**6, 10**7))
+
+
+CASES = [borehole, lagp, scale, ten_million]

@@ -33,6 +33,11 @@ def timed(function: Callable[..., Any], *arguments: Any, **options: Any) -> tupl
     return time.perf_counter() - start, result
 
 
+def typical_seconds(call: Callable[[], object], n_runs: int) -> float:
+    """Return the median time of a call."""
+    return float(np.median([timed(call)[0] for _ in range(n_runs)]))
+
+
 def fit_and_predict(model: Any, data: Split) -> Run:
     """Run a scikit-learn estimator."""
     seconds, result = timed(lambda: model.fit(data.X, data.y).predict(data.X_test, return_std=True))
@@ -63,11 +68,10 @@ def median(rows: Iterable[Row]) -> Row:
 
 
 def comparison(data: str, ours: dict[str, Row], peers: dict[str, Row]) -> list[Row]:
-    """Return the rows of a table, with our speedups if there is a peer. A missing one has none."""
+    """Return the rows of a table, with our speedups over the fastest peer, if there is one."""
     rows = [{"Data": data, "Model": name, **row} for name, row in (ours | peers).items()]
-    for peer in peers.values():
-        for row in rows[: len(ours)]:
-            row["Speedup"] = peer["Seconds"] / row["Seconds"]
+    for row in rows[: len(ours)] if peers else []:
+        row["Speedup"] = min(peer["Seconds"] for peer in peers.values()) / row["Seconds"]
     return rows
 
 

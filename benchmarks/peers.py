@@ -12,8 +12,9 @@ import numpy as np
 from measure import Row, Run, scores, timed
 from problems import Split
 
-PYTHON_PEERS = ("scikit-learn", "GPBoost")
+PYTHON_PEERS = ("MuyGPyS", "GPBoost", "scikit-learn")
 R_PEERS = ("laGP", "tgp")
+_MUYGPYS_BATCH = 2000
 
 
 @functools.cache
@@ -25,6 +26,46 @@ def version(peer: str) -> str:
         return ""
     command = ["Rscript", "-e", f"cat(format(packageVersion('{peer}')))"]
     return subprocess.run(command, capture_output=True, text=True).stdout
+
+
+def muygpys(data: Split) -> dict[str, Row]:
+    """Score MuyGPyS, with an exponential kernel and 50 exact neighbours."""
+    if not version("MuyGPyS"):
+        return {}
+    from MuyGPyS.gp import MuyGPS, deformation, hyperparameter, kernels, noise
+    from MuyGPyS.neighbors import NN_Wrapper
+    from MuyGPyS.optimize import L_BFGS_B_optimize, batch, loss
+
+    def fit_and_predict() -> tuple[np.ndarray, np.ndarray]:
+        center = data.y.mean()
+        training = (data.X, data.y - center)
+        length = hyperparameter.Parameter(0.3, (0.01, 10))
+        model = MuyGPS(
+            kernels.Matern(
+                hyperparameter.Parameter(0.5), deformation.Isotropy(deformation.l2, length)
+            ),
+            noise=noise.HomoscedasticNoise(1e-3),
+            scale=hyperparameter.AnalyticScale(),
+        )
+        search = NN_Wrapper(data.X, 50, nn_method="exact", algorithm="kd_tree", n_jobs=1)
+        # Its sample comes from the global generator.
+        np.random.seed(0)  # noqa: NPY002
+        sample = batch.sample_batch(search, _MUYGPYS_BATCH, len(data.X))
+        cross, pairs, own, nearby = model.make_train_tensors(*sample, *training)
+        model = L_BFGS_B_optimize(model, own, nearby, cross, pairs, loss_fn=loss.lool_fn)
+        model = model.optimize_scale(pairs, nearby)
+        means, variances = [], []
+        for start in range(0, len(data.X_test), _MUYGPYS_BATCH):
+            queries = data.X_test[start : start + _MUYGPYS_BATCH]
+            rows = (np.arange(len(queries)), search.get_nns(queries)[0])
+            cross, pairs, nearby = model.make_predict_tensors(*rows, queries, *training)
+            system = (model.kernel(pairs), model.kernel(cross))
+            means.append(model.posterior_mean(*system, nearby))
+            variances.append(model.posterior_variance(*system))
+        return center + np.concatenate(means), np.sqrt(np.concatenate(variances))
+
+    seconds, result = timed(fit_and_predict)
+    return {"MuyGPyS": scores(Run(seconds, *result), data)}
 
 
 def gpboost(data: Split) -> dict[str, Row]:

@@ -11,6 +11,8 @@ import design
 import everyday
 import kriging
 import local
+import loops
+import maps
 import page
 import responses
 import stacked
@@ -18,7 +20,19 @@ import treed
 import wavelet
 from measure import in_new_process
 
-MODULES = [everyday, calibration, responses, local, kriging, treed, stacked, wavelet, design]
+MODULES = [
+    maps,
+    local,
+    everyday,
+    calibration,
+    responses,
+    kriging,
+    treed,
+    stacked,
+    wavelet,
+    design,
+    loops,
+]
 CASES = {page.case_name(case): case for module in MODULES for case in module.CASES}
 ROOT = Path(__file__).parents[1]
 SAVED = ROOT / "build" / "benchmarks"

@@ -18,22 +18,27 @@ from .simd cimport idx
 
 
 cdef class Pooler(Walk):
-    """A box is a pool if its sites' total precision is at most what its radius allows.
+    """A box is a pool if its sites' total precision times each of two variations is at most 1.
 
-    That is the inverse of the entry of `variations`, interpolated between the `radii`.
+    The rows of `variations` are tabulated at the `radii`. The second is divided by the number of
+    sites, or by `most_shared` if that is less. No pool has more than `most_sites`.
     """
 
-    cdef const double[::1] radii, variations
+    cdef const double[::1] radii
+    cdef const double[:, ::1] variations
+    cdef idx most_shared, most_sites
     cdef const double[:] precisions
     cdef double[::1] totals
     cdef idx[::1] firsts
     cdef idx* places
     cdef double* box
 
-    def __init__(self, tree, radii, variations, precisions):
+    def __init__(self, tree, radii, variations, most_shared, most_sites, precisions):
         Walk.__init__(self, tree)
         self.radii = radii
         self.variations = variations
+        self.most_shared = most_shared
+        self.most_sites = most_sites
         self.precisions = precisions
         self.places = self.indices(self.leaf_size)
         self.box = self.doubles(2 * self.n_dims)
@@ -51,7 +56,7 @@ cdef class Pooler(Walk):
                     totals[node] += self.precisions[self.rows[i]]
             self.visit(0)
 
-    cdef double variation(self, const double* box, double shrinkage) noexcept nogil:
+    cdef double variation(self, const double* box, idx n_sites, double shrinkage) noexcept nogil:
         cdef idx k, middle
         cdef idx low = 0
         cdef idx high = self.radii.shape[0] - 1
@@ -63,20 +68,24 @@ cdef class Pooler(Walk):
             middle = (low + high) // 2
             low, high = (middle, high) if self.radii[middle] <= radius else (low, middle)
         radius = (radius - self.radii[low]) / (self.radii[high] - self.radii[low])
-        return (1 - radius) * self.variations[low] + radius * self.variations[high]
+        return max(
+            (1 - radius) * self.variations[0, low] + radius * self.variations[0, high],
+            ((1 - radius) * self.variations[1, low] + radius * self.variations[1, high])
+            / min(n_sites, self.most_shared),
+        )
 
     cdef void visit(self, idx node) noexcept nogil:
         cdef idx i
         cdef idx size = count(self, node)
         cdef const double* box = &self.boxes[node, 0, 0]
-        if self.totals[node] * self.variation(box, 1) <= 1:
+        if size <= self.most_sites and self.totals[node] * self.variation(box, size, 1) <= 1:
             for i in range(self.nodes[node, START], self.nodes[node, STOP]):
                 self.firsts[self.rows[i]] = self.nodes[node, FIRST_ROW]
         elif self.nodes[node, CHILD]:
             self.visit(self.nodes[node, CHILD])
             self.visit(self.nodes[node, CHILD] + 1)
         # Where a quarter of a leaf is far from being a pool, the chance pairs are not worth it.
-        elif self.totals[node] / 4 * self.variation(box, 4) <= 1:
+        elif self.totals[node] / 4 * self.variation(box, size // 4 + 1, 4) <= 1:
             for i in range(size):
                 self.places[i] = i
             self.split(node, self.places, size)
@@ -101,7 +110,7 @@ cdef class Pooler(Walk):
         for i in range(n):
             total += self.precisions[rows[places[i]]]
             first = min(first, rows[places[i]])
-        if total * self.variation(self.box, 1) <= 1:
+        if n <= self.most_sites and total * self.variation(self.box, n, 1) <= 1:
             for i in range(n):
                 self.firsts[rows[places[i]]] = first
             return

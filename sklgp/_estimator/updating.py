@@ -52,6 +52,7 @@ class UpdateMethods(BaseGPRegressor):
         The hyperparameters and the scaling of y stay as they are. All rows are fitted afresh once
         they have grown by half since the last search, or if the new ones lie much further from
         their predictions than those allow, or hold a label or a value that the fit has ruled out.
+        After `set_params`, call `fit`.
 
         Parameters
         ----------
@@ -99,23 +100,13 @@ class UpdateMethods(BaseGPRegressor):
         y = self._history.y.reshape(-1, *self.y_train_.shape[1:])
         self._fit(*self._read_rows(self.X_train_, y, self._history.noise_variance, rng), rng)
 
-    @property
-    def _can_search(self) -> bool:
-        return not self._keeps_kernel
-
-    def _has_grown_much(self) -> bool:
-        return len(self._history.y) >= _GROWTH * self._history.n_searched
-
-    def _has_outgrown_fit(self) -> bool:
-        return self._can_search and self._has_grown_much()
-
     def _add_rows(self, features: NDArray, targets: Floats, given_noise: Floats) -> bool:
         """Condition on the new rows too, unless a new search is due. Say whether that was done."""
         history = self._history
         rows = self._roles.split(features)
         if rows.novelty is not None or self._roles.has_new_labels(features):
             return False
-        if self._has_outgrown_fit():
+        if len(history.y) >= _GROWTH * history.n_searched:
             return False
 
         offset, scale = self._scaling
@@ -128,7 +119,7 @@ class UpdateMethods(BaseGPRegressor):
         z, added_std, errors = found
         surprise, highest = _surprise_after(history.surprise, errors)
         limit = _MOST_SURPRISE + np.log(len(history.y) - history.n_searched)
-        if self._can_search and highest > limit:
+        if highest > limit and not self._keeps_kernel:
             return False
 
         if added_std.any():

@@ -208,7 +208,11 @@ class KernelChooser:
         likelihood = search.likelihood(pools, choice.kernel).on_columns(kernels.columns)
         single = next((one for one in candidates if len(one.terms) == 1), candidates[0])
         start = single.with_parts(single.terms[:1], single.noise).with_term(nu=families.pilot_nu)
-        candidates = search.climb(kernels, likelihood, start, families, rng)
+        found = search.climb(kernels, likelihood, start, families, rng)
+        if len(candidates[0].terms) > 1:
+            # A fine term that the rows have shown may be out of the pools' sight.
+            found += search.fit_each(kernels, candidates[:1], likelihood)
+        candidates = kernels.credible(found, likelihood)
         return choice._replace(
             kernel=kernels.kernel(candidates[0], all_columns=True),
             defaults=choice.defaults._replace(candidates=candidates, likelihood=likelihood),

@@ -1,7 +1,7 @@
 """Merge sites whose differences are lost in their noise, so that a design can average far more.
 
-A pool is a box of the sites' kd-tree, and stands at their centre of precision. Its sites say
-almost all that they did: the field's variation between them is far below the noise of their mean.
+A pool is a box of the sites' kd-tree, and stands at their centre of precision. That is right if the
+field is nearly a plane within it, and loses little if the plane's tilt is small beside the noise.
 """
 
 from dataclasses import replace
@@ -16,25 +16,33 @@ from sklgp._data.labels import first_rows
 from sklgp._data.sites import Sites, precision_shares
 from sklgp._utils.repeated import per_value
 
-# The most that a field may vary between a pool's centre and its corner, as a semivariance over the
-# noise of the pool's mean. More would hide a rough field's detail from the error bars.
+# The mean of a pool's opposite corners may differ from its centre by this share of the noise of its
+# mean, in variance. More would hide a rough field's detail from the error bars.
 _MOST_VARIATION = 0.1
+# The semivariance from its centre to a corner may be the same share of one site's noise, but of no
+# more than so many times its mean's. Its tilt would then say as much as the pools around it do.
+_MOST_SHARED = 15
+# However flat the field, so many pools are left to show how the noise changes over space.
+_LEAST_POOLS = 500
 # Pools that save a smaller share of the sites would not change any design's reach.
 _LEAST_SAVING = 0.05
-# The semivariogram is tabulated at these distances in the kernel's metric.
+# Both are tabulated at these distances in the kernel's metric.
 _DISTANCES = np.append(0, np.geomspace(1e-7, 1e3, 100))
 
 
-def _semivariogram(covariance: NativeCovariance) -> Floats:
-    """Return the highest semivariance at each of the distances, along the axes of the metric."""
+def _variations(covariance: NativeCovariance) -> Floats:
+    """Return those two variances at each distance: the highest along the axes of the metric."""
     metric = covariance.metric()
     axes = np.linalg.pinv(np.diag(metric) if metric.ndim == 1 else metric).T
-    steps = (_DISTANCES[:, None, None] * axes).reshape(-1, len(axes))
-    shared = covariance.cross(np.zeros((1, len(axes))), steps).reshape(len(_DISTANCES), -1)
-    return covariance.variances.sum() - shared.min(axis=1)
+    steps = np.multiply.outer(np.outer([1, 2], _DISTANCES), axes).reshape(-1, len(axes))
+    shared = covariance.cross(np.zeros((1, len(axes))), steps).reshape(2, len(_DISTANCES), -1)
+    near, far = covariance.variances.sum() - shared
+    return np.array([2 * near - far / 2, near]).max(axis=2)
 
 
-def pool_labels(covariance: Covariance, noise: Floats, search: MetricSearch) -> Indices | None:
+def pool_labels(
+    covariance: Covariance, noise: Floats, search: MetricSearch, most_sites: float = np.inf
+) -> Indices | None:
     """Label the points by their pool, in the order of the pools' first points.
 
     Returns None if that would leave nearly as many.
@@ -43,11 +51,11 @@ def pool_labels(covariance: Covariance, noise: Floats, search: MetricSearch) -> 
         return None
     floor = max(float(noise_floor(covariance.variances.sum())), 1e-100)
     precisions = per_value(np.reciprocal, per_value(np.maximum, noise, floor))
-    variations = _semivariogram(covariance) / _MOST_VARIATION
+    variations = _variations(covariance) / _MOST_VARIATION
     firsts = np.arange(len(noise))
-    Pooler(search.tree, _DISTANCES, variations, precisions).run(
-        np.empty(len(search.tree.nodes)), firsts
-    )
+    limits = (_MOST_SHARED, int(min(len(noise) // _LEAST_POOLS, most_sites)))
+    pooler = Pooler(search.tree, _DISTANCES, variations, *limits, precisions)
+    pooler.run(np.empty(len(search.tree.nodes)), firsts)
     is_first = firsts == np.arange(len(noise))
     if is_first.mean() > 1 - _LEAST_SAVING:
         return None

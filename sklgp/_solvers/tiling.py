@@ -26,7 +26,7 @@ MAX_TILED_DIMS = 4
 DESIGN_SIZE = 112
 # In half-widths: a tile's share fades out within the overlap on either side of its edge, and its
 # design has every site within the margin. The odd digits keep a grid's sites off that limit.
-_OVERLAP = 0.2
+_OVERLAP = 0.3
 _MARGIN = 0.3507
 # The share of a design that those sites may take. The rest thin out with their distance.
 _INNER_SHARE = 0.85
@@ -99,11 +99,17 @@ def thinned_designs(
 
 
 def surroundings(
-    search: MetricSearch, points: Floats, queries: Floats, plan: Plan, amounts: Floats
+    search: MetricSearch,
+    points: Floats,
+    queries: Floats,
+    plan: Plan,
+    amounts: Floats,
+    total_weight: float = NEARBY_WEIGHT,
 ) -> tuple[Floats, Floats]:
     """Return each query's distance to the sites, and the mean of some amounts around it.
 
-    `amounts` has shape (designs, sites, any). Both results are continuous in the query.
+    `amounts` has shape (designs, sites, any). The mean is over about three times `total_weight`
+    sites. Both results are continuous in the query.
     """
     gaps = np.zeros(len(queries))
     averages = np.zeros((len(queries), amounts.shape[2]))
@@ -112,7 +118,7 @@ def surroundings(
     for part, piece in plan.pieces(100 * size, 20 * size):
         places = search.embed(points.take(plan.designs[part].ravel(), axis=0))
         places = places.reshape(-1, size, points.shape[1])
-        add_surroundings(places, *piece, embedded, amounts[part], NEARBY_WEIGHT, gaps, averages)
+        add_surroundings(places, *piece, embedded, amounts[part], total_weight, gaps, averages)
     return gaps, averages
 
 

@@ -27,9 +27,9 @@ def assert_same(first, second, queries=Z, tolerance=1e-8):
 def test_added_rows_give_the_exact_posterior(kind):
     rows = np.vstack([X[:60], X[[3, 59]]])
     values = np.column_stack([y[:62], rows[:, 0]])
-    noise = np.r_[np.zeros(40), np.linspace(0, 0.1, 22)]
-    model = kind(KERNEL, optimizer=None, normalize_y=False).partial_fit(rows[:40], values[:40])
-    for part in (slice(40, 41), slice(41, 59), slice(59, 62)):
+    noise = np.r_[np.zeros(45), np.linspace(0, 0.1, 17)]
+    model = kind(KERNEL, optimizer=None, normalize_y=False).partial_fit(rows[:45], values[:45])
+    for part in (slice(45, 46), slice(46, 59), slice(59, 62)):
         model.partial_fit(rows[part], values[part], noise[part])
     mean, covariance = dense_kriging(KERNEL, rows, values, Z, noise + 1e-10)
     found = model.predict(Z, return_std=True)
@@ -133,3 +133,10 @@ def test_bad_rows_leave_the_model_as_it_was(kind):
             model.partial_fit(*arguments)
     assert len(model.X_train_) == 50
     assert_same(model, before, tolerance=0)
+
+
+def test_a_fixed_kernel_does_not_keep_the_scaling_of_its_first_row():
+    model = KrigingRegressor(KERNEL, optimizer=None, normalize_y=True)
+    for row in range(27):
+        model.partial_fit(X[[row]], 100 * y[[row]])
+    assert_same(model, clone(model).fit(X[:27], 100 * y[:27]))

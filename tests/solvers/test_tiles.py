@@ -102,7 +102,8 @@ def test_awkward_sites_are_predicted_as_by_the_exact_gp(layout):
     assert_allclose(variances, np.diag(exact) - 0.01, rtol=0.1)
 
 
-def test_pools_bring_heavy_noise_near_the_exact_gp():
+def test_pools_bring_heavy_noise_near_the_exact_gp(monkeypatch):
+    monkeypatch.setattr("sklgp._solvers.pooling._LEAST_POOLS", 50)
     rng = np.random.default_rng(0)
     X = rng.random((1550, 2))
     y = random_field(X, rng, 1.0, 2.5) + 2 * rng.standard_normal(1550)

@@ -46,7 +46,9 @@ def _length_scale(kernel: Kernel | None) -> Floats:
 
 def _field(data: TrainingData, learned: Learned) -> Field:
     rows = data.table(learned.basis)
-    field = Field.of_rows(learned.kernels[0], rows, data.site_labels, learned.design)
+    field = Field.of_rows(
+        learned.kernels[0], rows, data.site_labels, learned.design, learned.most_pooled
+    )
     return field.less_trend(learned.trend)
 
 
@@ -54,26 +56,28 @@ class LocalApproxGPRegressor(UpdateMethods, GradientMethods):
     """Gaussian process regression for many rows, from a small neighbourhood of each query.
 
     The hyperparameters are fitted once, by a Vecchia likelihood on a sample of the rows. Each
-    query is then kriged from its own design: its nearest training rows, or rows picked greedily
-    to reduce its variance [1]_. Time and memory grow about linearly with the rows.
+    query is then kriged from a small design: that of its tiles of space, its nearest training rows,
+    or rows picked greedily to reduce its variance [1]_. Time and memory grow about linearly with
+    the rows.
 
     Parameters
     ----------
     kernel : scikit-learn kernel, default=None
         None fits Matern kernels with a length scale per column, rotated in up to three columns,
         and the noise. It blends them and corrects their variance on held-out rows and gaps.
-        A given kernel is used as it is. Sums and constant multiples of ``RBF``, ``Matern``,
-        ``RationalQuadratic``, ``WhiteKernel`` and those in :mod:`sklgp.kernels` run natively;
-        any other is called, which is slower.
-    method : {"auto", "nn", "alc", "mspe"}, default="auto"
-        How a design is chosen. "nn" takes the nearest rows. "alc" starts from the six nearest
-        and adds the candidate that most reduces the query's variance. "mspe" also values what a
-        candidate says about the local length scale. "auto" validates "alc" against "nn"; if
-        nothing below is set and there are at most 2,000 distinct sites, it uses them all.
+        A given kernel is used as it is. Sums and products of scikit-learn's usual kernels and of
+        those in :mod:`sklgp.kernels` run natively; any other is called, which is slower.
+    method : {"auto", "tiles", "nn", "alc", "mspe"}, default="auto"
+        How a design is chosen. "tiles" gives one to each tile of space and blends them, so that
+        predictions are continuous; it takes up to four columns. "nn" takes the nearest rows. "alc"
+        starts from the six nearest and adds the candidate that most reduces the query's variance.
+        "mspe" also values what a candidate says about the local length scale. If nothing below is
+        set, "auto" uses all sites up to 2,000, and then tiles where it can. Otherwise it validates
+        "alc" against "nn".
     n_neighbors : int, default=None
-        The size of a design, at most 3,000, or 500 with `local_fit`.
-        None means 150 for "nn", and 50 for the greedy
-        methods or with `local_fit`. With at least as many as there are sites, the GP is exact.
+        The size of a design, at most 3,000, or 500 with `local_fit`. None means 112 for "tiles",
+        which grow in gaps, 150 for "nn", and 50 for the greedy methods or with `local_fit`. With at
+        least as many as there are sites, the GP is exact.
     n_candidates : int, default=None
         How many of the nearest rows the greedy methods choose from. None means five times
         `n_neighbors`, and at least 256.
@@ -141,7 +145,7 @@ default="from_dtype"
         The first target's leading kernel.
     kernels_ : list of list of kernel
         For each target, the kernels that are blended, the leading one first.
-    method_ : {"nn", "alc", "mspe", "all"}
+    method_ : {"tiles", "nn", "alc", "mspe", "all"}
         The first target's design. "all" means the exact GP.
     n_neighbors_ : int
         The size of that design.
@@ -314,11 +318,6 @@ default="from_dtype"
             learned = learned._replace(design=Design("all", len(field.sites), len(field.sites)))
         return learned, posterior_of(learned, field, before)
 
-    def _has_outgrown_fit(self) -> bool:
-        is_short = self._learned[0].design.n_neighbors >= len(self._posteriors[0].sites)
-        # A design that the sites had cut short, or the exact GP, is chosen again as they grow.
-        return super()._has_outgrown_fit() or (is_short and self._has_grown_much())
-
     def _describe(self, data: TrainingData) -> dict[str, Any]:
         kernels = [
             list(learned.kernels)
@@ -356,7 +355,8 @@ default="from_dtype"
         -------
         neighbors : ndarray of shape (n_samples, n_neighbors)
             Rows of `X_train_`, in the order in which they were chosen. Rows at one site are
-            pooled into one neighbour, and the first of them stands for it.
+            pooled into one neighbour, and the first of them stands for it. For tiles, these are the
+            nearest sites in the design of the query's main tile.
         """
         points = self._rows(X).points
         posterior = self._posteriors[self._locate(target)[0]]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
 
 from sklgp._core.typing import Floats, Indices
@@ -22,16 +23,24 @@ from .designs import Design
 class Field:
     """The sites, the one that each row belongs to, and a search in the leading kernel's metric.
 
-    With `has_pools`, some sites stand for several that their noise hides from each other.
+    With `has_pools`, some sites stand for up to `most_pooled` that noise hides from each other.
     """
 
     sites: Sites
     labels: Indices
     search: Search
+    most_pooled: float
     has_pools: bool = False
 
     @classmethod
-    def of_rows(cls, kernel: Kernel, rows: Sites, labels: Indices, design: Design) -> "Field":
+    def of_rows(
+        cls,
+        kernel: Kernel,
+        rows: Sites,
+        labels: Indices,
+        design: Design,
+        most_pooled: float = np.inf,
+    ) -> "Field":
         """Pool the rows by their precision under a kernel."""
         covariance = covariance_of_kernel(kernel, rows.points)
         white = compact(covariance.noise(rows.points))
@@ -39,13 +48,15 @@ class Field:
         search = search_for(sites.points, covariance)
         if design.method == "tiles" and isinstance(search, MetricSearch):
             noise = sites.noise_view(compact(covariance.noise(sites.points)))
-            pools = pool_labels(covariance, noise, search)
+            pools = pool_labels(covariance, noise, search, most_pooled)
             if pools is not None:
                 labels = pools[labels]
                 del sites, search, noise, pools
                 sites = pool_rows(rows, labels, white)
-                return cls(sites, labels, search_for(sites.points, covariance), has_pools=True)
-        return cls(sites, labels, search)
+                return cls(
+                    sites, labels, search_for(sites.points, covariance), most_pooled, has_pools=True
+                )
+        return cls(sites, labels, search, most_pooled)
 
     @cached_property
     def _values(self) -> Floats:

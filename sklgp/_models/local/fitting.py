@@ -1,6 +1,7 @@
 """Choose the kernels and the trend, then validate the design, the blend and its variance."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
@@ -13,7 +14,7 @@ from sklgp._data.training import TrainingData
 from sklgp._data.trend_basis import TrendBasis
 from sklgp._estimator.base import Choice
 from sklgp._fitting.calibration import optimism
-from sklgp._fitting.kernel_choice import KernelChooser
+from sklgp._fitting.kernel_choice import KernelChoice, KernelChooser
 from sklgp._fitting.kernel_search import PLAIN_FAMILIES, KernelSearch
 from sklgp._solvers.neighbors import NeighborKriging
 from sklgp._solvers.trend import Trend, fit_trend
@@ -34,8 +35,10 @@ _N_TRIALS = 2000
 _N_FEW_TRIALS = 500
 # The exact GP solves for a whole ball in each gap, so it gets fewer gaps by this factor.
 _EXACT_GAP_COST = 5
-# The kernel is fitted again on pools that hold at least so many sites on average.
-_LEAST_POOLING = 2
+# The kernel is fitted again once the pools are this many times fewer than the last search's. Their
+# size grows by at most about the neighbours of one of its terms.
+_LEAST_POOLING = 2.5
+_POOL_GROWTH = 32
 # So many sites set the mean to 2% of their spread, or as well as their field lets any do.
 _N_SITES_FOR_MEAN = 3000
 
@@ -65,14 +68,7 @@ class LocalFitter:
         design = self.designs[0]
         if design.method == "tiles":
             choice = chooser.for_gaps(choice)
-        field = Field.of_rows(choice.kernel, rows, data.site_labels, design)
-        if self._gains_from_pools(data, field):
-            # Any mean that was not asked for is the last term, and stays in the targets.
-            padding = ((0, rows.terms.shape[1] - len(choice.coefficients)), (0, 0))
-            pools = field.sites.less_trend(np.pad(choice.coefficients, padding))
-            choice = chooser.refine(choice, pools, rng)
-            del field, pools
-            field = Field.of_rows(choice.kernel, rows, data.site_labels, design)
+        choice, field = self._refine(chooser, choice, rows, rng)
         defaults = choice.defaults
         kernels = [choice.kernel]
         if defaults and not self.local_fit:
@@ -96,14 +92,38 @@ class LocalFitter:
             calibration = replace(calibration, variance=calibration.variance.times(factor))
             # The mean of a pool has lighter tails than its rows have.
             errors = None if field.has_pools else errors
-        learned = Learned(kernels, self.basis, trend, design, local_fit, calibration)
+        learned = Learned(
+            kernels, self.basis, trend, design, local_fit, calibration, field.most_pooled
+        )
         return Choice(learned, posterior_of(learned, field), errors), choice.converged
 
-    def _gains_from_pools(self, data: TrainingData, field: Field) -> bool:
+    def _refine(
+        self, chooser: KernelChooser, choice: KernelChoice, rows: Sites, rng: np.random.Generator
+    ) -> tuple[KernelChoice, Field]:
+        """Pool the sites, and search again on ever larger pools for as long as they grow.
+
+        A search sees a signal only within its terms' neighbours. Pools that were far larger than
+        those would average away one that it has taken for noise.
+        """
+        field_of = partial(Field.of_rows, rows=rows, labels=chooser.labels, design=self.designs[0])
         is_searched = self.kernel is None and self.search.optimizer.method is not None
-        n_sites = data.site_labels.max() + 1
-        is_worth_it = _LEAST_POOLING * len(field.sites) < n_sites
-        return bool(is_searched and is_worth_it and not self.search.has_weak_rows)
+        if not is_searched or self.search.has_weak_rows:
+            return choice, field_of(choice.kernel)
+        n_searched = chooser.labels.max() + 1
+        most_pooled = _POOL_GROWTH
+        while True:
+            field = field_of(choice.kernel, most_pooled=most_pooled)
+            if _LEAST_POOLING * len(field.sites) > n_searched:
+                break
+            # Any mean that was not asked for is the last term, and stays in the targets.
+            padding = ((0, rows.terms.shape[1] - len(choice.coefficients)), (0, 0))
+            pools = field.sites.less_trend(np.pad(choice.coefficients, padding))
+            del field
+            choice = chooser.refine(choice, pools, rng)
+            n_searched = len(pools)
+            most_pooled *= _POOL_GROWTH
+            del pools
+        return choice, field
 
     def _fit_trend(self, kernel: Kernel, field: Field) -> Trend:
         sites = field.sites

@@ -32,6 +32,7 @@ class Learned(NamedTuple):
     design: Design
     local_fit: LocalFit | None
     calibration: Calibration | None
+    most_pooled: float = np.inf
 
 
 def dense_twin(solver: NeighborKriging, earlier: DenseKriging | None = None) -> DenseKriging:

@@ -1,5 +1,7 @@
 """Prediction from tiles, where the blend and its calibration are continuous too."""
 
+from functools import cached_property, partial
+
 import numpy as np
 
 from sklgp._core.typing import Floats, Indices
@@ -12,6 +14,11 @@ from .calibration import ReplicatedNoise, Surroundings, log_roughness
 from .field import Field
 from .local_fit import Kriged, LocalEstimates
 from .posterior import Learned, LocalPosterior
+
+# Replicates of this total weight set a variance to about a tenth. The weight of the sites that hold
+# them must exceed 1, or a query would see its nearest alone.
+_ENOUGH_DEGREES = 100
+_LEAST_NOISE_WEIGHT = 2.0
 
 
 class TiledPosterior(LocalPosterior):
@@ -35,18 +42,26 @@ class TiledPosterior(LocalPosterior):
         plan = self.leader.tiling.plan(queries)
         return plan, plan, self.leader.tiling.weight_slopes(plan, queries, directions)
 
+    @cached_property
+    def _noise_weight(self) -> float:
+        """The sites that set a query's noise. With more replicates, fewer and nearer ones do."""
+        assert self.replicates
+        wanted = _ENOUGH_DEGREES / max(self.replicates.degrees.mean(), 1)
+        return float(np.clip(wanted, _LEAST_NOISE_WEIGHT, NEARBY_WEIGHT))
+
     def _surroundings(self, queries: Floats, plan: Plan, errors: Floats | None) -> Surroundings:
         """Measure the gaps and, given the errors of the designs' sites, all that sets a spread."""
-        amounts = np.empty((*plan.designs.shape, 0))
-        if errors is not None:
-            replicates = [column[plan.designs] for column in self.replicates or ()]
-            amounts = np.stack([errors**2, *replicates], axis=2)
-        gaps, means = surroundings(self.leader.search, self.sites.points, queries, plan, amounts)
+        around = partial(surroundings, self.leader.search, self.sites.points, queries, plan)
+        amounts = np.empty((*plan.designs.shape, 0)) if errors is None else errors[..., None] ** 2
+        gaps, squares = around(amounts)
         log_gaps = np.log(gaps + 1e-300)
         if errors is None:
             return Surroundings(log_gaps)
-        sums = ReplicatedNoise(*NEARBY_WEIGHT * means[:, 1:].T) if self.replicates else None
-        return Surroundings(log_gaps, log_roughness(means[:, 0]), sums)
+        sums = None
+        if self.replicates:
+            amounts = np.stack([column[plan.designs] for column in self.replicates], axis=2)
+            sums = ReplicatedNoise(*self._noise_weight * around(amounts, self._noise_weight)[1].T)
+        return Surroundings(log_gaps, log_roughness(squares[:, 0]), sums)
 
     def _predict(self, rows: Rows, with_spread: bool) -> tuple[Moments, LocalEstimates]:
         queries = rows.points
