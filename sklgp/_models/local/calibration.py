@@ -7,11 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from sklgp._core.typing import Floats, Indices
+from sklgp._covariance.search import MetricSearch
 from sklgp._data.sites import Sites
 from sklgp._fitting.calibration import HeldOutErrors, VarianceModel, hat_functions
 from sklgp._fitting.stacking import stack_errors
 from sklgp._solvers.neighbors import NeighborKriging
 from sklgp._solvers.solver import Solver
+from sklgp._solvers.tiling import Plan, surroundings
 
 from .local_fit import Kriged
 
@@ -33,6 +35,10 @@ _SHRINKAGE = 0.5
 _LARGEST_MISS = 3
 # Sites that are predicted exactly must not send the log of the roughness to minus infinity.
 _LEAST_ROUGHNESS = 0.01
+# The first sites have few before them, so their errors depend on the size of the design. They do
+# not count. If no others are near, the roughness is that of the kernel.
+_EARLY_SHARE = 0.2
+_LEAST_SHARE = 1e-3
 # The kernel's own noise counts as this many replicates, against those near a query.
 _PRIOR_DEGREES = 15
 
@@ -177,12 +183,22 @@ def local_roughness(solver: NeighborKriging, queries: Floats, nearest: Indices) 
     errors = np.zeros((*outside_in.shape, 1))
     solver.krige(queries, outside_in, errors)
     weights = np.linspace(0, 1, nearest.shape[1] + 1)[1:] ** 2
-    return log_roughness(errors[..., 0] ** 2 @ weights / weights.sum())
+    return np.log(_LEAST_ROUGHNESS + errors[..., 0] ** 2 @ weights / weights.sum())
 
 
-def log_roughness(mean_squares: Floats) -> Floats:
-    """Return the roughness that goes with local means of squared standardised errors."""
-    return np.log(_LEAST_ROUGHNESS + mean_squares)
+def gaps_and_roughness(
+    solver: NeighborKriging, queries: Floats, plan: Plan, errors: Floats
+) -> tuple[Floats, Floats]:
+    """Return each query's gap and its `local_roughness`, in forms that are continuous.
+
+    `errors` are those of the designs' sites, each given the ones before it.
+    """
+    assert isinstance(solver.search, MetricSearch)
+    counts = plan.designs >= _EARLY_SHARE * len(solver.points)
+    amounts = np.stack([counts * errors**2, counts], axis=2)
+    gaps, means = surroundings(solver.search, solver.points, queries, plan, amounts)
+    squares, shares = means.T + _LEAST_SHARE
+    return gaps, np.log(_LEAST_ROUGHNESS + squares / shares)
 
 
 def _place_knots(log_gaps: Floats, n_single: int) -> Floats:

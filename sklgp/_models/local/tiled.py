@@ -10,7 +10,7 @@ from sklgp._predictive.posterior import Moments
 from sklgp._solvers.tiles import TileKriging
 from sklgp._solvers.tiling import NEARBY_WEIGHT, Plan, surroundings
 
-from .calibration import ReplicatedNoise, Surroundings, log_roughness
+from .calibration import ReplicatedNoise, Surroundings, gaps_and_roughness
 from .field import Field
 from .local_fit import Kriged, LocalEstimates
 from .posterior import Learned, LocalPosterior
@@ -52,16 +52,15 @@ class TiledPosterior(LocalPosterior):
     def _surroundings(self, queries: Floats, plan: Plan, errors: Floats | None) -> Surroundings:
         """Measure the gaps and, given the errors of the designs' sites, all that sets a spread."""
         around = partial(surroundings, self.leader.search, self.sites.points, queries, plan)
-        amounts = np.empty((*plan.designs.shape, 0)) if errors is None else errors[..., None] ** 2
-        gaps, squares = around(amounts)
-        log_gaps = np.log(gaps + 1e-300)
         if errors is None:
-            return Surroundings(log_gaps)
+            gaps, _ = around(np.empty((*plan.designs.shape, 0)))
+            return Surroundings(np.log(gaps + 1e-300))
+        gaps, roughness = gaps_and_roughness(self.leader, queries, plan, errors)
         sums = None
         if self.replicates:
             amounts = np.stack([column[plan.designs] for column in self.replicates], axis=2)
             sums = ReplicatedNoise(*self._noise_weight * around(amounts, self._noise_weight)[1].T)
-        return Surroundings(log_gaps, log_roughness(squares[:, 0]), sums)
+        return Surroundings(np.log(gaps + 1e-300), roughness, sums)
 
     def _predict(self, rows: Rows, with_spread: bool) -> tuple[Moments, LocalEstimates]:
         queries = rows.points

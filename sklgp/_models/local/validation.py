@@ -12,10 +12,10 @@ from sklgp._fitting.calibration import HeldOutErrors
 from sklgp._fitting.holdout import HiddenBalls
 from sklgp._solvers.leave_out import solve_within
 from sklgp._solvers.neighbors import NeighborKriging
-from sklgp._solvers.tiling import Plan, surroundings
+from sklgp._solvers.tiling import Plan
 from sklgp._utils.parallel import Runner, batches
 
-from .calibration import N_NEARBY, local_roughness, log_roughness
+from .calibration import N_NEARBY, gaps_and_roughness, local_roughness
 from .designs import Design
 from .local_fit import LocalFit
 from .posterior import dense_twin, krige, log_gaps
@@ -72,8 +72,7 @@ class Trials:
         errors = np.zeros((*self.candidates.shape, 1))
         leader.krige(queries, self.candidates, errors)
         plan = Plan.one_each(self.candidates)
-        _, squares = surroundings(self.balls.search, leader.points, queries, plan, errors**2)
-        return log_roughness(squares[:, 0])
+        return gaps_and_roughness(leader, queries, plan, errors[..., 0])[1]
 
     def errors(
         self,
