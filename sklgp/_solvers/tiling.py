@@ -37,8 +37,8 @@ _SOFTNESS = 0.25
 # this share of its size in the sites nearest to each such probe, up to a multiple of that size.
 _PROBE_OFFSET = 0.8
 _N_PROBED = 8
-_RIM_SHARE = 0.6
-_MOST_GROWTH = 2.5
+_RIM_SHARE = 0.7
+_MOST_GROWTH = 3
 # The weights around a query add up to this, as those of the 40 nearest sites on a map do.
 NEARBY_WEIGHT = 13.8
 

@@ -25,8 +25,9 @@ _KNOT_RATIO = 4
 _MAX_KNOTS = 6
 # By this multiple of the widest validated gap all has faded, and the leading kernel stands alone.
 _FADE_RATIO = 10
-# Every kernel in the blend adds a solve to each query.
+# Every kernel in the blend adds a solve to each query. With tiles, a third gains nothing.
 _MAX_KERNELS = 3
+_MAX_TILED_KERNELS = 2
 # A kernel must lower the squared error at some knot by this share.
 _LEAST_GAIN = 0.005
 # Held-out gaps differ from real ones, so the weights hedge between the chosen kernels.
@@ -105,12 +106,11 @@ class Calibration:
         log_gaps: Floats,
         n_single: int,
         roughness: Floats,
-        is_costly: bool = True,
+        is_tiled: bool = False,
     ) -> tuple[list[int], "Calibration", Floats]:
         """Choose kernels to blend, from each one's held-out errors, and correct the variance.
 
         The first `n_single` trials hid one site each. Their standardised errors are returned too.
-        `is_costly` says whether a further kernel slows predictions much.
         """
         knots = _place_knots(log_gaps, n_single)
         hats = hat_functions(knots, log_gaps)
@@ -123,7 +123,7 @@ class Calibration:
         std = np.sqrt(factors * leader.variance + leader.other_variance)
         errors = np.column_stack([trial.errors for trial in trials])
         variances = np.column_stack([trial.variance for trial in trials])
-        chosen, weights = _fit_blend(hats * leader.worth[:, None], errors / std[:, None], is_costly)
+        chosen, weights = _fit_blend(hats * leader.worth[:, None], errors / std[:, None], is_tiled)
 
         trial_weights = hats @ weights
         blended = leader._replace(
@@ -211,11 +211,11 @@ def _place_knots(log_gaps: Floats, n_single: int) -> Floats:
     return np.linspace(low, high, min(n_knots, _MAX_KNOTS))
 
 
-def _fit_blend(worth: Floats, errors: Floats, is_costly: bool) -> tuple[list[int], Floats]:
+def _fit_blend(worth: Floats, errors: Floats, is_tiled: bool) -> tuple[list[int], Floats]:
     """Choose kernels and their weights, given each trial's worth at each knot.
 
-    Starts from kernel 0, and adds another if some knot gains. Wide gaps have few independent
-    trials, and a hedge pays there. So only a costly kernel must gain more than chance explains.
+    Starts from kernel 0, and adds another if some knot gains more than chance explains. Wide gaps
+    have few independent trials, and a hedge pays there. Tiles can afford one on any gain.
     """
     least_miss = np.abs(errors).min(axis=1, keepdims=True)
     errors = errors / np.maximum(least_miss / _LARGEST_MISS, 1)
@@ -228,9 +228,8 @@ def _fit_blend(worth: Floats, errors: Floats, is_costly: bool) -> tuple[list[int
 
     def is_credible(new_losses: Floats) -> bool:
         gains = losses - new_losses
-        least = np.maximum(
-            is_costly * np.linalg.norm(gains, axis=0), _LEAST_GAIN * losses.sum(axis=0)
-        )
+        chance = 0 if is_tiled else np.linalg.norm(gains, axis=0)
+        least = np.maximum(chance, _LEAST_GAIN * losses.sum(axis=0))
         return bool((gains.sum(axis=0) > least).any())
 
     def relative_loss(new_losses: Floats) -> float:
@@ -238,7 +237,7 @@ def _fit_blend(worth: Floats, errors: Floats, is_costly: bool) -> tuple[list[int
 
     chosen = [0]
     weights, losses = blend(chosen)
-    while len(chosen) < _MAX_KERNELS:
+    while len(chosen) < (_MAX_TILED_KERNELS if is_tiled else _MAX_KERNELS):
         rivals = {k: blend([*chosen, k]) for k in range(errors.shape[1]) if k not in chosen}
         credible = [k for k in rivals if is_credible(rivals[k][1])]
         if not credible:

@@ -178,5 +178,5 @@ def _calibrate(
         np.zeros(len(trials.log_gaps)) if local_fit else trials.roughness(solvers[0], design)
     )
     errors = trials.errors(solvers, design, local_fit)
-    is_costly = design.method != "tiles"
-    return Calibration.learn(errors, trials.log_gaps, trials.balls.n_single, roughness, is_costly)
+    is_tiled = design.method == "tiles"
+    return Calibration.learn(errors, trials.log_gaps, trials.balls.n_single, roughness, is_tiled)
