@@ -1,5 +1,9 @@
 """The native loops."""
 
+import ctypes
+import subprocess
+import tempfile
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -7,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from measure import typical_seconds
+from sklgp import instruction_set
 from sklgp._core.covariance import NativeCovariance
 from sklgp._core.patch import correlate, matern_family
 from sklgp._data.sites import Sites
@@ -23,12 +28,33 @@ DISTANCE = 6
 GRADIENT = 27
 
 
+def peak_loop() -> tuple[Callable[[], object], float]:
+    """Compile a loop of nothing but multiply-adds, and return it with its number of operations."""
+    width = {"avx512": 64, "avx2": 32, "baseline": 16}[instruction_set()]
+    rounds = 10**7
+    with tempfile.TemporaryDirectory() as folder:
+        library = Path(folder, "peak.so")
+        flags = [
+            "-O3",
+            "-march=native",
+            "-ffp-contract=fast",
+            f"-DWIDTH={width}",
+            "-shared",
+            "-fPIC",
+        ]
+        subprocess.run(
+            ["cc", *flags, Path(__file__).with_name("peak.c"), "-o", library], check=True
+        )
+        loop = ctypes.CDLL(str(library)).multiply_add
+    return partial(loop, ctypes.c_long(rounds), ctypes.c_double(0.5)), 2 * 12 * rounds * width / 8
+
+
 def share_of_peak(_: Path) -> pd.DataFrame:
     """Share of the peak.
 
     The loops that a default fit and prediction spend most time in, for a Matern 3/2 kernel in two
     columns. Only useful additions and multiplications count: no padding, square roots or moves of
-    data. The peak is what BLAS reaches in a large matrix product.
+    data. The first row is the core's peak.
     """
     rng = np.random.default_rng(0)
     X, y, noise = rng.random((20000, 2)), rng.normal(size=(20000, 1)), np.full(20000, 0.01)
@@ -41,7 +67,8 @@ def share_of_peak(_: Path) -> pd.DataFrame:
     matrix, squares, n = rng.random((2000, 2000)), rng.random(8000), DESIGN_SIZE
     pair = CORRELATION + DISTANCE
     loops = {
-        "BLAS": (partial(np.matmul, matrix, matrix), 2 * 2000**3),
+        "Multiply-adds alone": peak_loop(),
+        "BLAS, a large product": (partial(np.matmul, matrix, matrix), 2 * 2000**3),
         "Correlations": (
             partial(correlate, matern_family(1.5), 0, squares, False),
             8000 * CORRELATION,

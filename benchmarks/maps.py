@@ -64,9 +64,10 @@ def masks(folder: Path) -> pd.DataFrame:
 def largest_steps(model: LocalApproxGPRegressor, data: Split) -> np.ndarray:
     """Return those of the mean and the std, along two lines that cross in the widest gap."""
     search = KDTree(data.X)
-    middle = data.X_test[search.query(data.X_test)[0].argmax()]
+    gaps = search.query(data.X_test)[0]
+    middle = data.X_test[gaps.argmax()]
     pixel = np.median(search.query(data.X[:1000], 2)[0][:, 1])
-    offsets = pixel * np.arange(-100, 100, 0.01)[:, None]
+    offsets = np.arange(-gaps.max(), gaps.max(), pixel / 100)[:, None]
     lines = [model.predict(middle + offsets * axis, return_std=True) for axis in np.eye(2)]
     return np.abs(np.diff(lines)).max(axis=(0, 2))
 
@@ -76,7 +77,7 @@ def million_pixels(folder: Path) -> pd.DataFrame:
 
     Seconds to predict a grid of 1,000 by 1,000 from the fit to the cloudy pixels, with std and
     without. Times for tiles are medians of five. The steps are the largest between points a
-    hundredth of a pixel apart, on two lines through the widest gap.
+    hundredth of a pixel apart, on two lines across the widest gap.
     """
     data = problems.satellite(folder)
     axes = np.linspace(data.X.min(axis=0), data.X.max(axis=0), 1000).T

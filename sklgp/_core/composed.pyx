@@ -3,7 +3,7 @@
 from libc.string cimport memcpy
 
 from .patch cimport Patch
-from .simd cimport PANEL, idx, padded, round_down, row_stride
+from .simd cimport PANEL, idx, padded, row_stride
 
 
 cdef class DotPatch(Patch):
@@ -178,51 +178,50 @@ cdef class PairPatch(Patch):
         self.combine(self.row, n, variances)
 
     cdef int matrix(self, double* out, idx stride, bint for_gradient) except -1 nogil:
-        cdef idx i, start, length
+        cdef idx i, n
+        cdef bint keeps_first = for_gradient and self.is_product
         if self.first_matrix == NULL:
             with gil:
-                self.first_matrix = self.doubles(self.capacity * self.stride)
+                self.first_matrix = self.doubles(self.capacity * self.stride * self.is_product)
                 self.second_matrix = self.doubles(self.capacity * self.stride)
-                self.own_weights = self.doubles(self.capacity * self.stride)
-        self.first.matrix(self.first_matrix, self.stride, for_gradient)
+                self.own_weights = self.doubles(self.capacity * self.stride * self.is_product)
+        self.first.matrix(out, stride, for_gradient)
         self.second.matrix(self.second_matrix, self.stride, for_gradient)
         for i in range(self.size):
-            start = round_down(i, self.loops.lanes)
-            length = self.size - start
-            memcpy(
-                out + i * stride + start, self.first_matrix + i * self.stride + start,
-                length * sizeof(double),
-            )
-            self.combine(
-                self.second_matrix + i * self.stride + start, length, out + i * stride + start
-            )
+            n = self.size - i
+            if keeps_first:
+                memcpy(self.first_matrix + i * self.stride + i, out, n * sizeof(double))
+            self.combine(self.second_matrix + i * self.stride + i, n, out)
+            out += stride + 1
 
     cdef const double* weights_of(
         self, const double* weights, idx stride, const double* other
     ) noexcept nogil:
         """Return the weights that one part has, given the other's matrix."""
-        cdef idx i, at
+        cdef idx i, j
+        cdef double* own = self.own_weights
+        if not self.is_product:
+            return weights
         for i in range(self.size):
-            at = i * self.stride + i
-            memcpy(self.own_weights + at, weights + i * stride + i, (self.size - i) * sizeof(double))
-            if self.is_product:
-                self.combine(other + at, self.size - i, self.own_weights + at)
-        return self.own_weights
+            for j in range(i, self.size):
+                own[i * self.stride + j] = weights[i * stride + j] * other[i * self.stride + j]
+        return own
 
     cdef int parameter_gradient(
         self, const double* weights, idx stride, double* out
     ) except -1 nogil:
+        cdef idx own_stride = self.stride if self.is_product else stride
         cdef const double* own = self.weights_of(weights, stride, self.second_matrix)
-        self.first.parameter_gradient(own, self.stride, out)
-        if self.is_product:
-            own = self.weights_of(weights, stride, self.first_matrix)
-        self.second.parameter_gradient(own, self.stride, out + self.first.n_parameters)
+        self.first.parameter_gradient(own, own_stride, out)
+        own = self.weights_of(weights, stride, self.first_matrix)
+        self.second.parameter_gradient(own, own_stride, out + self.first.n_parameters)
 
     cdef int stretch_gradient(self, const double* weights, idx stride, double* out) except -1 nogil:
         cdef idx k
+        cdef idx own_stride = self.stride if self.is_product else stride
         cdef const double* own = self.weights_of(weights, stride, self.second_matrix)
-        self.first.stretch_gradient(own, self.stride, out)
+        self.first.stretch_gradient(own, own_stride, out)
         own = self.weights_of(weights, stride, self.first_matrix)
-        self.second.stretch_gradient(own, self.stride, self.row)
+        self.second.stretch_gradient(own, own_stride, self.row)
         for k in range(self.n_dims):
             out[k] += self.row[k]

@@ -6,11 +6,13 @@ hold off Ctrl-C for many seconds.
 
 import numpy as np
 
+from .patch import ObjectPatch
+
 from libc.string cimport memcpy, memset
 
 from .lapack cimport dgemm, dlauum, dpotrf, dsyrk, dtrmm, dtrsm, dtrtri
 from .patch cimport Patch
-from .simd cimport Workspace, idx, row_stride
+from .simd cimport PANEL, Workspace, idx, padded, row_stride
 
 cdef double ONE = 1
 cdef double MINUS_ONE = -1
@@ -128,7 +130,8 @@ def add_lower(
 cdef class PairedRuns(Workspace):
     """The covariance of all of a patch's points, and its gradient, two runs of rows at a time.
 
-    No derivative of the whole matrix is ever stored.
+    No derivative of the whole matrix is ever stored. A native patch must have its points as its
+    queries too.
     """
 
     cdef Patch patch
@@ -137,6 +140,7 @@ cdef class PairedRuns(Workspace):
     cdef idx* rows
     cdef double* tile
     cdef double* tile_gradient
+    cdef double* variances
 
     def __init__(self, Patch patch):
         self.patch = patch
@@ -147,6 +151,7 @@ cdef class PairedRuns(Workspace):
         self.stride = row_stride(patch.capacity)
         self.rows = self.indices(patch.capacity)
         self.tile = self.doubles(patch.capacity * self.stride)
+        self.variances = self.doubles(PANEL)
         self.tile_gradient = self.doubles(patch.n_parameters)
 
     cdef int load(self, idx first, idx second, bint for_gradient) except -1 nogil:
@@ -185,10 +190,39 @@ cdef class PairedRuns(Workspace):
         else:
             memcpy(in_tile, in_matrix, (stop - start) * sizeof(double))
 
+    cdef int fill_columns(self, double[::1, :] matrix, idx first) except -1 nogil:
+        """Write one run's columns. Unlike a pair of runs, that works out no entry twice."""
+        cdef idx i, width
+        cdef idx size = min(self.run_length, self.n - first)
+        cdef idx start = first + size
+        cdef idx* later = self.rows + size
+        cdef const double* row
+        for i in range(size):
+            self.rows[i] = first + i
+        self.patch.load(self.rows, size)
+        self.patch.matrix(self.tile, self.stride, False)
+        for i in range(size):
+            self.copy_row(matrix, i, i, size, True)
+        while start < self.n:
+            width = min(<idx> PANEL, self.run_length, self.n - start)
+            for i in range(width):
+                later[i] = start + i
+            self.patch.with_queries(later, width, self.tile, self.variances)
+            for i in range(size):
+                row = self.tile + i * padded(width)
+                memcpy(&matrix[start, first + i], row, width * sizeof(double))
+            start += width
+
     def fill(self, double[::1, :] matrix, bint for_gradient, checkpoint):
         """Write the lower triangle."""
         cdef idx first, second
         self.holds_derivatives = for_gradient and self.n_runs == 1
+        if self.n_runs > 1 and not isinstance(self.patch, ObjectPatch):
+            for first in range(self.n_runs):
+                checkpoint()
+                with nogil:
+                    self.fill_columns(matrix, first * self.run_length)
+            return
         for second in range(1, max(self.n_runs, 2)):
             for first in range(second):
                 checkpoint()

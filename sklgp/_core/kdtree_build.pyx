@@ -99,7 +99,7 @@ cdef class Builder(Workspace):
                     stray_right[n_right] = i
                     n_right += column[i * n_dims] < cut
                 right += RUN
-            for i in range(min(n_left, n_right)):
+            while n_left and n_right:
                 n_left -= 1
                 n_right -= 1
                 self.swap(stray_left[n_left], stray_right[n_right])

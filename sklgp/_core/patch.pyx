@@ -219,6 +219,7 @@ cdef class NativePatch(Patch):
     ) except -1 nogil:
         cdef idx q, k, term
         cdef idx length = self.size * padded(n)
+        cdef double offset
         if self.panel == NULL:
             with gil:
                 self.panel = self.doubles(2 * self.n_dims * PANEL)
@@ -230,7 +231,8 @@ cdef class NativePatch(Patch):
             for term in range(self.n_terms):
                 variances[q] += self.variances[term]
             for k in range(self.n_dims):
-                self.panel[k * PANEL + q] = clip_offset(self.queries[queries[q], k] - self.origin[k])
+                offset = self.queries[queries[q], k] - self.origin[k]
+                self.panel[k * PANEL + q] = clip_offset(offset)
         for term in range(self.n_terms):
             values = self.panel_values if term else out
             self.apply_map(term, self.panel, PANEL, n, mapped)

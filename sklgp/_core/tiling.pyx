@@ -28,7 +28,7 @@ from .simd cimport idx
 
 
 cdef inline double fade(double offset, double half_width, double overlap) noexcept nogil:
-    """Return a tile's weight along one column: 1 inside, 1/2 on its edge, and 0 past the overlap."""
+    """Return a tile's weight along one column: 1 inside, 1/2 on its edge, 0 past the overlap."""
     cdef double x = (1 + overlap - fabs(offset) / half_width) / (2 * overlap)
     x = min(max(x, 0), 1)
     return x * x * (3 - 2 * x)

@@ -34,4 +34,4 @@ def training_patch(covariance: Covariance, points: Floats, capacity: int) -> tup
     """Return a patch that gives gradients, and the white noise that its matrix leaves out."""
     if isinstance(covariance, ObjectCovariance):
         return ObjectPatch(covariance.kernel, points, points[:0], capacity, with_noise=True), 0.0
-    return covariance.patch(points, points[:0], capacity), covariance.white
+    return covariance.patch(points, points, capacity), covariance.white

@@ -131,6 +131,7 @@ def test_the_manual_names_every_saved_field():
             "parameters",
             "attributes",
             "training",
+            "history",
             "learned",
             "averages",
             "responses",

@@ -76,11 +76,17 @@ INLINE void rational_quadratic(double alpha, idx n, double *values, double *slop
     for (idx i = 0; i < n; i += LANES) {
         vec x = load(values + i) * (0.5 / alpha);
         x = WHERE(x < splat(largest), x, splat(largest));
-        vec exponent = alpha * log_one_plus(x);
+        store(values + i, alpha * log_one_plus(x));
+        vec inverse = 1.0 / (1.0 + x);
+        if (slope) store(slope + i, -0.5 * inverse);
+        if (shape_slope) store(shape_slope + i, alpha * (x * inverse));
+    }
+    for (idx i = 0; i < n; i += LANES) {
+        vec exponent = load(values + i);
         vec e = decay(exponent);
         store(values + i, e);
-        if (slope) store(slope + i, -0.5 * e / (1.0 + x));
-        if (shape_slope) store(shape_slope + i, e * (alpha * (x / (1.0 + x)) - exponent));
+        if (slope) store(slope + i, e * load(slope + i));
+        if (shape_slope) store(shape_slope + i, e * (load(shape_slope + i) - exponent));
     }
 }
 
@@ -93,13 +99,15 @@ INLINE void periodic(double length, idx n, double *values, double *slope, double
         distance = WHERE(distance < splat(TWO_TO_52 / 4), distance, splat(TWO_TO_52 / 4));
         vec cosine;
         vec sine = sine_of_half_turns(distance, &cosine);
-        vec exponent = rate * sine * sine;
+        store(values + i, rate * sine * sine);
+        if (slope)
+            store(slope + i, WHERE(distance > splat(0), sine * cosine / distance, splat(pi)));
+    }
+    for (idx i = 0; i < n; i += LANES) {
+        vec exponent = load(values + i);
         vec e = decay(exponent);
         store(values + i, e);
-        if (slope) {
-            vec ratio = WHERE(distance > splat(0), sine * cosine / distance, splat(pi));
-            store(slope + i, -pi * rate * e * ratio);
-        }
+        if (slope) store(slope + i, -pi * rate * e * load(slope + i));
         if (shape_slope) store(shape_slope + i, 2.0 * exponent * e);
     }
 }

@@ -124,16 +124,18 @@ INLINE vec log_one_plus(vec x) {
     return power * LN2_HIGH + (2.0 * s * series + (power * LN2_LOW + lost_in_sum));
 }
 
-/* sin(pi x) and cos(pi x) for 0 <= x < 2^51, both up to one sign: Taylor series on |r| <= pi / 2. */
+/* sin(pi x) and cos(pi x) for 0 <= x < 2^51, up to one sign: Taylor series on |r| <= pi / 2. */
 INLINE vec sine_of_half_turns(vec x, vec *cosine) {
     const double pi = 3.141592653589793;
     vec r = pi * (x - ((x + TWO_TO_52) - TWO_TO_52));
     vec r2 = r * r;
-    vec sine = splat(1);
-    *cosine = splat(1);
+    double term = 1 / 51090942171709440000.0; /* 1 / 21! */
+    vec sine = splat(term);
+    *cosine = splat(21 * term);
     for (int k = 20; k > 0; k -= 2) {
-        sine = 1.0 - sine * (r2 * (1.0 / (k * (k + 1))));
-        *cosine = 1.0 - *cosine * (r2 * (1.0 / (k * (k - 1))));
+        term *= -k * (k + 1);
+        sine = sine * r2 + term;
+        *cosine = *cosine * r2 + (k - 1) * term;
     }
     return r * sine;
 }
