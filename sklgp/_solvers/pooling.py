@@ -18,10 +18,10 @@ from sklgp._utils.repeated import per_value
 
 # The mean of a pool's opposite corners may differ from its centre by this share of the noise of its
 # mean, in variance. More would hide a rough field's detail from the error bars.
-_MOST_VARIATION = 0.1
+_MOST_VARIATION = 0.06
 # The semivariance from its centre to a corner may be the same share of one site's noise, but of no
 # more than so many times its mean's. Its tilt would then say as much as the pools around it do.
-_MOST_SHARED = 15
+_MOST_SHARED = 10
 # However flat the field, so many pools are left to show how the noise changes over space.
 _LEAST_POOLS = 500
 # Pools that save a smaller share of the sites would not change any design's reach.

@@ -137,7 +137,7 @@ def test_the_manual_names_every_saved_field():
             "responses",
         }
         names |= field_names(
-            [state["training"], state["learned"], state["averages"], state["responses"]]
+            [state[key] for key in ("training", "history", "learned", "averages", "responses")]
         )
     # The keys of a warm start's signature are phrases for its message.
     undocumented = {name for name in names if " " not in name} - set(re.findall(r"``(\w+)``", page))
