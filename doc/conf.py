@@ -18,7 +18,9 @@ autodoc_typehints = "none"
 autodoc_default_options = {
     "members": True,
     "inherited-members": "BaseEstimator,ClassifierMixin,Kernel,RegressorMixin,_MetadataRequester",
-    "exclude-members": "set_fit_request,set_predict_request,set_score_request",
+    "exclude-members": (
+        "set_fit_request,set_partial_fit_request,set_predict_request,set_score_request"
+    ),
 }
 numpydoc_show_class_members = False
 
