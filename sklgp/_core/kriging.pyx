@@ -136,3 +136,15 @@ def propagate(
                 work.loops.scale_into(
                     &draws[parents[q, i], 0], width, weights[q, i], 1, &draws[first + q, 0]
                 )
+
+
+def propagate_back(
+    const idx[:, ::1] parents, const double[:, ::1] weights, idx first, double[:, ::1] effects
+):
+    """Apply the transpose of `propagate`: each row, from the last, is added to its parents."""
+    cdef idx q, i, j
+    with nogil:
+        for q in range(parents.shape[0] - 1, -1, -1):
+            for i in range(count_rows(&parents[q, 0], parents.shape[1])):
+                for j in range(effects.shape[1]):
+                    effects[parents[q, i], j] += weights[q, i] * effects[first + q, j]

@@ -52,16 +52,22 @@ class ObjectSearch:
         self.cost = 1e4 * len(points)
 
     def query(
-        self, queries: Floats, k: int, before: Indices | None = None, holes: None = None
+        self,
+        queries: Floats,
+        k: int,
+        before: Indices | None = None,
+        holes: None = None,
+        since: Indices | None = None,
     ) -> Indices:
-        """Return neighbours as `KDTree.query` does."""
+        """Return neighbours as `KDTree.query` does, and none below a query's entry of `since`."""
         out = np.full((len(queries), k), -1, dtype=np.intp)
         for q in range(len(queries)):
-            n_allowed = len(self._points) if before is None else before[q]
-            if n_allowed:
-                shared = self._covariance.cross(queries[q : q + 1], self._points[:n_allowed])[0]
-                nearest = np.argsort(self._variance[:n_allowed] - 2 * shared, kind="stable")[:k]
-                out[q, : len(nearest)] = nearest
+            first = 0 if since is None else since[q]
+            allowed = slice(first, len(self._points) if before is None else before[q])
+            if allowed.stop > first:
+                shared = self._covariance.cross(queries[q : q + 1], self._points[allowed])[0]
+                nearest = np.argsort(self._variance[allowed] - 2 * shared, kind="stable")[:k]
+                out[q, : len(nearest)] = first + nearest
         return out
 
 
@@ -73,6 +79,30 @@ def search_for(points: Floats, covariance: Covariance) -> Search:
     if is_numeric_table(points):
         return MetricSearch(points, covariance.metric())
     return ObjectSearch(points, covariance)
+
+
+class PredecessorSearch:
+    """Finds each point's nearest predecessors in its own run, which begins at its `starts`."""
+
+    def __init__(self, points: Floats, covariance: Covariance, starts: Indices) -> None:
+        self._points = points
+        self._starts = starts
+        self._search = search_for(points, covariance)
+        self.cost = self._search.cost
+        if starts.any() and isinstance(self._search, MetricSearch):
+            # One more coordinate sets the runs further apart than any two points of one.
+            places = self._search.embed(points)
+            gap = 1 + 2 * np.ptp(places, axis=0).sum()
+            self._points = np.column_stack([places, gap * starts])
+            self._search = MetricSearch(self._points, np.ones(self._points.shape[1]))
+
+    def query(self, part: slice, k: int) -> Indices:
+        """Return the neighbours of consecutive points, as `KDTree.query` does."""
+        rows = np.arange(part.start, part.stop)
+        if isinstance(self._search, ObjectSearch):
+            return self._search.query(self._points[part], k, rows, since=self._starts[part])
+        nearest = self._search.query(self._points[part], k, rows)
+        return np.where(nearest < self._starts[part, None], -1, nearest)
 
 
 def nearest_others(search: Search, points: Floats, rows: Indices, count: int) -> Indices:

@@ -4,6 +4,7 @@ Rows at one site are replicates. Every model takes that definition from `label_s
 """
 
 import numpy as np
+from scipy import sparse
 
 from sklgp._core.typing import Floats, Indices
 
@@ -21,6 +22,11 @@ def _levels(column: Floats, merge_near: bool) -> Indices:
     return levels
 
 
+def label_pairs(major: Indices, minor: Indices) -> Indices:
+    """Label the distinct pairs of two labels, in sorted order."""
+    return np.unique(major * (minor.max() + 1) + minor, return_inverse=True)[1]
+
+
 def label_rows(table: Floats, merge_near: bool = False) -> Indices:
     """Label the distinct rows in sorted order, so that the rows' own order does not matter.
 
@@ -30,8 +36,7 @@ def label_rows(table: Floats, merge_near: bool = False) -> Indices:
     for column in table.T:
         if labels.max() == len(table) - 1:
             break
-        levels = _levels(column, merge_near)
-        labels = np.unique(labels * (levels.max() + 1) + levels, return_inverse=True)[1]
+        labels = label_pairs(labels, _levels(column, merge_near))
     return labels
 
 
@@ -76,3 +81,15 @@ def rows_by_label(labels: Indices) -> list[Indices]:
     """Return the rows that have each of the labels in use, in order."""
     order = np.argsort(labels, kind="stable")
     return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1) if len(labels) else []
+
+
+def whole_groups(labels: Indices, n_rows: int) -> list[Indices]:
+    """Split the rows into lots of about `n_rows`, but never those that share a label."""
+    counts = np.bincount(labels)
+    return rows_by_label((np.cumsum(counts) - counts)[labels] // n_rows)
+
+
+def sums_by_label(labels: Indices, table: Floats, weights: Floats | None = None) -> Floats:
+    """Return the sum of the rows that have each label, up to the largest."""
+    weights = np.ones(len(labels)) if weights is None else weights
+    return sparse.csc_array((weights, labels, np.arange(len(labels) + 1))) @ table

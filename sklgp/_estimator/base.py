@@ -27,8 +27,8 @@ from . import saved_state
 from .after_fit import errors_from_fit, finish_response
 from .averaging import AveragedKriging, LearnedAverage
 from .by_tile import stream_by_tile
+from .group_means import AverageMethods
 from .observation import describe_responses
-from .predictions import PredictionMethods
 from .reading import ReadingMethods
 from .reporting import noise_and_trend, per_target
 
@@ -53,7 +53,7 @@ def _marginals_side_by_side(
 
 
 class BaseGPRegressor(
-    MultiOutputMixin, RegressorMixin, ReadingMethods, PredictionMethods, BaseEstimator
+    MultiOutputMixin, RegressorMixin, ReadingMethods, AverageMethods, BaseEstimator
 ):
     """A model supplies `_choose`, `_condition` and `_learned_type`, and gets the rest.
 

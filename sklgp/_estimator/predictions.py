@@ -44,6 +44,9 @@ class PredictionMethods(DistributionMethods):
             out[:, part] = summaries(marginals, part)
         return out[..., 0] if out.shape[2] == 1 else out
 
+    def _mean(self, rows: Rows, include_noise: bool = True) -> Floats:
+        return self._summarize(rows, lambda batch, _: [batch.mean()], 1, include_noise, False)[0]
+
     def _mean_and_std(self, rows: Rows, include_noise: bool) -> Floats:
         return self._summarize(
             rows, lambda batch, _: [batch.mean(), batch.total_std()], 2, include_noise
@@ -93,7 +96,7 @@ class PredictionMethods(DistributionMethods):
                 n_rows**2 * len(scale),
                 "Use return_std=True, or sample_y for joint draws.",
             )
-        (mean,) = self._summarize(rows, lambda batch, _: [batch.mean()], 1, include_noise, False)
+        mean = self._mean(rows, include_noise)
         if not return_cov:
             return mean
         covariance = self._covariance(rows, include_noise)

@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from sklgp._core.typing import Floats, Indices
+from sklgp._data.labels import first_rows, label_pairs, sums_by_label
 from sklgp._utils.parallel import batches
 
 from .covariance_sum import row_blocks
@@ -22,6 +23,9 @@ class Correlation(Protocol):
 
     def sample(self, n_samples: int, rng: np.random.Generator) -> tuple[Floats, Indices]:
         """Return draws of unit variance, with shape (sites, n_samples), and each row's site."""
+
+    def sum_variances(self, groups: Indices, coefficients: Floats) -> Floats:
+        """Return the variance of each group's sum of unit errors, times each column given."""
 
 
 def standard_normal(rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
@@ -48,3 +52,7 @@ class SameWithinSites:
 
     def sample(self, n_samples: int, rng: np.random.Generator) -> tuple[Floats, Indices]:
         return standard_normal(rng, (self.sites.max() + 1, n_samples)), self.sites
+
+    def sum_variances(self, groups: Indices, coefficients: Floats) -> Floats:
+        pairs = label_pairs(groups, self.sites)
+        return sums_by_label(groups[first_rows(pairs)], sums_by_label(pairs, coefficients) ** 2)

@@ -1,6 +1,7 @@
 """The covariance of many rows, summed from parts in its lower triangle."""
 
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -8,6 +9,9 @@ from sklgp._core.dense import add_lower
 from sklgp._core.typing import Floats, Indices
 from sklgp._utils.linalg import mirror_lower
 from sklgp._utils.parallel import batches, stop_if_cancelled
+
+if TYPE_CHECKING:
+    from .correlation import Correlation
 
 # So many rows of a covariance stay in cache between being made and being added.
 _BLOCK_ROWS = 128
@@ -43,7 +47,7 @@ class CovarianceSum:
     def weighted(self, weight: float) -> "CovarianceSum":
         return replace(self, weight=self.weight * weight)
 
-    def add_block(self, first: int, block: Floats, scales: Floats) -> None:
+    def _add_block(self, first: int, block: Floats, scales: Floats) -> None:
         """Add the rows from `first` on of the covariance of some variables, up to the diagonal.
 
         A target's error is the variable times ``scales[row, target]``. With a third axis in
@@ -60,6 +64,20 @@ class CovarianceSum:
     def add_diagonal(self, variances: Floats) -> None:
         """Add variances, of shape (rows, targets) or (rows, 1)."""
         self.matrices[:, self.rows, self.rows] += self.weight * variances.T
+
+    def add_correlated(self, spread: Floats, correlation: "Correlation") -> None:
+        """Add errors with this correlation, and a spread as `Correlated` has."""
+        std, blocks = correlation.covariance()
+        scales = np.atleast_3d(spread) / std[:, None, None]
+        for part, block in blocks:
+            self._add_block(part.start, block, scales)
+
+    def add_low_rank(self, loadings: Floats, std: Floats | float) -> None:
+        """Add ``loadings @ loadings.T``, times each target's `std` squared."""
+        n_rows, rank = loadings.shape
+        scales = np.ones((n_rows, 1)) * std
+        for part in row_blocks(n_rows, rank) if rank else []:
+            self._add_block(part.start, loadings[part] @ loadings[: part.stop].T, scales)
 
     def add_between(self, left: Indices, right: Indices, block: Floats) -> None:
         """Add the covariance between any two lists of rows. Its mirror image is not added."""

@@ -1,7 +1,7 @@
 """The predictive distribution of many rows together, composed from independent parts.
 
-A model states its errors as a sum of parts, or as a mixture of such sums. The covariance and the
-draws both follow from that one statement.
+A model states its errors as a sum of parts, or as a mixture of such sums. The covariance, the
+variances of averages and the draws all follow from that one statement.
 
 A part's `spread` turns its standard errors into the targets' errors. With shape (rows, targets)
 or (rows, 1) it holds standard deviations, and the targets are independent. With shape
@@ -17,8 +17,11 @@ import numpy as np
 from sklgp._core.typing import Floats, Indices
 from sklgp._utils.parallel import batches
 
-from .correlation import Correlation, standard_normal
-from .covariance_sum import CovarianceSum, row_blocks
+from .correlation import Correlation, SameWithinSites, standard_normal
+from .covariance_sum import CovarianceSum
+from .group_sums import GroupSums
+
+Total = CovarianceSum | GroupSums
 
 # The multiply-adds that drawing or moving one number is worth.
 _DRAW_COST = 100
@@ -27,7 +30,7 @@ _DRAW_COST = 100
 class Part(Protocol):
     """Errors of zero mean."""
 
-    def add_covariance(self, total: CovarianceSum) -> None:
+    def add_covariance(self, total: Total) -> None:
         """Add their covariance between rows, for each target."""
 
     def add_draws(self, out: Floats, rng: np.random.Generator) -> None:
@@ -35,12 +38,12 @@ class Part(Protocol):
 
 
 class Joint(Protocol):
-    """What a model supplies for `return_cov` and `sample_y`. `shape` is (rows, targets)."""
+    """What a model supplies for questions about many rows. `shape` is (rows, targets)."""
 
     @property
     def shape(self) -> tuple[int, ...]: ...
 
-    def add_covariance(self, total: CovarianceSum) -> None:
+    def add_covariance(self, total: Total) -> None:
         """Add the covariance between rows, for each target."""
 
     def sample(self, n_samples: int, rng: np.random.Generator) -> Floats:
@@ -69,7 +72,7 @@ class Independent:
 
     spread: Floats
 
-    def add_covariance(self, total: CovarianceSum) -> None:
+    def add_covariance(self, total: Total) -> None:
         total.add_diagonal((np.atleast_3d(self.spread) ** 2).sum(axis=2))
 
     def add_draws(self, out: Floats, rng: np.random.Generator) -> None:
@@ -85,11 +88,8 @@ class Correlated:
     spread: Floats
     correlation: Correlation
 
-    def add_covariance(self, total: CovarianceSum) -> None:
-        std, blocks = self.correlation.covariance()
-        scales = np.atleast_3d(self.spread) / std[:, None, None]
-        for part, block in blocks:
-            total.add_block(part.start, block, scales)
+    def add_covariance(self, total: Total) -> None:
+        total.add_correlated(self.spread, self.correlation)
 
     def add_draws(self, out: Floats, rng: np.random.Generator) -> None:
         at_sites, sites = self.correlation.sample(out[0].size, rng)
@@ -108,12 +108,8 @@ class LowRank:
     loadings: Floats
     std: Floats | float = 1.0
 
-    def add_covariance(self, total: CovarianceSum) -> None:
-        n_rows, rank = self.loadings.shape
-        scales = np.ones((n_rows, 1)) * self.std
-        for part in row_blocks(n_rows, rank) if rank else []:
-            block = self.loadings[part] @ self.loadings[: part.stop].T
-            total.add_block(part.start, block, scales)
+    def add_covariance(self, total: Total) -> None:
+        total.add_low_rank(self.loadings, self.std)
 
     def add_draws(self, out: Floats, rng: np.random.Generator) -> None:
         errors = standard_normal(rng, (self.loadings.shape[1], *out.shape[1:]))
@@ -133,11 +129,9 @@ class SharedByLabel:
     labels: Indices
     std: Floats
 
-    def add_covariance(self, total: CovarianceSum) -> None:
-        scales = (self.labels >= 0)[:, None] * self.std
-        for part in row_blocks(len(self.labels), 1):
-            is_same = self.labels[part, None] == self.labels[: part.stop]
-            total.add_block(part.start, is_same.astype(np.float64), scales)
+    def add_covariance(self, total: Total) -> None:
+        spread = (self.labels >= 0)[:, None] * self.std
+        total.add_correlated(spread, SameWithinSites(self.labels + 1))
 
     def add_draws(self, out: Floats, rng: np.random.Generator) -> None:
         errors = self.std[:, None] * standard_normal(rng, (self.labels.max() + 2, *out.shape[1:]))
@@ -153,7 +147,7 @@ class OnRows:
     rows: Indices
     part: Part
 
-    def add_covariance(self, total: CovarianceSum) -> None:
+    def add_covariance(self, total: Total) -> None:
         self.part.add_covariance(total.on_rows(self.rows))
 
     def add_draws(self, out: Floats, rng: np.random.Generator) -> None:
@@ -170,7 +164,7 @@ class HeavyTailed:
     parts: Sequence[Part]
     degrees: float
 
-    def add_covariance(self, total: CovarianceSum) -> None:
+    def add_covariance(self, total: Total) -> None:
         for part in self.parts:
             part.add_covariance(total)
 
@@ -196,7 +190,7 @@ class JointSum:
     def shape(self) -> tuple[int, ...]:
         return self.mean.shape
 
-    def add_covariance(self, total: CovarianceSum) -> None:
+    def add_covariance(self, total: Total) -> None:
         for part in self.parts:
             part.add_covariance(total)
 
@@ -220,7 +214,7 @@ class Widened:
     def shape(self) -> tuple[int, ...]:
         return self.joint.shape
 
-    def add_covariance(self, total: CovarianceSum) -> None:
+    def add_covariance(self, total: Total) -> None:
         self.joint.add_covariance(total)
         for part in self.parts:
             part.add_covariance(total)
@@ -255,7 +249,7 @@ class JointMixture:
     weights: Floats
     component: Callable[[int], JointSum]
 
-    def add_covariance(self, total: CovarianceSum) -> None:
+    def add_covariance(self, total: Total) -> None:
         """Add the mean of the components' covariances, and the covariance of their means."""
         means = np.empty((*self.shape, len(self.weights)))
         for index, weight in enumerate(self.weights):
@@ -285,7 +279,7 @@ class SideBySide:
     def shape(self) -> tuple[int, ...]:
         return self.groups[0].shape[0], sum(group.shape[1] for group in self.groups)
 
-    def add_covariance(self, total: CovarianceSum) -> None:
+    def add_covariance(self, total: Total) -> None:
         first = 0
         for group in self.groups:
             group.add_covariance(total.on_targets(slice(first, first + group.shape[1])))

@@ -1,14 +1,16 @@
 """The correlation of kriging errors at many sites, with no matrix over all of them."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from sklgp._core.covariance import Covariance, IndefiniteKernelError
-from sklgp._core.kriging import propagate, regress_on_earlier
+from sklgp._core.kriging import propagate, propagate_back, regress_on_earlier
 from sklgp._core.typing import Floats, Indices
-from sklgp._covariance.search import Search, search_for
-from sklgp._data.labels import first_rows, shuffled_sites
+from sklgp._covariance.search import PredecessorSearch
+from sklgp._data.labels import first_rows, label_pairs, shuffled_sites, sums_by_label
 from sklgp._utils.linalg import mirror_lower
 from sklgp._utils.parallel import Runner, batches
 
@@ -28,10 +30,25 @@ _COLUMNS_AT_ONCE = 32
 _RELATIVE_JITTER = 1e-4
 
 
-def distinct_sites(queries: Floats) -> tuple[Floats, Indices]:
-    """Return the queries' distinct sites in a random but fixed order, and each query's site."""
-    labels = shuffled_sites(queries, np.random.default_rng(0))
-    return queries[first_rows(labels)], labels
+class QuerySites(NamedTuple):
+    """Distinct sites, each query's site, and each site's group."""
+
+    points: Floats
+    labels: Indices
+    groups: Indices
+
+    @property
+    def starts(self) -> Indices:
+        """The first site of each site's group."""
+        return np.searchsorted(self.groups, self.groups)
+
+
+def distinct_sites(queries: Floats, groups: Indices | None = None) -> QuerySites:
+    """Return the sites of one group of queries after another, in a random but fixed order."""
+    groups = np.zeros(len(queries), dtype=np.intp) if groups is None else groups
+    labels = label_pairs(groups, shuffled_sites(queries, np.random.default_rng(0)))
+    first = first_rows(labels)
+    return QuerySites(queries[first], labels, groups[first])
 
 
 def _regress(
@@ -39,12 +56,12 @@ def _regress(
     points: Floats,
     noise: Floats,
     sites: Floats,
-    search: Search,
+    search: PredecessorSearch,
     jitter: Floats,
     designs: Indices,
     part: slice,
 ) -> tuple[Indices, Floats, Floats]:
-    parents = search.query(sites[part], _N_PARENTS, before=np.arange(part.start, part.stop))
+    parents = search.query(part, _N_PARENTS)
     rows = np.hstack([designs, np.where(parents < 0, -1, parents + len(points))])
     weights = np.zeros(parents.shape)
     innovation = np.empty(len(parents))
@@ -61,14 +78,13 @@ def _regress(
 class SequentialCorrelation:
     """Each site's error is a weighted sum of its parents' errors, plus an innovation.
 
-    A site's parents are its nearest predecessors, so the sites must come in random order.
-    `labels` gives each query's site.
+    A site's parents are its nearest predecessors in its group. Groups are independent.
     """
 
     parents: Indices
     weights: Floats
     innovation: Floats
-    labels: Indices
+    sites: QuerySites
 
     @classmethod
     def from_designs(
@@ -76,31 +92,18 @@ class SequentialCorrelation:
         covariance: Covariance,
         points: Floats,
         noise: Floats,
-        sites: Floats,
-        labels: Indices,
+        sites: QuerySites,
         designs: Indices,
         variance: Floats,
         runner: Runner,
     ) -> "SequentialCorrelation":
         """Condition each site on its parents and its design, which leaves it `variance` alone."""
-        search = search_for(sites, covariance)
-        shared = (covariance, points, noise, sites, search, _RELATIVE_JITTER * variance)
+        search = PredecessorSearch(sites.points, covariance, sites.starts)
+        shared = (covariance, points, noise, sites.points, search, _RELATIVE_JITTER * variance)
         cost = search.cost + covariance.cost(designs.shape[1] + _N_PARENTS)
-        tasks = [(*shared, designs[part], part) for part in batches(len(sites), cost)]
+        tasks = [(*shared, designs[part], part) for part in batches(len(designs), cost)]
         parents, weights, innovation = runner.concatenate(_regress, tasks, "Linking rows")
-        return cls(parents, weights, innovation, labels)
-
-    @classmethod
-    def of_prior(
-        cls, covariance: Covariance, queries: Floats, runner: Runner
-    ) -> "SequentialCorrelation":
-        """Return the correlation of a field of which nothing has been seen."""
-        sites, labels = distinct_sites(queries)
-        no_designs = np.empty((len(sites), 0), dtype=np.intp)
-        variance = covariance.variance(sites)
-        return cls.from_designs(
-            covariance, sites[:0], np.empty(0), sites, labels, no_designs, variance, runner
-        )
+        return cls(parents, weights, innovation, sites)
 
     def _propagate_padded(self, columns: Floats) -> None:
         for part in batches(len(columns), _N_PARENTS * columns.shape[1]):
@@ -117,22 +120,24 @@ class SequentialCorrelation:
         return innovations
 
     def _std(self) -> Floats:
-        """Return the errors' standard deviations: exact for few sites, else within about 2%.
+        """Return the errors' standard deviations: exact in small groups, else within about 2%.
 
         In each round every innovation enters one probe, with a random sign. Only innovations
         that share a probe disturb the sum of squares, and the rounds average that out.
         """
         n_sites = len(self.innovation)
         rng = np.random.default_rng(0)
-        n_rounds = 1 if n_sites <= _N_PROBES else _N_ROUNDS
+        ranks = np.arange(n_sites) - self.sites.starts
+        n_ranks = ranks.max() + 1
+        n_rounds = 1 if n_ranks <= _N_PROBES else _N_ROUNDS
         variance = np.zeros(n_sites)
         probes = np.empty((n_sites, _COLUMNS_AT_ONCE))
         for _ in range(n_rounds):
-            signed = self.innovation * rng.choice([-1, 1], n_sites)
-            assigned = rng.permutation(n_sites) % (_N_PROBES // n_rounds)
-            group, column = np.divmod(assigned, _COLUMNS_AT_ONCE)
-            for index in range(group.max() + 1):
-                rows = np.flatnonzero(group == index)
+            signed = self.innovation * rng.choice([-1, 1], n_ranks)[ranks]
+            assigned = rng.permutation(n_ranks)[ranks] % (_N_PROBES // n_rounds)
+            lot, column = np.divmod(assigned, _COLUMNS_AT_ONCE)
+            for index in range(lot.max() + 1):
+                rows = np.flatnonzero(lot == index)
                 probes.fill(0)
                 probes[rows, column[rows]] = signed[rows]
                 self._propagate_padded(probes)
@@ -141,7 +146,7 @@ class SequentialCorrelation:
 
     def covariance(self) -> tuple[Floats, Blocks]:
         matrix = mirror_lower(self._propagate(self._propagate(np.diag(self.innovation**2)).T))
-        labels = self.labels
+        labels = self.sites.labels
         blocks = (
             (part, matrix[labels[part]][:, labels[: part.stop]]) for part in row_blocks(len(labels))
         )
@@ -152,4 +157,45 @@ class SequentialCorrelation:
         draws *= self.innovation[:, None]
         self._propagate(draws)
         draws /= self._std()[:, None]
-        return draws, self.labels
+        return draws, self.sites.labels
+
+    def sum_variances(self, coefficients: Floats) -> Floats:
+        """Do as `Correlation.sum_variances`, by finding how much each innovation adds to a sum."""
+        effects = sums_by_label(self.sites.labels, coefficients) / self._std()[:, None]
+        for part in batches(len(effects), _N_PARENTS * effects.shape[1])[::-1]:
+            propagate_back(self.parents[part], self.weights[part], part.start, effects)
+        return sums_by_label(self.sites.groups, (self.innovation[:, None] * effects) ** 2)
+
+
+class SequentialErrors(ABC):
+    """Errors that are linked only once the question, and so its groups of rows, is known."""
+
+    queries: Floats
+
+    @abstractmethod
+    def _link(self, sites: QuerySites) -> SequentialCorrelation: ...
+
+    def covariance(self) -> tuple[Floats, Blocks]:
+        return self._link(distinct_sites(self.queries)).covariance()
+
+    def sample(self, n_samples: int, rng: np.random.Generator) -> tuple[Floats, Indices]:
+        return self._link(distinct_sites(self.queries)).sample(n_samples, rng)
+
+    def sum_variances(self, groups: Indices, coefficients: Floats) -> Floats:
+        return self._link(distinct_sites(self.queries, groups)).sum_variances(coefficients)
+
+
+@dataclass(frozen=True)
+class PriorErrors(SequentialErrors):
+    """The errors of a field of which nothing has been seen."""
+
+    prior: Covariance
+    queries: Floats
+    runner: Runner
+
+    def _link(self, sites: QuerySites) -> SequentialCorrelation:
+        no_designs = np.empty((len(sites.points), 0), dtype=np.intp)
+        variance = self.prior.variance(sites.points)
+        return SequentialCorrelation.from_designs(
+            self.prior, sites.points[:0], np.empty(0), sites, no_designs, variance, self.runner
+        )

@@ -11,6 +11,7 @@ from sklgp._core.dense import cholesky
 from sklgp._core.typing import Floats, Indices
 from sklgp._data.columns import nearest_zero
 from sklgp._data.inputs import is_numeric_table
+from sklgp._data.labels import sums_by_label, whole_groups
 from sklgp._predictive.correlation import Blocks, Correlation, standard_normal
 from sklgp._predictive.covariance_sum import row_blocks
 from sklgp._predictive.sequential import distinct_sites
@@ -19,6 +20,9 @@ from sklgp._utils.parallel import Runner, batches, product_batches, stop_if_canc
 
 from .neighbors import NearbyErrors
 from .solver import Solver, less_trend
+
+# Small groups of queries share one covariance, of about this many sites.
+_SITES_AT_ONCE = 256
 
 
 class DenseKriging(Solver):
@@ -146,7 +150,7 @@ class DenseKriging(Solver):
 
 @dataclass(frozen=True)
 class _ExactErrors:
-    """The exact correlation, save in draws at so many sites that it would be slow."""
+    """The exact correlation, save in draws or sums at so many sites that it would be slow."""
 
     solver: DenseKriging
     queries: Floats
@@ -156,7 +160,7 @@ class _ExactErrors:
         return self.solver.error_covariance(self.queries)
 
     def sample(self, n_samples: int, rng: np.random.Generator) -> tuple[Floats, Indices]:
-        sites, labels = distinct_sites(self.queries)
+        sites, labels, _ = distinct_sites(self.queries)
         if len(sites) > self.solver.max_exact_draws:
             return NearbyErrors(self.solver.whole, self.queries, self.runner).sample(n_samples, rng)
         std, blocks = self.solver.error_covariance(sites)
@@ -171,3 +175,26 @@ class _ExactErrors:
         for part in product_batches(n_samples, root.size / 2):
             draws[:, part] = linalg.blas.dtrmm(scale, root, draws[:, part], lower=True)
         return draws, labels
+
+    def sum_variances(self, groups: Indices, coefficients: Floats) -> Floats:
+        sites, labels, groups = distinct_sites(self.queries, groups)
+        coefficients = sums_by_label(labels, coefficients)
+        variances = np.zeros((groups[-1] + 1, coefficients.shape[1]))
+        is_large = np.bincount(groups)[groups] > self.solver.max_exact_draws
+        if is_large.any():
+            nearby = NearbyErrors(self.solver.whole, sites[is_large], self.runner)
+            found = nearby.sum_variances(groups[is_large], coefficients[is_large])
+            variances[: len(found)] = found
+        small = np.flatnonzero(~is_large)
+        for lot in whole_groups(groups[small], _SITES_AT_ONCE):
+            rows = small[lot]
+            own = groups[rows]
+            std, blocks = self.solver.error_covariance(sites[rows])
+            scaled = coefficients[rows] / std[:, None]
+            for part, block in blocks:
+                stop_if_cancelled()
+                block *= own[part, None] == own[: part.stop]
+                # Earlier columns stand for their mirror image too.
+                block[:, : part.start] *= 2
+                np.add.at(variances, own[part], scaled[part] * (block @ scaled[: part.stop]))
+        return np.maximum(variances, 0)

@@ -10,8 +10,8 @@ from sklgp._core.covariance import Covariance, IndefiniteKernelError, noise_floo
 from sklgp._core.kriging import krige
 from sklgp._core.typing import Floats, Indices
 from sklgp._covariance.search import Search, nearest_others, search_for
-from sklgp._predictive.correlation import Blocks, Correlation
-from sklgp._predictive.sequential import SequentialCorrelation, distinct_sites
+from sklgp._predictive.correlation import Correlation
+from sklgp._predictive.sequential import QuerySites, SequentialCorrelation, SequentialErrors
 from sklgp._utils.parallel import Runner, batches
 
 from .blocks import bundler_for, exact_block, whiten
@@ -118,7 +118,7 @@ def _designs_and_variances(nearby: NeighborKriging, sites: Floats) -> tuple[Indi
 
 
 @dataclass(frozen=True)
-class NearbyErrors:
+class NearbyErrors(SequentialErrors):
     """The errors of any solver, each given its nearest points and the nearest earlier errors."""
 
     solver: Solver
@@ -126,21 +126,14 @@ class NearbyErrors:
     runner: Runner
     search: Search | None = None
 
-    def _link(self) -> SequentialCorrelation:
+    def _link(self, sites: QuerySites) -> SequentialCorrelation:
         covariance = self.solver.covariance
         points = self.solver.points
         noise = self.solver.noise
         no_values = np.empty((len(points), 0))
         nearby = NeighborKriging(covariance, points, no_values, noise, _N_NEARBY, self.search)
-        sites, labels = distinct_sites(self.queries)
-        tasks = [(nearby, sites[part]) for part in batches(len(sites), nearby.cost)]
+        tasks = [(nearby, sites.points[part]) for part in batches(len(sites.points), nearby.cost)]
         designs, variances = self.runner.concatenate(_designs_and_variances, tasks, "Searching")
         return SequentialCorrelation.from_designs(
-            covariance, points, noise, sites, labels, designs, variances, self.runner
+            covariance, points, noise, sites, designs, variances, self.runner
         )
-
-    def covariance(self) -> tuple[Floats, Blocks]:
-        return self._link().covariance()
-
-    def sample(self, n_samples: int, rng: np.random.Generator) -> tuple[Floats, Indices]:
-        return self._link().sample(n_samples, rng)

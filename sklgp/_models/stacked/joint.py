@@ -10,7 +10,6 @@ import numpy as np
 from sklgp._core.typing import Floats
 from sklgp._data.columns import Rows
 from sklgp._predictive.correlation import Correlation
-from sklgp._predictive.covariance_sum import CovarianceSum
 from sklgp._predictive.joint import (
     Correlated,
     Independent,
@@ -18,6 +17,7 @@ from sklgp._predictive.joint import (
     JointSum,
     LowRank,
     Part,
+    Total,
     allot_draws,
     draw_batches,
 )
@@ -156,7 +156,7 @@ class ExactJoint(_Query):
             solver.error_correlation(points, self.runner),
         )
 
-    def add_covariance(self, total: CovarianceSum) -> None:
+    def add_covariance(self, total: Total) -> None:
         indices, places, weights = zip(*self.stack.global_mixture(), strict=True)
 
         def component(number: int) -> JointSum:
@@ -253,7 +253,7 @@ class BlendedJoint(_Query):
         correlation = solver.error_correlation(self.rows.points, self.runner.local)
         return _RowErrors(mean, field, noise, loadings, correlation)
 
-    def add_covariance(self, total: CovarianceSum) -> None:
+    def add_covariance(self, total: Total) -> None:
         std = np.sqrt(np.diag(self._shared.covariance))
         self._errors().joint(std, scales_all=False).add_covariance(total)
 

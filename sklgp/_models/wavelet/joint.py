@@ -3,14 +3,16 @@
 from collections.abc import Iterator
 
 import numpy as np
+from scipy import sparse
 
 from sklgp._core.covariance import NativeCovariance
 from sklgp._core.typing import Floats, Indices
-from sklgp._data.labels import label_sites
+from sklgp._data.labels import label_sites, whole_groups
 from sklgp._predictive.correlation import SameWithinSites
 from sklgp._predictive.covariance_sum import CovarianceSum
-from sklgp._predictive.joint import Correlated, LowRank, OnRows, Part
-from sklgp._predictive.sequential import SequentialCorrelation
+from sklgp._predictive.group_sums import GroupSums
+from sklgp._predictive.joint import Correlated, LowRank, OnRows, Part, Total
+from sklgp._predictive.sequential import PriorErrors
 from sklgp._utils.parallel import Runner
 
 from .basis import TAIL
@@ -23,6 +25,8 @@ from .spread import Spread
 _TILE_ROWS = 64
 # The coefficients that are drawn at a time, which take 160 MB.
 _NUMBERS_AT_ONCE = 2 * 10**7
+# The rows of small groups whose features are held at a time.
+_ROWS_AT_ONCE = 4096
 # The range of the prior beyond the box, as a share of its longest side.
 _FAR_RANGE = 0.25
 # In sides of the box. Its square is still finite.
@@ -48,22 +52,37 @@ class _GridErrors:
         self._dropped_addresses = grid.basis.addresses(dropped)
         self._dropped_std = np.sqrt(variances[dropped])
 
-    def _kept(self) -> Tiles:
-        grid = self._grid
-        return grid.basis.blocks(self._places, grid.addresses, self._terms, self._scale)
-
-    def _dropped(self) -> Tiles:
-        no_terms = self._terms[:, :0]
+    def _kept(self, rows: Indices | slice = slice(None)) -> Tiles:
         return self._grid.basis.blocks(
-            self._places, self._dropped_addresses, no_terms, self._scale, _TILE_ROWS
+            self._places[rows], self._grid.addresses, self._terms[rows], self._scale[rows]
         )
 
-    def add_covariance(self, total: CovarianceSum) -> None:
+    def _dropped(self, rows: Indices | slice = slice(None)) -> Tiles:
+        no_terms = self._terms[rows, :0]
+        return self._grid.basis.blocks(
+            self._places[rows], self._dropped_addresses, no_terms, self._scale[rows], _TILE_ROWS
+        )
+
+    def add_covariance(self, total: Total) -> None:
+        if isinstance(total, GroupSums):
+            self._add_to_sums(total)
+        else:
+            self._add_to_matrix(total)
+
+    def _add_to_sums(self, total: GroupSums) -> None:
+        places = np.arange(len(self._dropped_std))
+        shape = (len(places), len(places))
+        dropped_root = sparse.csr_array((self._dropped_std, (places, places)), shape=shape)
+        for rows in whole_groups(total.groups, _ROWS_AT_ONCE):
+            total.on_rows(rows).add_features(self._kept(rows), self._grid.root)
+            total.on_rows(rows).add_features(self._dropped(rows), dropped_root)
+
+    def _add_to_matrix(self, total: CovarianceSum) -> None:
         root = self._grid.root
         loadings = np.empty((len(self._places), len(root)))
         for rows, active, block in self._kept():
             loadings[rows] = block.T @ root[active]
-        LowRank(loadings).add_covariance(total)
+        total.add_low_rank(loadings, 1.0)
 
         earlier: list[tuple[Indices, Indices, Floats]] = []
         for rows, active, block in self._dropped():
@@ -127,7 +146,7 @@ def error_parts(
     far = np.flatnonzero(spread.beyond)
     if len(far):
         prior = NativeCovariance.matern(1.5, np.full(len(frame.columns), 1 / _FAR_RANGE))
-        correlation = SequentialCorrelation.of_prior(prior, _unfolded(frame, points[far]), runner)
+        correlation = PriorErrors(prior, _unfolded(frame, points[far]), runner)
         far_std = (scale * np.sqrt(spread.beyond))[far, None]
         parts.append(OnRows(far, Correlated(far_std, correlation)))
     return parts

@@ -130,3 +130,6 @@ def test_kernel_on_strings(n_neighbors):
     mean, covariance = model.predict(words[120:], return_cov=True)
     assert rmse(mean, reference.predict(words[120:])) < (0.2 if n_neighbors else 1e-4)
     assert np.linalg.eigvalsh(covariance).min() > 0
+    errors = model.predict_average(words[120:], np.arange(10) % 2, None, True, True)[1]
+    expected = [np.sqrt(covariance[first::2, first::2].mean()) for first in (0, 1)]
+    assert_allclose(errors, expected, rtol=0.05)
