@@ -12,7 +12,7 @@ from scipy import linalg
 from sklgp._core.dense import PairedRuns, cholesky, invert_from_cholesky
 from sklgp._core.patch import RELATIVE_NOISE_FLOOR
 from sklgp._core.typing import Floats
-from sklgp._covariance.kernel_forms import KernelForm, ObjectForm
+from sklgp._covariance.kernel_forms import KernelForm, ObjectForm, PairForm
 from sklgp._data.sites import Sites
 from sklgp._utils.linalg import mirror_lower, solve_lower
 from sklgp._utils.parallel import product_batches, stop_if_cancelled
@@ -25,6 +25,8 @@ CRITERIA = ("ml", "reml", "loo")
 # A native tile stays in cache. An object's holds this many derivatives, to spare Python calls.
 _NATIVE_TILE = 160
 _OBJECT_TILE_ENTRIES = 2**24
+# Each part of a composed kernel has buffers of its own, and fresh memory is slow to touch.
+_COMPOSED_TILE = 64
 
 
 def _add_outer(matrix: Floats, keep: float, weight: float, columns: Floats) -> None:
@@ -75,6 +77,8 @@ class ExactLoss(KernelLoss):
         tile_size = _NATIVE_TILE
         if isinstance(self.form, ObjectForm):
             tile_size = int(np.sqrt(_OBJECT_TILE_ENTRIES / (len(theta) + 1)))
+        elif isinstance(self.form, PairForm) and len(points) > _NATIVE_TILE:
+            tile_size = _COMPOSED_TILE
         patch, white = training_patch(covariance, points, min(len(points), tile_size))
         tiles = PairedRuns(patch)
         total = 0.0
