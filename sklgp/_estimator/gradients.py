@@ -83,14 +83,13 @@ class GradientMethods(BaseGPRegressor):
         if self._is_linear:
             return found
         noisy = self._latent(rows, include_noise=True)
+        if with_std:
+            found[1] = self._std_under_curve(rows, noisy, *found)
         for column in range(features.shape[1]):
             own = Tangents(tangents.points[:, column], tangents.covariates[:, column])
             moves = scale * slopes.means[:, :, column]
             widening = self._variance_slopes(rows, own, noisy)
-            gradient = self._mean_slopes(rows, noisy, moves, widening)
-            if with_std:
-                found[1, :, column] = self._std_under_curve(rows, noisy, *found[:, :, column])
-            found[0, :, column] = gradient
+            found[0, :, column] = self._mean_slopes(rows, noisy, moves, widening)
         return found
 
     def _latent(self, rows: Rows, include_noise: bool) -> Marginals:
@@ -131,12 +130,12 @@ class GradientMethods(BaseGPRegressor):
         return (means[0] - means[1]) / (2 * step)
 
     def _std_under_curve(self, rows: Rows, noisy: Marginals, slope: Floats, std: Floats) -> Floats:
-        """Return the std of y's slope. The curve's own steepness is in doubt as z is."""
+        """Return the stds of y's slopes. The curve's own steepness is in doubt as z is."""
         field = self._latent(rows, include_noise=False).total_std()
         noise = np.sqrt(np.maximum(noisy.total_std() ** 2 - field**2, 0))
         ones = np.ones((1, *field.shape))
         low, high = (
-            self._mean_slopes(rows, Marginals(z[None], noise[None]), ones, 0 * ones)
+            self._mean_slopes(rows, Marginals(z[None], noise[None]), ones, 0 * ones)[:, None]
             for z in (noisy.mean() - field, noisy.mean() + field)
         )
         steepness = np.sqrt((low**2 + high**2) / 2) + 1e-300

@@ -35,7 +35,7 @@ class Partitions(Protocol):
         """Return each row's region under some of the draws, with shape (draws, rows)."""
 
 
-class Draws(NamedTuple):
+class PartitionDraws(NamedTuple):
     """The partitions, and each one's regions."""
 
     partitions: Partitions
@@ -46,7 +46,7 @@ class Draws(NamedTuple):
 class RegionSource:
     """One target's draws, and the training rows as the partitions and the regions see them."""
 
-    draws: Draws
+    draws: PartitionDraws
     units: RegionUnits
     solvers: RegionSolvers
     table: Floats
@@ -82,7 +82,7 @@ class PartitionMixture:
     def condition(
         cls,
         data: TrainingData,
-        draws: Draws,
+        draws: PartitionDraws,
         units: RegionUnits,
         solvers: RegionSolvers,
     ) -> "PartitionMixture":

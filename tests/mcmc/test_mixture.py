@@ -12,7 +12,7 @@ from common import make_data
 from sklgp._data.columns import Rows
 from sklgp._data.training import TrainingData
 from sklgp._mcmc import packed_regions
-from sklgp._mcmc.mixture import Draws, PartitionMixture
+from sklgp._mcmc.mixture import PartitionDraws, PartitionMixture
 from sklgp._mcmc.region import RegionColumns, RegionUnits
 from sklgp._mcmc.region_posterior import Regions, RegionSolvers
 from sklgp._predictive.joint import covariance_of
@@ -122,7 +122,7 @@ def mixture(request, monkeypatch):
         has_noise_variance=False,
     )
     units = RegionUnits(COLUMNS, UNIT, fixed_noise=0.0, single_index=False)
-    draws = Draws(Discs(DISCS), list(map(fit_regions, DISCS)))
+    draws = PartitionDraws(Discs(DISCS), list(map(fit_regions, DISCS)))
     monkeypatch.setattr(packed_regions, "FACTOR_BYTES", request.param)
     mixture = PartitionMixture.condition(data, draws, units, RegionSolvers(max_exact=100))
     assert len(mixture.packed.unpacked_draws) == (2 if request.param == 100 else 0)

@@ -151,9 +151,9 @@ class LocalPosterior(UniversalKriging):
 
     def _plans(self, queries: Floats, directions: Floats) -> tuple[Plan, Plan, Floats]:
         """Return the designs that predict, those that give the gaps, and their weights' slopes."""
-        designs = self.search.query(queries, 1) if self._exact else self.neighbors(queries)
         nearest = Plan.one_each(self.search.query(queries, 1))
-        return Plan.one_each(designs), nearest, np.zeros(directions.shape[:2])
+        plan = nearest if self._exact else Plan.one_each(self.neighbors(queries))
+        return plan, nearest, np.zeros(directions.shape[:2])
 
     def slopes(self, rows: Rows, tangents: Tangents) -> Slopes:
         queries = rows.points

@@ -18,7 +18,7 @@ from sklgp._data.training import TrainingData
 from sklgp._estimator.base import BaseGPRegressor, Choice
 from sklgp._estimator.convergence import warn_unless_settled
 from sklgp._mcmc.chains import Schedule, over_targets, run_chains
-from sklgp._mcmc.mixture import Draws, PartitionMixture
+from sklgp._mcmc.mixture import PartitionDraws, PartitionMixture
 from sklgp._mcmc.priors import check_leaf_priors
 from sklgp._mcmc.region_kernel import KernelParts
 from sklgp._mcmc.region_posterior import RegionSolvers
@@ -483,7 +483,7 @@ default="from_dtype"
     @staticmethod
     def _condition(data: TrainingData, learned: Forest, runner: Runner) -> PartitionMixture:
         rules, regions = zip(*learned.trees, strict=True)
-        draws = Draws(Routes.of(rules), regions)
+        draws = PartitionDraws(Routes.of(rules), regions)
         return PartitionMixture.condition(data, draws, learned.units, learned.solvers)
 
     def _rough_marginals(self, rows: Rows, include_noise: bool) -> list[Marginals]:
