@@ -9,3 +9,4 @@ cdef class Site(Block):
 
     cdef idx load(self, const idx* design, idx width, idx query) except -1 nogil
     cdef double predict(self, double* mean) noexcept nogil
+    cdef void write_weights(self, double* column, idx first, double* out) noexcept nogil

@@ -14,6 +14,14 @@ def krige(
     variance: Floats,
     errors: Floats | None,
 ) -> bool: ...
+def kriging_weights(
+    patch: Patch,
+    designs: Indices,
+    no_values: Floats,
+    noise: Floats,
+    weights: Floats,
+    variance: Floats,
+) -> bool: ...
 def regress_on_earlier(
     patch: Patch,
     designs: Indices,

@@ -50,6 +50,16 @@ cdef class Site(Block):
                 mean[j] += whitened_covariance * errors[j]
         return max(variance, 0)
 
+    cdef void write_weights(self, double* column, idx first, double* out) noexcept nogil:
+        """After `factorize`, write the query's weights on the rows from `first` on."""
+        cdef idx i
+        cdef idx n = self.n_observed
+        for i in range(n):
+            column[i * MAX_LANES] = self.factor[i * self.stride + n]
+        self.back_substitute(column, MAX_LANES, 1)
+        for i in range(first, n):
+            out[i - first] = column[i * MAX_LANES]
+
 
 def krige(
     Patch patch,
@@ -82,6 +92,33 @@ def krige(
     return valid
 
 
+def kriging_weights(
+    Patch patch,
+    const idx[:, ::1] designs,
+    const double[:, ::1] no_values,
+    const double[:] noise,
+    double[:, ::1] weights,
+    double[::1] variance,
+):
+    """Write each query's weights on its design, and its noise-free variance.
+
+    Returns False for an invalid kernel.
+    """
+    cdef idx q, size
+    cdef bint valid = True
+    cdef Site site = Site(patch, no_values, noise)
+    cdef double* column = site.doubles(patch.capacity * MAX_LANES)
+    with nogil:
+        for q in range(designs.shape[0]):
+            size = site.load(&designs[q, 0], designs.shape[1], q)
+            valid = site.factorize(size, False)
+            if not valid:
+                break
+            variance[q] = site.predict(NULL)
+            site.write_weights(column, 0, &weights[q, 0])
+    return valid
+
+
 def regress_on_earlier(
     Patch patch,
     const idx[:, ::1] designs,
@@ -97,7 +134,7 @@ def regress_on_earlier(
     Writes the earlier queries' weights, and the standard deviation that is left.
     Returns False for an invalid kernel.
     """
-    cdef idx q, i, size, n_training
+    cdef idx q, size, n_training
     cdef bint valid = True
     cdef Site site = Site(patch, no_values, noise)
     cdef double* column = site.doubles(patch.capacity * MAX_LANES)
@@ -112,11 +149,7 @@ def regress_on_earlier(
             if not valid:
                 break
             innovation[q] = sqrt(site.predict(NULL))
-            for i in range(size):
-                column[i * MAX_LANES] = site.factor[i * site.stride + size]
-            site.back_substitute(column, MAX_LANES, 1)
-            for i in range(n_training, size):
-                weights[q, i - n_training] = column[i * MAX_LANES]
+            site.write_weights(column, n_training, &weights[q, 0])
     return valid
 
 

@@ -8,6 +8,7 @@ from sklgp._core.neighbors import Holes, KDTree
 from sklgp._core.typing import Floats, Indices
 from sklgp._data.columns import nearest_zero
 from sklgp._data.inputs import is_numeric_table
+from sklgp._utils.parallel import batches
 
 
 class MetricSearch:
@@ -43,13 +44,13 @@ class MetricSearch:
 
 
 class ObjectSearch:
-    """A scan in the kernel's own distance, for inputs that are not vectors."""
+    """A scan in the kernel's own distance, for kernels or inputs that have no metric."""
 
     def __init__(self, points: Floats, covariance: Covariance) -> None:
         self._points = points
         self._covariance = covariance
         self._variance = covariance.variance(points)
-        self.cost = 1e4 * len(points)
+        self.cost = (1e3 if is_numeric_table(points) else 1e4) * len(points)
 
     def query(
         self,
@@ -61,13 +62,20 @@ class ObjectSearch:
     ) -> Indices:
         """Return neighbours as `KDTree.query` does, and none below a query's entry of `since`."""
         out = np.full((len(queries), k), -1, dtype=np.intp)
-        for q in range(len(queries)):
-            first = 0 if since is None else since[q]
-            allowed = slice(first, len(self._points) if before is None else before[q])
-            if allowed.stop > first:
-                shared = self._covariance.cross(queries[q : q + 1], self._points[allowed])[0]
-                nearest = np.argsort(self._variance[allowed] - 2 * shared, kind="stable")[:k]
-                out[q, : len(nearest)] = first + nearest
+        places = np.arange(len(self._points))
+        stops = np.full(len(queries), len(places)) if before is None else before
+        starts = np.zeros(len(queries), dtype=np.intp) if since is None else since
+        for part in batches(len(queries), self.cost):
+            span = slice(starts[part].min(), stops[part].max())
+            if span.stop <= span.start:
+                continue
+            shared = self._covariance.cross(queries[part], self._points[span])
+            distances = self._variance[span] - 2 * shared
+            is_barred = (places[span] < starts[part, None]) | (places[span] >= stops[part, None])
+            distances[is_barred] = np.inf
+            nearest = np.argsort(distances, kind="stable")[:, :k]
+            is_barred = np.take_along_axis(is_barred, nearest, axis=1)
+            out[part, : nearest.shape[1]] = np.where(is_barred, -1, span.start + nearest)
         return out
 
 
@@ -79,30 +87,6 @@ def search_for(points: Floats, covariance: Covariance) -> Search:
     if is_numeric_table(points):
         return MetricSearch(points, covariance.metric())
     return ObjectSearch(points, covariance)
-
-
-class PredecessorSearch:
-    """Finds each point's nearest predecessors in its own run, which begins at its `starts`."""
-
-    def __init__(self, points: Floats, covariance: Covariance, starts: Indices) -> None:
-        self._points = points
-        self._starts = starts
-        self._search = search_for(points, covariance)
-        self.cost = self._search.cost
-        if starts.any() and isinstance(self._search, MetricSearch):
-            # One more coordinate sets the runs further apart than any two points of one.
-            places = self._search.embed(points)
-            gap = 1 + 2 * np.ptp(places, axis=0).sum()
-            self._points = np.column_stack([places, gap * starts])
-            self._search = MetricSearch(self._points, np.ones(self._points.shape[1]))
-
-    def query(self, part: slice, k: int) -> Indices:
-        """Return the neighbours of consecutive points, as `KDTree.query` does."""
-        rows = np.arange(part.start, part.stop)
-        if isinstance(self._search, ObjectSearch):
-            return self._search.query(self._points[part], k, rows, since=self._starts[part])
-        nearest = self._search.query(self._points[part], k, rows)
-        return np.where(nearest < self._starts[part, None], -1, nearest)
 
 
 def nearest_others(search: Search, points: Floats, rows: Indices, count: int) -> Indices:

@@ -6,6 +6,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from sklearn.utils import assert_all_finite
 from sklearn.utils.validation import check_array
 
 from sklgp._core.typing import Floats, Indices
@@ -115,13 +116,31 @@ def read_objects(X: Any, keeps_integers: bool) -> NDArray:
     return array.astype(object) if array.dtype.kind in "US" else array
 
 
-def read_targets(y: ArrayLike, n_rows: int) -> Floats:
-    """Return y with shape (rows, targets)."""
+def with_nan_for_gaps(data: Any) -> Any:
+    """Return a table in which every way to mark a missing number has become NaN."""
+    if isinstance(data, np.ma.MaskedArray) and data.size > len(data):
+        return np.ma.filled(data.astype(np.float64), np.nan)
+    frame = as_frame(data)
+    if frame is None or not all(kind.is_numeric() for kind in frame.schema.dtypes()):
+        return data
+    columns = (frame[:, place].cast(nw.Float64).to_numpy() for place in range(frame.shape[1]))
+    return np.column_stack(list(columns))
+
+
+def read_targets(y: ArrayLike, n_rows: int, allows_gaps: bool = False) -> Floats:
+    """Return y with shape (rows, targets). With `allows_gaps`, several targets may hold NaN."""
     if np.isscalar(y):
         raise ValueError(f"y must have one entry per row of X, got {y!r}.")
     if len(time_columns(y)):
         raise ValueError("Input y holds dates or times. Convert them to numbers in one unit.")
-    targets = read_table("y", y, ensure_2d=False)
+    if allows_gaps and not is_series(y):
+        targets = read_table(
+            "y", with_nan_for_gaps(y), ensure_2d=False, ensure_all_finite="allow-nan"
+        )
+        if targets.size == len(targets):
+            assert_all_finite(targets, input_name="y")
+    else:
+        targets = read_table("y", y, ensure_2d=False)
     if len(targets) != n_rows:
         raise ValueError(
             f"X and y have inconsistent numbers of samples: {n_rows} and {len(targets)}."

@@ -11,6 +11,7 @@ from sklgp._core.typing import Floats, Indices
 
 from .categories import Categories, as_corners, as_dummies, as_objects, encode, find_categories
 from .columns import (
+    SPHERE_DIMS,
     Rows,
     Tangents,
     column_limits,
@@ -136,6 +137,12 @@ class ColumnRoles:
             labels = self.categories[column] if self.categories else None
             sources += [(column, label) for label in ([None] if labels is None else labels[1:])]
         return sources
+
+    def point_sources(self) -> list[list[int]]:
+        """Return, for each of the kernel's columns, those of X that it comes from."""
+        assert self.spatial is not None
+        sources = [[int(one)] for one in self.spatial for _ in range(self._n_labels(one) or 1)]
+        return [sources[0] + sources[1]] * SPHERE_DIMS + sources[2:] if self.on_sphere else sources
 
     def _expanded(self, table: Floats, columns: Indices, expand: Any) -> Floats:
         if not any(map(self._n_labels, columns)):

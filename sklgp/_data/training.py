@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sklgp._core.typing import Floats, Indices
-from sklgp._utils.repeated import is_repeated, joined
+from sklgp._utils.repeated import is_repeated, joined, take_rows
 
 from .columns import Rows
 from .labels import first_rows, label_new_sites, label_rows
@@ -32,13 +32,13 @@ class TargetScaling(NamedTuple):
         """Use the mean and standard deviation. A constant target keeps its unit."""
         if not normalize:
             return cls(np.zeros(y.shape[1]), np.ones(y.shape[1]))
-        lowest = y.min(axis=0)
-        spread = np.ptp(y, axis=0)
+        lowest = np.nanmin(y, axis=0)
+        spread = np.nanmax(y, axis=0) - lowest
         # Within [0, 1] the squares neither overflow nor underflow.
         unit = (y - lowest) / np.where(spread > 0, spread, 1)
-        return cls(
-            lowest + spread * unit.mean(axis=0), np.where(spread > 0, spread * unit.std(axis=0), 1)
-        )
+        mean, std = (np.nanmean, np.nanstd) if np.isnan(unit).any() else (np.mean, np.std)
+        scale = np.where(spread > 0, spread * std(unit, axis=0), 1)
+        return cls(lowest + spread * mean(unit, axis=0), scale)
 
 
 class History(NamedTuple):
@@ -62,7 +62,7 @@ class TrainingData:
     rows : Rows
         The inputs, split by role.
     targets : ndarray of shape (n_rows, n_targets)
-        The latent z. An ordinary value stands in for each wild one.
+        The latent z. An ordinary value stands in for each wild one. NaN was not measured.
     known_noise : ndarray of shape (n_rows, 1) or (n_rows, n_targets)
         `alpha` plus `noise_variance`, and the noise of any pseudo-observation.
     is_wild : ndarray of shape (n_rows, n_targets)
@@ -99,10 +99,16 @@ class TrainingData:
         return int(self.targets.shape[1])
 
     @property
+    def has_gaps(self) -> bool:
+        """Whether some row lacks one of the targets."""
+        return self.n_targets > 1 and bool(np.isnan(self.targets).any())
+
+    @property
     def shares_noise(self) -> bool:
-        """Whether all targets have the same known noise, and so can share a factorisation."""
-        return self.known_noise.shape[1] == 1 or bool(
-            (self.known_noise == self.known_noise[:, :1]).all()
+        """Whether all targets have the same rows and known noise, and so one factorisation."""
+        return not self.has_gaps and (
+            self.known_noise.shape[1] == 1
+            or bool((self.known_noise == self.known_noise[:, :1]).all())
         )
 
     def per_sample(self, values: NDArray, masked: float) -> NDArray:
@@ -140,20 +146,37 @@ class TrainingData:
             positions=np.append(self.positions, sources),
         )
 
+    def take(self, kept: Indices) -> "TrainingData":
+        """Return some of the rows, with their sites numbered anew in the same order."""
+        places = np.full(len(self.targets) + 1, -1)
+        places[kept] = np.arange(len(kept))
+        return replace(
+            self,
+            rows=self.rows.take(kept),
+            targets=self.targets[kept],
+            known_noise=take_rows(self.known_noise, kept),
+            is_wild=self.is_wild[kept],
+            site_labels=np.unique(self.site_labels[kept], return_inverse=True)[1],
+            row_numbers=self.row_numbers[kept],
+            positions=places[self.positions],
+        )
+
+    def of_target(self, target: int) -> "TrainingData":
+        """Return the rows in which one target was measured."""
+        if self.n_targets == 1:
+            return self
+        own = replace(
+            self,
+            targets=self.targets[:, [target]],
+            known_noise=np.broadcast_to(self.known_noise, self.targets.shape)[:, [target]],
+            is_wild=self.is_wild[:, [target]],
+        )
+        is_measured = ~np.isnan(own.targets[:, 0])
+        return own if is_measured.all() else own.take(np.flatnonzero(is_measured))
+
     def split_targets(self, together: bool) -> list["TrainingData"]:
         """Return the groups of targets that are fitted as one: all of them, or each alone."""
-        if together or self.n_targets == 1:
-            return [self]
-        known_noise = np.broadcast_to(self.known_noise, self.targets.shape)
-        return [
-            replace(
-                self,
-                targets=self.targets[:, [target]],
-                known_noise=known_noise[:, [target]],
-                is_wild=self.is_wild[:, [target]],
-            )
-            for target in range(self.n_targets)
-        ]
+        return [self] if together else list(map(self.of_target, range(self.n_targets)))
 
     def table(self, basis: TrendBasis) -> Sites:
         """Return the rows of targets that share their noise, with their trend's terms.

@@ -44,7 +44,7 @@ def errors_from_fit(
     """
     sample = sample_rows(data.site_labels, N_ERRORS // 2)
     is_sampled = np.zeros(len(data.targets), dtype=bool)
-    is_sampled[sample] = ~data.is_wild[sample, target]
+    is_sampled[sample] = ~(data.is_wild[sample, target] | np.isnan(data.targets[sample, target]))
     values = data.targets[is_sampled, target]
     if not (is_numeric_table(pilot.points) and may_have_tails(pilot.take(is_sampled), values)):
         return np.empty(0)

@@ -11,11 +11,13 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.gaussian_process.kernels import Kernel
 
 from sklgp._core.typing import Floats
 from sklgp._data.columns import Rows
 from sklgp._data.training import TargetScaling, TrainingData
 from sklgp._fitting.kernel_draws import is_few
+from sklgp._predictive.across_targets import Tied
 from sklgp._predictive.joint import Joint, SideBySide
 from sklgp._predictive.marginals import Marginals
 from sklgp._predictive.posterior import Posterior
@@ -30,7 +32,8 @@ from .by_tile import stream_by_tile
 from .group_means import AverageMethods
 from .observation import describe_responses
 from .reading import ReadingMethods
-from .reporting import noise_and_trend, per_target
+from .reporting import Estimates, noise_and_trend, per_target
+from .structure import LearnedStructure, Structure, condition_effects, less_effects
 
 
 class Choice(NamedTuple):
@@ -38,11 +41,14 @@ class Choice(NamedTuple):
 
     A search that had to condition on the rows hands over its `posterior`, to spare the repeat.
     One that left rows out hands over their standardised `errors`, which give the tails' shape.
+    A search for structure needs the leading `kernel`, and whether the model `is_exact`.
     """
 
     learned: Any
     posterior: Any = None
     errors: Floats | None = None
+    kernel: Kernel | None = None
+    is_exact: bool = False
 
 
 def _marginals_side_by_side(
@@ -74,6 +80,9 @@ class BaseGPRegressor(
     # For few rows, these predict in the place of the posteriors.
     _learned_averages: list[LearnedAverage]
     _averages: list[AveragedKriging]
+    _structure: Structure = Structure.none()
+    # What the structure leaves for the model to fit.
+    _rest: TrainingData
     coef_: Floats
 
     @abstractmethod
@@ -140,15 +149,35 @@ class BaseGPRegressor(
             self.__dict__ = before
             raise
 
+    def _set_structure(self, data: TrainingData, learned: LearnedStructure, runner: Runner) -> None:
+        series = learned.components.series(data) if learned.components else data
+        effects = condition_effects(series, learned.effects, runner)
+        self._structure = Structure(learned, effects, {})
+        self._rest = less_effects(series, effects)
+
+    def _groups(self, together: bool | None = None) -> list[TrainingData]:
+        """Return the groups that the model fits. By default they are those of its records."""
+        return self._rest.split_targets(len(self._learned) == 1 if together is None else together)
+
+    def _choose_all(self, data: TrainingData, rng: np.random.Generator) -> list[Choice]:
+        """Set the structure, and choose the hyperparameters of what it leaves."""
+        learned = LearnedStructure.none()._replace(components=self.__dict__.pop("_components"))
+        self._set_structure(data, learned, self._runner)
+        return self._choose(self._groups(self._fits_targets_together(self._rest)), rng)
+
+    def _link_targets(self, choices: list[Choice]) -> None:
+        """Add to the structure what the posteriors show of the targets together."""
+
     def _fit(self, data: TrainingData, measured: Floats, rng: np.random.Generator) -> None:
-        groups = data.split_targets(self._fits_targets_together(data))
-        choices = self._choose(groups, rng)
         self._data = data
+        choices = self._choose_all(data, rng)
         self._learned = [choice.learned for choice in choices]
+        groups = self._groups()
         self._posteriors = [
             choice.posterior or self._condition(group, choice.learned, self._runner)
             for group, choice in zip(groups, choices, strict=True)
         ]
+        self._link_targets(choices)
         self._average_if_few(groups, rng)
         self._report(data)
         if self._leaves_model_open(data.rows) and self.likelihood != "bernoulli":
@@ -161,7 +190,7 @@ class BaseGPRegressor(
 
     def _left_out_errors(self, target: int, rng: np.random.Generator) -> Floats:
         """Return a target's standardised leave-one-out errors, if its search has kept none."""
-        data = self._data
+        data = self._rest
         pilot = self._pilot(data.rows, data.site_labels, rng)
         return errors_from_fit(self._rough_marginals, data, target, pilot)
 
@@ -172,7 +201,12 @@ class BaseGPRegressor(
         for target, (response, y) in enumerate(zip(self._responses, measured.T, strict=True)):
             errors = choices[target].errors if len(choices) == len(self._responses) else None
             # The errors of pseudo-observations say nothing of the tails.
-            if response.is_discrete or np.isin(y, response.bounds).any() or self._averages:
+            if (
+                response.is_discrete
+                or np.isin(y, response.bounds).any()
+                or self._averages
+                or self._structure.learned.components
+            ):
                 errors = np.empty(0)
             elif errors is None:
                 errors = self._left_out_errors(target, rng)
@@ -182,13 +216,19 @@ class BaseGPRegressor(
     def _average_if_few(self, groups: list[TrainingData], rng: np.random.Generator) -> None:
         self._learned_averages = []
         self._averages = []
-        if not (self._averages_few_rows() and all(map(is_few, groups))):
+        is_few_rows = all(map(is_few, groups)) and not self._structure.helped
+        if not (is_few_rows and self._averages_few_rows()):
             return
         basis = self._trend_basis(groups[0].rows)
         for group in groups:
             learned = LearnedAverage.fit(group, basis, self._kernel_search(), deepcopy(rng))
             self._learned_averages.append(learned)
             self._averages.append(learned.condition(group))
+
+    def _noise_and_trend(self, estimates: list[Estimates]) -> dict[str, Any]:
+        """Return those attributes by name, given what the model has found in each group."""
+        whole = self._structure.estimates(estimates)
+        return noise_and_trend([whole], self._scaling)
 
     def _report(self, data: TrainingData) -> None:
         """Set the attributes that describe the posteriors."""
@@ -206,7 +246,7 @@ class BaseGPRegressor(
 
     def _novelty_std(self) -> Floats:
         """Let an unknown column matter as much as all the others, and a label as its fellows do."""
-        stds = [self._data.targets.std(axis=0)]
+        stds = [np.nanstd(self._data.targets, axis=0)]
         columns = [column for column, _ in self._roles.covariate_sources(self.X_train_.shape[1])]
         for column in self._roles.categorical_covariates:
             slopes = np.atleast_2d(self.coef_)[:, np.equal(columns, column)]
@@ -219,9 +259,11 @@ class BaseGPRegressor(
         return np.array(stds)
 
     def _posteriors_for(self, rows: Rows) -> list[Any]:
-        return self._averages or self._posteriors
+        helped = self._structure.helped
+        return self._averages or [helped.get(*pair) for pair in enumerate(self._posteriors)]
 
     def _marginals(self, rows: Rows, include_noise: bool, with_spread: bool) -> Iterator[Marginals]:
+        """Yield the model's own distributions, in consecutive batches."""
         posteriors = self._posteriors_for(rows)
         cost = sum(posterior.cost for posterior in posteriors)
         predict = partial(_marginals_side_by_side, posteriors, include_noise, with_spread)
@@ -238,17 +280,42 @@ class BaseGPRegressor(
         posteriors = self._posteriors_for(rows)
         return SideBySide([one.joint(rows, include_noise, self._runner) for one in posteriors])
 
+    def _target_marginals(
+        self, rows: Rows, include_noise: bool, with_spread: bool
+    ) -> Iterator[Marginals]:
+        found = self._marginals(rows, include_noise, with_spread)
+        if not any(self._structure.learned):
+            return found
+        return self._structure.marginals(found, rows, include_noise, with_spread, self._runner)
+
+    def _target_joint(self, rows: Rows, include_noise: bool) -> Joint:
+        def joint(with_noise: bool) -> Joint:
+            return self._structure.joint(
+                self._joint(rows, with_noise), rows, with_noise, self._runner
+            )
+
+        def moments(with_noise: bool) -> Floats:
+            found = self._target_marginals(rows, with_noise, with_spread=True)
+            return np.concatenate([[one.mean(), one.total_std()] for one in found], axis=1)
+
+        ties = self._structure.learned.ties
+        if ties is None:
+            return joint(include_noise)
+        return Tied((len(rows.points), len(ties.field)), joint, moments, ties, include_noise)
+
     def __getstate__(self) -> dict[str, Any]:
         return saved_state.pack(super().__getstate__(), self.get_params(deep=False))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(saved_state.unpack(state, type(self), self._learned_type))
         if hasattr(self, "_learned"):
-            groups = self._data.split_targets(together=len(self._learned) == 1)
             runner = replace(self._runner.local, verbose=0)
             with self._blas_limit():
+                self._set_structure(self._data, self.__dict__.pop("_learned_structure"), runner)
+                groups = self._groups()
                 self._posteriors = [
                     self._condition(group, learned, runner)
                     for group, learned in zip(groups, self._learned, strict=True)
                 ]
+                self._structure = self._structure.with_help(groups, self._posteriors)
                 self._averages = list(map(LearnedAverage.condition, self._learned_averages, groups))

@@ -88,11 +88,13 @@ class DistributionMethods(ABC):
         """Return the context for algebra that does not go through a runner."""
 
     @abstractmethod
-    def _marginals(self, rows: Rows, include_noise: bool, with_spread: bool) -> Iterator[Marginals]:
+    def _target_marginals(
+        self, rows: Rows, include_noise: bool, with_spread: bool
+    ) -> Iterator[Marginals]:
         """Yield the distributions of consecutive batches. Without spread only means are read."""
 
     @abstractmethod
-    def _joint(self, rows: Rows, include_noise: bool) -> Joint:
+    def _target_joint(self, rows: Rows, include_noise: bool) -> Joint:
         """Return the distribution of all the rows together."""
 
     @abstractmethod
@@ -128,7 +130,7 @@ class DistributionMethods(ABC):
         part = slice(0, 0)
         noise_std = include_noise * self._fixed_noise_std()
         scale = self._target_scaling().scale
-        for marginals in self._marginals(rows, include_noise, with_spread):
+        for marginals in self._target_marginals(rows, include_noise, with_spread):
             part = slice(part.stop, part.stop + marginals.location.shape[1])
             if rows.novelty is not None and with_spread:
                 added = self._added_std(rows.novelty[part])
@@ -208,7 +210,7 @@ class DistributionMethods(ABC):
             parts += map(SharedByLabel, rows.novelty.T, self._novelty_std())
         if include_noise and (noise_std := self._fixed_noise_std()).any():
             parts.append(Independent(np.tile(noise_std, (len(rows.points), 1))))
-        return Widened(self._joint(rows, include_noise), parts)
+        return Widened(self._target_joint(rows, include_noise), parts)
 
     def _covariance(self, rows: Rows, include_noise: bool) -> Floats:
         """Return the covariance of y, with shape (rows, rows, targets)."""

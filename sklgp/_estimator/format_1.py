@@ -417,6 +417,10 @@ def migrate(state: Plain, estimator_type: type) -> Plain:
         n_targets = rebuilt.targets.shape[1]
         responses = [{}] * n_targets
         state |= describe_responses([Response()] * n_targets)
+        if name not in ("TreedGPRegressor", "WaveletSVGPRegressor"):
+            state["structure_"] = []
+        if name in ("KrigingRegressor", "LocalApproxGPRegressor"):
+            state["directions_"] = None
         state["dropped_"] = state.setdefault("outliers_", np.empty(0, dtype=np.intp))
     names = inspect.signature(estimator_type).parameters.keys() & state
     parameters = {name: state.pop(name) for name in sorted(names)}
@@ -426,6 +430,7 @@ def migrate(state: Plain, estimator_type: type) -> Plain:
         "training": training,
         "history": history,
         "learned": learned,
+        "structure": {"effects": [], "components": None, "ties": None, "coregions": []},
         "averages": [],
         "responses": responses,
     }

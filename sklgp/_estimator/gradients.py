@@ -62,6 +62,7 @@ class GradientMethods(BaseGPRegressor):
         rows = self._roles.split(features)
         posteriors = self._posteriors_for(rows)
         cost = 10 * n_columns * sum(posterior.cost for posterior in posteriors)
+        cost += sum(effects.cost for effects in self._structure.effects.values())
         parts = batches(n_rows, cost + 500 * n_columns * rows.points.shape[1], max_rows=2048)
         found = self._runner.stream(
             self._gradient, [(features[part], return_std) for part in parts], "Predicting"
@@ -78,6 +79,7 @@ class GradientMethods(BaseGPRegressor):
         rows = self._roles.split(features)
         tangents = self._roles.tangents(features)
         slopes = _slopes_side_by_side(self._posteriors_for(rows), rows, tangents)
+        slopes = self._structure.slopes(slopes, rows, tangents)
         scale = self._scaling.scale
         found = np.array([scale * slopes.means.mean(axis=0), scale * np.sqrt(slopes.variances)])
         if self._is_linear:

@@ -124,6 +124,8 @@ class ObservationParameters(SharedParameters):
         return self.kernel is None
 
     def _check_targets(self, targets: Floats, has_known_noise: bool) -> None:
+        if (is_empty := np.isnan(targets).all(axis=0)).any():
+            raise ValueError(f"Input y holds nothing but NaN in target {is_empty.argmax()}.")
         if self.likelihood == "normal":
             return
         if has_known_noise:
@@ -133,6 +135,7 @@ class ObservationParameters(SharedParameters):
             )
         is_poisson = self.likelihood == "poisson"
         is_valid = targets == np.clip(np.rint(targets), 0, _LARGEST_COUNT if is_poisson else 1)
+        is_valid |= np.isnan(targets)
         if not is_valid.all():
             wanted = "counts, which are whole and not negative" if is_poisson else "0 or 1"
             raise ValueError(
@@ -173,8 +176,9 @@ class ObservationParameters(SharedParameters):
         targets: Floats,
         known_std: Floats,
         rng: np.random.Generator,
+        is_plain: bool = False,
     ) -> list[Observed]:
-        """Learn each target's observation model."""
+        """Learn each target's observation model. A plain one only leaves out gross faults."""
         is_open = self._leaves_model_open(rows)
         outliers: str | None = self.outliers
         if outliers == "keep" or (outliers == "auto" and not is_open):
@@ -204,6 +208,8 @@ class ObservationParameters(SharedParameters):
                 replace(pilot, rng=deepcopy(rng)),
                 lambda unit: self._pilot_kernel(pilot.points, unit),
             )
+            if is_plain:
+                chooser = chooser.plain(y)
             found.append(chooser.choose(np.ascontiguousarray(y), own_std))
             if isinstance(bounds, tuple):
                 _check_within(y[~found[-1].is_dropped], bounds)

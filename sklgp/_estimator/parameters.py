@@ -40,6 +40,7 @@ class SharedParameters:
 
     # An estimator that does not offer one of these parameters behaves as if it had this value.
     kernel: Kernel | None = None
+    structure: str | None = "auto"
     trend: str | None = None
     spatial_features: ArrayLike | slice | None = None
     categorical_features: ArrayLike | slice | None = "from_dtype"

@@ -23,6 +23,15 @@ from sklgp._utils.validation import (
 from .distributions import DistributionMethods
 
 
+def _log_density(batch: Batch, y: Floats) -> Floats:
+    is_missing = np.isnan(y)
+    if not is_missing.any():
+        return batch.joint_log_density(y)
+    y = np.where(is_missing, batch.quantile(0.5), y)
+    each = np.where(is_missing, 0, batch.log_density(y)).sum(axis=1)
+    return np.where(is_missing.any(axis=1), each, batch.joint_log_density(y))
+
+
 class PredictionMethods(DistributionMethods):
     """Checks the arguments, and reduces the distributions of y to answers."""
 
@@ -257,7 +266,8 @@ class PredictionMethods(DistributionMethods):
         X : array-like of shape (n_samples, n_features) or list of object
             Query rows.
         y : array-like of shape (n_samples,) or (n_samples, n_targets)
-            The observed targets.
+            The observed targets. Among several, a NaN is left out, and the others in its row count
+            as independent.
 
         Returns
         -------
@@ -266,9 +276,9 @@ class PredictionMethods(DistributionMethods):
             the log of a probability.
         """
         rows = self._rows(X)
-        targets = read_targets(y, len(rows.points))
+        targets = read_targets(y, len(rows.points), allows_gaps=True)
         n_fitted = len(self._target_scaling().scale)
         if targets.shape[1] != n_fitted:
             raise ValueError(f"y has {targets.shape[1]} targets, but the model has {n_fitted}.")
         found = self._batches(rows, include_noise=True, with_spread=True)
-        return np.concatenate([batch.joint_log_density(targets[part]) for part, batch in found])
+        return np.concatenate([_log_density(batch, targets[part]) for part, batch in found])

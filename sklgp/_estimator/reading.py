@@ -19,12 +19,15 @@ from sklgp._data.inputs import (
     read_table,
     read_targets,
     time_columns,
+    with_nan_for_gaps,
 )
 from sklgp._data.labels import shuffled_sites
 from sklgp._data.roles import ColumnRoles
 from sklgp._data.training import DEFAULT_ALPHA, History, TrainingData
 from sklgp._fitting.observations.observed import Observed
+from sklgp._fitting.structure.components import find_components, may_have_components
 from sklgp._predictive.response import Response
+from sklgp._solvers.components import Components
 from sklgp._utils.repeated import compact, is_repeated, per_value, repeated, take_rows
 from sklgp._utils.validation import (
     check_variances,
@@ -32,6 +35,7 @@ from sklgp._utils.validation import (
 
 from .observation import ObservationParameters, warn_of_outliers
 from .reporting import per_target
+from .structure_text import ColumnNames
 from .user_units import UserUnits
 
 
@@ -40,8 +44,11 @@ class ReadingMethods(ObservationParameters):
 
     # A model that splits on labels wants each category as one column of their numbers.
     _expands_categories: ClassVar[bool] = True
+    # Whether the targets may have gaps, and may be fitted through components.
+    _links_targets: ClassVar[bool] = False
     _responses: list[Response]
     _history: History
+    _components: Components | None
 
     def _read(
         self, X: ArrayLike, y: ArrayLike, noise_variance: ArrayLike | None, rng: np.random.Generator
@@ -64,8 +71,8 @@ class ReadingMethods(ObservationParameters):
         rng: np.random.Generator,
     ) -> tuple[TrainingData, Floats]:
         """Do as `_read`, once the columns have their roles."""
-        targets = read_targets(y, len(features))
-        given_noise = self._read_noise_variance(noise_variance, targets.shape)
+        targets = read_targets(y, len(features), self._links_targets)
+        given_noise = self._read_noise_variance(noise_variance, targets)
         alpha, noise = self._split_known_noise(given_noise, targets.shape)
         self._check_targets(
             targets, has_known_noise=bool(noise.any() or alpha.max() > DEFAULT_ALPHA)
@@ -82,8 +89,8 @@ class ReadingMethods(ObservationParameters):
         measured = targets if len(kept) == len(targets) else targets[kept]
         before_shuffle = rng.bit_generator.state
         site_labels = shuffled_sites(rows.points, rng)
-        found = self._observe(rows, site_labels, measured, known_std, rng)
-        self._report_outliers(found, targets, positions)
+        found = self._observe_all(rows, site_labels, measured, known_std, rng)
+        self._report_outliers(found, measured, targets, positions)
 
         is_useful = ~np.logical_and.reduce([observed.is_dropped for observed in found])
         if not is_useful.all():
@@ -103,6 +110,9 @@ class ReadingMethods(ObservationParameters):
             np.column_stack([getattr(observed, name) for observed in found])
             for name in ("z", "added_std", "is_wild", "is_dropped")
         )
+        if (is_missing := np.isnan(measured)).any():
+            z[is_missing] = np.nan
+            is_wild &= ~is_missing
         self._scaling = self._choose_scaling(z)
         offset, scale = self._scaling
         kernel_scale = scale if self._converts_units else np.ones(len(scale))
@@ -146,7 +156,37 @@ class ReadingMethods(ObservationParameters):
             return informative_rows(None, targets, alpha, noise)
         return np.arange(len(features)), np.arange(len(features))
 
-    def _report_outliers(self, found: list[Observed], targets: Floats, positions: Indices) -> None:
+    def _observe_all(
+        self,
+        rows: Rows,
+        site_labels: Indices,
+        y: Floats,
+        known_std: Floats,
+        rng: np.random.Generator,
+    ) -> list[Observed]:
+        """Learn the observation models, or plain ones if the targets have few `_components`."""
+        self._components = None
+        is_open = self._leaves_model_open(rows) and self._normalizes_y() and not known_std.any()
+        is_open &= self.likelihood == "normal" and self.noise_level is None
+        is_open &= self.warp in ("auto", False, None) and isinstance(self.bounds, str | None)
+        is_wanted = self._links_targets and self.structure == "auto" and self.optimizer is not None
+        if is_open and is_wanted and may_have_components(y, site_labels.max() + 1):
+            found = self._observe(rows, site_labels, y, known_std, rng, is_plain=True)
+            z = np.column_stack([np.where(one.is_wild, np.nan, one.z) for one in found])
+            offset, scale = self._choose_scaling(z)
+            is_useful = ~np.isnan(z).all(axis=1)
+            pilot = self._pilot(rows, site_labels, rng).take(is_useful)
+            self._components = find_components(((z - offset) / scale)[is_useful], pilot)
+        return found if self._components else self._observe(rows, site_labels, y, known_std, rng)
+
+    def _report_outliers(
+        self, found: list[Observed], measured: Floats, targets: Floats, positions: Indices
+    ) -> None:
+        # A NaN is left out as a code is, but is no news.
+        found = [
+            observed._replace(is_code=observed.is_code & ~np.isnan(y))
+            for observed, y in zip(found, measured.T, strict=True)
+        ]
         is_wild = np.logical_or.reduce([observed.is_wild for observed in found])
         is_dropped = np.logical_or.reduce([observed.is_dropped for observed in found])
         self.outliers_ = np.flatnonzero(is_wild[positions] & (positions >= 0))
@@ -155,9 +195,11 @@ class ReadingMethods(ObservationParameters):
             warn_of_outliers(found, targets, positions)
 
     @staticmethod
-    def _read_noise_variance(noise_variance: ArrayLike | None, shape: tuple[int, ...]) -> Floats:
+    def _read_noise_variance(noise_variance: ArrayLike | None, y: Floats) -> Floats:
         given = 0.0 if noise_variance is None else noise_variance
-        noise = compact(check_variances("noise_variance", given, *shape))
+        if np.shape(given) == y.shape and (is_missing := np.isnan(y)).any():
+            given = np.where(is_missing, 0, with_nan_for_gaps(given))
+        noise = compact(check_variances("noise_variance", given, *y.shape))
         return noise if is_repeated(noise) else noise.copy()
 
     def _normalized_noise(self, alpha: Floats, stated: Floats) -> Floats:
@@ -205,7 +247,7 @@ class ReadingMethods(ObservationParameters):
     def coef_names_(self) -> NDArray:
         """The covariate of each entry of `coef_`. A category's have the form ``column=label``."""
         n_columns = self.X_train_.shape[-1]
-        names = getattr(self, "feature_names_in_", [f"x{place}" for place in range(n_columns)])
+        names = self._names_of_x()
         return np.array(
             [
                 names[column] if label is None else f"{names[column]}={label}"
@@ -213,6 +255,20 @@ class ReadingMethods(ObservationParameters):
             ],
             dtype=object,
         )
+
+    def _names_of_x(self) -> list[str]:
+        numbered = [f"x{place}" for place in range(self.X_train_.shape[-1])]
+        return list(getattr(self, "feature_names_in_", numbered))
+
+    def _column_names(self) -> ColumnNames:
+        if self._roles.spatial is None:
+            return ColumnNames([], [])
+        names = self._names_of_x()
+        points = [[names[column] for column in own] for own in self._roles.point_sources()]
+        dates = [
+            names[column] for column in ([] if self._roles.times is None else self._roles.times)
+        ]
+        return ColumnNames([*points, *([name] for name in self.coef_names_)], dates)
 
     def _check_names(self, X: Any, reset: bool) -> Any:
         """Record or check a frame's columns, and return it in memory.

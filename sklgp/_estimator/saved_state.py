@@ -20,6 +20,7 @@ from sklgp._utils.repeated import is_repeated
 
 from .averaging import LearnedAverage
 from .format_1 import migrate
+from .structure import LearnedStructure
 from .user_units import UserUnits
 
 FORMAT_VERSION = 2
@@ -74,7 +75,7 @@ def _pack_training(
     """Leave out what `X_train_` and `y_train_` hold, and what is the same in every row."""
     is_constant = (data.known_noise == data.known_noise[0]).all()
     has_copies = len(data.row_numbers) < len(data.positions)
-    is_in_y = np.array_equal(data.targets, y.reshape(len(y), -1)[data.row_numbers])
+    is_in_y = np.array_equal(data.targets, y.reshape(len(y), -1)[data.row_numbers], equal_nan=True)
     return {
         **to_plain(roles),
         **to_plain(scaling),
@@ -130,7 +131,7 @@ def _normalized(history: History, scaling: TargetScaling) -> Floats:
 def _pack_history(history: History, scaling: TargetScaling, attributes: dict[str, Any]) -> dict:
     """Take `y_train_` out of the attributes, if it follows from the history."""
     y_train = attributes["y_train_"]
-    if np.array_equal(_normalized(history, scaling).ravel(), y_train.ravel()):
+    if np.array_equal(_normalized(history, scaling).ravel(), y_train.ravel(), equal_nan=True):
         del attributes["y_train_"]
     noise = history.noise_variance
     brief = history._replace(noise_variance=noise[:1].copy() if is_repeated(noise) else noise)
@@ -147,11 +148,12 @@ def pack(variables: dict[str, Any], parameter_names: Collection[str]) -> dict[st
     """Return what to pickle, given an estimator's variables."""
     attributes = dict(variables)
     parameters = {name: attributes.pop(name) for name in parameter_names if name in attributes}
-    training = learned = history = None
+    training = learned = history = structure = None
     averages = to_plain(attributes.pop("_learned_averages", []))
     responses = to_plain(attributes.pop("_responses", []))
     if "_learned" in attributes:
-        del attributes["_posteriors"], attributes["_averages"]
+        del attributes["_posteriors"], attributes["_averages"], attributes["_rest"]
+        structure = to_plain(attributes.pop("_structure").learned)
         data, roles, scaling, units = map(attributes.pop, ("_data", "_roles", "_scaling", "_units"))
         training = _pack_training(data, roles, scaling, units, attributes["y_train_"])
         history = _pack_history(attributes.pop("_history"), scaling, attributes)
@@ -163,6 +165,7 @@ def pack(variables: dict[str, Any], parameter_names: Collection[str]) -> dict[st
         "training": training,
         "history": history,
         "learned": learned,
+        "structure": structure,
         "averages": averages,
         "responses": responses,
     }
@@ -189,6 +192,7 @@ def unpack(state: dict[str, Any], estimator_type: type, learned_type: Any) -> di
             state["training"], variables["X_train_"], variables["y_train_"]
         )
         variables["_learned"] = [from_plain(learned_type, one) for one in state["learned"]]
+        variables["_learned_structure"] = from_plain(LearnedStructure, state["structure"])
         variables["_learned_averages"] = from_plain(list[LearnedAverage], state["averages"])
         variables["_responses"] = from_plain(list[Response], state["responses"])
     return variables

@@ -13,7 +13,7 @@ from sklgp._data.training import TrainingData
 from sklgp._fitting.observations.new_rows import observe_new
 from sklgp._utils.repeated import joined, per_value
 
-from .base import BaseGPRegressor
+from .finding import EffectMethods
 
 # With half as many rows again, a parameter's standard error falls by a fifth. All the searches
 # together then cost a few times the last one.
@@ -35,7 +35,7 @@ def _surprise_after(before: float, errors: Floats) -> tuple[float, float]:
     return float(sums[-1]), float(sums.max())
 
 
-class UpdateMethods(BaseGPRegressor):
+class UpdateMethods(EffectMethods):
     """Adds `partial_fit`. A model may speed it up through `_extend`."""
 
     __metadata_request__partial_fit: ClassVar = {"noise_variance": True}
@@ -51,7 +51,8 @@ class UpdateMethods(BaseGPRegressor):
 
         The hyperparameters and the scaling of y stay as they are. All rows are fitted afresh once
         they have grown by half since the last search, or if the new ones lie much further from
-        their predictions than those allow, or hold a label or a value that the fit has ruled out.
+        their predictions than those allow, or hold a label or a value that the fit has ruled out,
+        or a NaN.
         After `set_params`, call `fit`.
 
         Parameters
@@ -76,12 +77,12 @@ class UpdateMethods(BaseGPRegressor):
             if np.ndim(self.alpha):
                 raise ValueError("partial_fit needs one alpha for all rows. Use noise_variance.")
             features = self._features(X)
-            targets = read_targets(y, len(features))
+            targets = read_targets(y, len(features), self._links_targets)
             if targets.shape[1] != self._data.n_targets:
                 raise ValueError(
                     f"y has {targets.shape[1]} targets, but the model has {self._data.n_targets}."
                 )
-            noise = self._read_noise_variance(noise_variance, targets.shape)
+            noise = self._read_noise_variance(noise_variance, targets)
             history = self._history
             self._history = history._replace(
                 y=np.vstack([history.y, targets]),
@@ -106,7 +107,7 @@ class UpdateMethods(BaseGPRegressor):
         rows = self._roles.split(features)
         if rows.novelty is not None or self._roles.has_new_labels(features):
             return False
-        if len(history.y) >= _GROWTH * history.n_searched:
+        if len(history.y) >= _GROWTH * history.n_searched or np.isnan(targets).any():
             return False
 
         offset, scale = self._scaling
@@ -132,13 +133,19 @@ class UpdateMethods(BaseGPRegressor):
         if together and not data.shares_noise:
             return False
 
-        groups = data.split_targets(together)
+        self._set_structure(data, self._structure.learned, self._runner)
+        groups = self._groups()
         self._data = data
         self._history = history._replace(surprise=surprise)
         normalized = ((targets - offset) / scale).reshape(-1, *self.y_train_.shape[1:])
         self.y_train_ = np.concatenate([self.y_train_, normalized])
-        extended = map(self._extend, groups, self._learned, self._posteriors)
+        learned = [
+            self._adapt(groups[number], own) if number in self._structure.effects else own
+            for number, own in enumerate(self._learned)
+        ]
+        extended = map(self._extend, groups, learned, self._posteriors)
         self._learned, self._posteriors = map(list, zip(*extended, strict=True))
+        self._structure = self._structure.with_help(groups, self._posteriors)
         self._averages = [
             one.condition(group) for one, group in zip(self._learned_averages, groups, strict=False)
         ]

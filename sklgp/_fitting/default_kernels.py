@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from sklearn.gaussian_process.kernels import ConstantKernel, Kernel, Matern, WhiteKernel
 
-from sklgp._core.covariance import noise_floor
+from sklgp._core.covariance import NativeCovariance, noise_floor
 from sklgp._core.neighbors import KDTree
 from sklgp._core.typing import Floats, Indices
 from sklgp._data.columns import SPHERE_DIMS, indicator_groups, varying_columns
@@ -202,6 +202,10 @@ class DefaultKernels:
         metric[self.columns] = 1 / self.scales
         return metric
 
+    def seen(self, points: Floats) -> Floats:
+        """Return points as the fits take them."""
+        return np.ascontiguousarray(points[:, self.columns])
+
     def per_length(self, values: Floats) -> Floats:
         """Average a value for each column that varies over those that share a length scale."""
         return np.bincount(self._length_numbers, values) / np.bincount(self._length_numbers)
@@ -219,6 +223,23 @@ class DefaultKernels:
         lengths = np.full(self.n_lengths, np.log(length))
         log_noise = np.log(noise) if self.learns_noise else _NOISE_BOUNDS[0]
         return Candidate((Term(nu, 0.0, lengths, np.zeros(self._n_shears)),), log_noise)
+
+    def start_like(self, covariance: NativeCovariance, nu: float) -> Candidate:
+        """Return a candidate of one term, with the metric and the variances of another fit."""
+        metric = covariance.metric()
+        metric = (np.diag(metric) if metric.ndim == 1 else metric)[:, self.columns]
+        upper = np.linalg.qr(metric, mode="r")
+        inverses = np.abs(np.diag(upper)) if self._n_shears else np.linalg.norm(metric, axis=0)
+        lengths = self.per_length(
+            np.clip(-np.log(inverses * self.scales + 1e-300), *_LENGTH_BOUNDS)
+        )
+        shears = np.sign(np.diag(upper))[:, None] * upper / (inverses + 1e-300)
+        shear = shears[np.triu_indices(len(upper), 1)][: self._n_shears].clip(*_SHEAR_BOUNDS)
+        variance, noise = np.log(
+            np.array([covariance.variances.sum(), covariance.white]) / self.variance
+        )
+        noise = np.clip(noise, *_NOISE_BOUNDS) if self.learns_noise else _NOISE_BOUNDS[0]
+        return Candidate((Term(nu, variance, lengths, shear),), noise)
 
     def rough_kernel(self) -> Kernel:
         """Return a kernel under which slopes come from differences between neighbours.

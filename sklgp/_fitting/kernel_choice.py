@@ -22,6 +22,7 @@ from .budgets import MAX_SPATIAL_DIMS
 from .calibration import optimism
 from .default_kernels import Candidate, DefaultKernels
 from .kernel_search import Families, KernelSearch
+from .rotation import rotate
 
 # The trend has settled when it moves by less than this many standard errors, which costs the
 # likelihood under a twentieth of a nat each. That seldom takes more than two rounds.
@@ -186,9 +187,12 @@ class KernelChooser:
         is_same = self._rough is self and not trend.coefficients.size
         sites = rough_sites if is_same else self.residuals(trend.coefficients, shares)
         search = self.search
+        if search.rotates and search.optimizer.method is not None:
+            kernels, pilot = rotate(kernels, pilot, sites, search.refit_pilot)
+            pilot_kernel = kernels.kernel(pilot, all_columns=True)
         if pilot.noise > pilot.terms[0].variance:
             search = replace(search, budget=search.budget.for_heavy_noise())
-        likelihood = search.likelihood(sites, pilot_kernel).on_columns(kernels.columns)
+        likelihood = search.likelihood(sites, pilot_kernel).through(kernels.seen)
         candidates = self.search.climb(kernels, likelihood, pilot, families, rng)
         return KernelChoice(
             kernels.kernel(candidates[0], all_columns=True),
@@ -205,7 +209,7 @@ class KernelChooser:
         kernels, candidates, *_ = choice.defaults
         families = Families()
         search = replace(self.search, budget=self.search.budget.for_heavy_noise())
-        likelihood = search.likelihood(pools, choice.kernel).on_columns(kernels.columns)
+        likelihood = search.likelihood(pools, choice.kernel).through(kernels.seen)
         single = next((one for one in candidates if len(one.terms) == 1), candidates[0])
         start = single.with_parts(single.terms[:1], single.noise).with_term(nu=families.pilot_nu)
         found = search.climb(kernels, likelihood, start, families, rng)

@@ -11,10 +11,13 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
 
+from sklgp._core.covariance import NativeCovariance
 from sklgp._core.typing import Floats
 from sklgp._covariance.gibbs_parts import adapt_kernel, has_gibbs
 from sklgp._covariance.kernel_forms import covariance_of_kernel, is_native
 from sklgp._covariance.search import MetricSearch, search_for
+from sklgp._covariance.term_search import TermSearch, search_by_term
+from sklgp._covariance.views import distortion
 from sklgp._data.columns import SPHERE_DIMS
 from sklgp._data.sites import Sites
 from sklgp._predictive.normal import normal_crps
@@ -43,6 +46,8 @@ _MIN_SITES_FOR_TWO_SCALES = 200
 _N_LEFT_OUT = 300
 # The shares of a rough term's variance that may have stood in for noise.
 _ROUGH_SHARES = (0.003, 0.03)
+# Beside effects, a second term may stretch the metric so much more in one direction than another.
+_MOST_DISTORTION = 2.5
 
 
 class KernelFit(NamedTuple):
@@ -79,6 +84,11 @@ class KernelSearch:
 
     Without `learns_noise`, the known noise is all there is, and default kernels add next to none.
     With `has_weak_rows`, the targets are pseudo-observations of a log rate or of log odds.
+    With `rotates`, the default kernels of a table may get axes of their own.
+
+    With `has_effects`, the targets are what some effects leave. Such rows lie in layers, and a
+    metric that strays would take all neighbours from one. So a second term may not change the
+    metric much, and any earlier fit, the `guide`, takes the place of a pilot.
     """
 
     budget: Budget
@@ -87,6 +97,9 @@ class KernelSearch:
     on_sphere: bool = False
     learns_noise: bool = True
     has_weak_rows: bool = False
+    rotates: bool = False
+    has_effects: bool = False
+    guide: Kernel | None = None
 
     def _n_dims(self, metric: Floats) -> int:
         is_seen = np.count_nonzero(np.atleast_2d(metric), axis=0) > 0
@@ -97,15 +110,22 @@ class KernelSearch:
         sampling = self.budget.scaled(share).sampling(self._n_dims(metric))
         return sampled_blocks(points, MetricSearch(points, metric), sampling, self.budget.tilt)
 
-    def likelihood(self, sites: Sites, kernel: Kernel, share: float = 1.0) -> VecchiaLikelihood:
+    def likelihood(
+        self, sites: Sites, kernel: Kernel, share: float = 1.0, by_term: bool = False
+    ) -> VecchiaLikelihood:
         """Sample a share of the budget's terms, with the neighbours that suit a kernel."""
         points = sites.points
         covariance = covariance_of_kernel(kernel, points)
-        if is_native(kernel, points):
-            return VecchiaLikelihood(sites, self.blocks(points, covariance.metric(), share))
-        sampling = self.budget.scaled(share).object_kernel
-        search = search_for(points, covariance)
-        return VecchiaLikelihood(sites, sampled_blocks(points, search, sampling, self.budget.tilt))
+        search = (search_by_term if by_term else search_for)(points, covariance)
+        budget = self.budget.scaled(share)
+        if not is_native(kernel, points):
+            sampling = budget.object_kernel
+        elif isinstance(search, TermSearch):
+            # Each term needs neighbours of its own.
+            sampling = budget.high_dimensional
+        else:
+            sampling = budget.sampling(self._n_dims(covariance.metric()))
+        return VecchiaLikelihood(sites, sampled_blocks(points, search, sampling, budget.tilt))
 
     def fit_given(self, kernel: Kernel, sites: Sites, rng: np.random.Generator) -> KernelFit:
         """Fit a user's kernel, from its own values and from any random starts."""
@@ -118,7 +138,7 @@ class KernelSearch:
         tolerance = _GIVEN_TOLERANCE_FACTOR * self.budget.tolerance
         # The second round has neighbours in the metric that the first one found.
         for _ in range(2):
-            likelihood = self.likelihood(sites, kernel)
+            likelihood = self.likelihood(sites, kernel, by_term=True)
             loss = likelihood(kernel)
             end = self.optimizer.best_of(
                 loss, starts, kernel.bounds, loss.n_rows, tolerance, self.runner
@@ -159,10 +179,14 @@ class KernelSearch:
     def pilot_likelihood(self, kernels: DefaultKernels, sites: Sites) -> VecchiaLikelihood:
         """Sample a few terms, before anything is known of the metric."""
         blocks = self.blocks(sites.points, kernels.metric, _PILOT_SHARE)
-        return VecchiaLikelihood(sites, blocks).on_columns(kernels.columns)
+        return VecchiaLikelihood(sites, blocks).through(kernels.seen)
 
     def pilot(self, kernels: DefaultKernels, sites: Sites, nu: float = 1.5) -> Candidate:
         """Find a rough metric, to choose neighbours by."""
+        if self.guide is not None:
+            guide = covariance_of_kernel(self.guide, sites.points)
+            assert isinstance(guide, NativeCovariance)
+            return kernels.start_like(guide, nu)
         likelihood = self.pilot_likelihood(kernels, sites)
         starts = kernels.starts(nu, likelihood)
         fitted = best_of(self.fit_each(kernels, starts, likelihood, PILOT_TOLERANCE))
@@ -170,6 +194,11 @@ class KernelSearch:
             fitted = shrink(kernels, fitted, likelihood, self.optimizer, PILOT_TOLERANCE)
         fitted = self.believed(kernels, [fitted], likelihood, PILOT_TOLERANCE)[0]
         return self.checked(kernels, fitted, likelihood, PILOT_TOLERANCE)
+
+    def refit_pilot(self, kernels: DefaultKernels, start: Candidate, sites: Sites) -> Candidate:
+        """Fit a pilot from a start, with neighbours in that start's metric."""
+        likelihood = self.likelihood(sites, kernels.kernel(start, all_columns=True), _PILOT_SHARE)
+        return kernels.fit(start, likelihood.through(kernels.seen), self.optimizer, PILOT_TOLERANCE)
 
     def believed(
         self,
@@ -244,6 +273,16 @@ class KernelSearch:
         starts = self.restarts(kernels, best_of(candidates), rng)
         if starts:
             candidates.append(best_of(self.fit_each(kernels, starts, likelihood)))
+        if self.has_effects:
+            metrics = [
+                covariance_of_kernel(kernels.kernel(one), likelihood.sites.points).metric()
+                for one in (best, *candidates)
+            ]
+            candidates = [
+                one
+                for one, metric in zip(candidates, metrics[1:], strict=True)
+                if len(one.terms) == 1 or distortion(metric, metrics[0]) < _MOST_DISTORTION
+            ]
         return self.believed(kernels, candidates, likelihood)
 
     def _finer_scale(

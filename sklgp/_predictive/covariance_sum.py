@@ -27,12 +27,12 @@ class CovarianceSum:
     """A view of one matrix per target, through which a part adds its own covariance.
 
     The part's rows stand at `rows` of the matrices, which ascend. All that it adds is multiplied
-    by `weight`.
+    by `weight`, which may have an entry for each target.
     """
 
     matrices: Floats
     rows: Indices
-    weight: float = 1.0
+    weight: Floats | float = 1.0
 
     @classmethod
     def zeros(cls, n_rows: int, n_targets: int) -> "CovarianceSum":
@@ -44,7 +44,7 @@ class CovarianceSum:
     def on_targets(self, targets: slice) -> "CovarianceSum":
         return replace(self, matrices=self.matrices[targets])
 
-    def weighted(self, weight: float) -> "CovarianceSum":
+    def weighted(self, weight: Floats | float) -> "CovarianceSum":
         return replace(self, weight=self.weight * weight)
 
     def _add_block(self, first: int, block: Floats, scales: Floats) -> None:
@@ -55,7 +55,9 @@ class CovarianceSum:
         """
         stop_if_cancelled()
         block = np.ascontiguousarray(block)
-        scales = np.sqrt(self.weight) * np.atleast_3d(scales)[: first + len(block)]
+        scales = (
+            np.sqrt(np.reshape(self.weight, (-1, 1))) * np.atleast_3d(scales)[: first + len(block)]
+        )
         by_target = np.ascontiguousarray(scales.transpose(1, 2, 0))
         for target, matrix in enumerate(self.matrices):
             for scale in by_target[target if len(by_target) > 1 else 0]:
@@ -63,7 +65,7 @@ class CovarianceSum:
 
     def add_diagonal(self, variances: Floats) -> None:
         """Add variances, of shape (rows, targets) or (rows, 1)."""
-        self.matrices[:, self.rows, self.rows] += self.weight * variances.T
+        self.matrices[:, self.rows, self.rows] += (self.weight * variances).T
 
     def add_correlated(self, spread: Floats, correlation: "Correlation") -> None:
         """Add errors with this correlation, and a spread as `Correlated` has."""

@@ -59,12 +59,15 @@ class PerTarget:
     def shortfall(self, y: Floats) -> Floats:
         return self._each("shortfall", y)
 
+    def log_density(self, y: Floats) -> Floats:
+        return self._each("log_density", y)
+
     def joint_log_density(self, y: Floats) -> Floats:
         """Return the log density of each row's targets together, with shape (rows,).
 
         They keep the model's dependence, except in a row that has a count or lies on a bound.
         """
-        logs = self._each("log_density", y).sum(axis=1)
+        logs = self.log_density(y).sum(axis=1)
         if self.latent.correlations is None or len(self.targets) == 1:
             return logs
         z = self._each("latent_of", y)

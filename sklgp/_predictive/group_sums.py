@@ -23,7 +23,7 @@ class GroupSums:
     variances: Floats
     groups: Indices
     coefficients: Floats
-    weight: float = 1.0
+    weight: Floats | float = 1.0
 
     @classmethod
     def zeros(cls, groups: Indices, coefficients: Floats) -> "GroupSums":
@@ -36,7 +36,7 @@ class GroupSums:
         coefficients = self.coefficients[:, targets]
         return replace(self, variances=self.variances[:, targets], coefficients=coefficients)
 
-    def weighted(self, weight: float) -> "GroupSums":
+    def weighted(self, weight: Floats | float) -> "GroupSums":
         return replace(self, weight=self.weight * weight)
 
     def _add(self, groups: Indices, variances: Floats) -> None:

@@ -158,6 +158,33 @@ class OnRows:
 
 
 @dataclass(frozen=True)
+class OnTarget:
+    """A part that only one of the targets has."""
+
+    target: int
+    part: Part
+
+    def add_covariance(self, total: Total) -> None:
+        self.part.add_covariance(total.on_targets(slice(self.target, self.target + 1)))
+
+    def add_draws(self, out: Floats, rng: np.random.Generator) -> None:
+        self.part.add_draws(out[:, self.target : self.target + 1], rng)
+
+
+@dataclass(frozen=True)
+class Shift:
+    """No error, but an addition to the mean."""
+
+    mean: Floats
+
+    def add_covariance(self, total: Total) -> None:
+        pass
+
+    def add_draws(self, out: Floats, rng: np.random.Generator) -> None:
+        out += self.mean[..., None]
+
+
+@dataclass(frozen=True)
 class HeavyTailed:
     """Parts that share one uncertain scale: a multivariate t with the covariance of their sum."""
 

@@ -9,7 +9,7 @@ import numpy as np
 from sklgp._core.covariance import Covariance, IndefiniteKernelError
 from sklgp._core.kriging import propagate, propagate_back, regress_on_earlier
 from sklgp._core.typing import Floats, Indices
-from sklgp._covariance.search import PredecessorSearch
+from sklgp._covariance.term_search import PredecessorSearch, in_turn
 from sklgp._data.labels import first_rows, label_pairs, shuffled_sites, sums_by_label
 from sklgp._utils.linalg import mirror_lower
 from sklgp._utils.parallel import Runner, batches
@@ -19,6 +19,9 @@ from .covariance_sum import row_blocks
 
 # The usual size of a Vecchia conditioning set in space (Guinness, 2018).
 _N_PARENTS = 30
+# Under a kernel of unlike terms, so many parents bring so many of their own training points.
+_N_SUPPORTED = 14
+_N_SUPPORTING = 12
 # The probes that estimate the errors' variances, and the rounds that share them out. The
 # variances' relative error is about the root of 2 over the probes.
 _N_PROBES = 2048
@@ -62,7 +65,15 @@ def _regress(
     part: slice,
 ) -> tuple[Indices, Floats, Floats]:
     parents = search.query(part, _N_PARENTS)
-    rows = np.hstack([designs, np.where(parents < 0, -1, parents + len(points))])
+    own = designs[part]
+    if search.follows_terms and designs.shape[1]:
+        # A parent that shares one term says little of it, unless its other terms are known too.
+        support = designs[parents[:, :_N_SUPPORTED], :_N_SUPPORTING]
+        support[parents[:, :_N_SUPPORTED] < 0] = -1
+        own = np.hstack([own, support.reshape(len(own), -1)])
+        own = in_turn([own, own])
+    rows = np.hstack([own, np.where(parents < 0, -1, parents + len(points))])
+    rows = np.take_along_axis(rows, np.argsort(rows < 0, kind="stable"), axis=1)
     weights = np.zeros(parents.shape)
     innovation = np.empty(len(parents))
     patch = covariance.patch(points, sites, rows.shape[1] + 1)
@@ -100,8 +111,9 @@ class SequentialCorrelation:
         """Condition each site on its parents and its design, which leaves it `variance` alone."""
         search = PredecessorSearch(sites.points, covariance, sites.starts)
         shared = (covariance, points, noise, sites.points, search, _RELATIVE_JITTER * variance)
-        cost = search.cost + covariance.cost(designs.shape[1] + _N_PARENTS)
-        tasks = [(*shared, designs[part], part) for part in batches(len(designs), cost)]
+        size = designs.shape[1] + _N_PARENTS + search.follows_terms * _N_SUPPORTED * _N_SUPPORTING
+        cost = search.cost + covariance.cost(size)
+        tasks = [(*shared, designs, part) for part in batches(len(designs), cost)]
         parents, weights, innovation = runner.concatenate(_regress, tasks, "Linking rows")
         return cls(parents, weights, innovation, sites)
 

@@ -7,9 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from sklgp._core.covariance import Covariance, IndefiniteKernelError, noise_floor
-from sklgp._core.kriging import krige
+from sklgp._core.kriging import krige, kriging_weights
 from sklgp._core.typing import Floats, Indices
 from sklgp._covariance.search import Search, nearest_others, search_for
+from sklgp._covariance.term_search import search_by_term
 from sklgp._predictive.correlation import Correlation
 from sklgp._predictive.sequential import QuerySites, SequentialCorrelation, SequentialErrors
 from sklgp._utils.parallel import Runner, batches
@@ -79,6 +80,16 @@ class NeighborKriging(Solver):
             raise IndefiniteKernelError
         return means, variances
 
+    def weights(self, queries: Floats, neighbors: Indices) -> tuple[Floats, Floats]:
+        """Do as `krige`, but return each query's weights on its points in the place of means."""
+        weights = np.zeros(neighbors.shape)
+        variances = np.empty(len(queries))
+        patch = self.covariance.patch(self.points, queries, neighbors.shape[1] + 1)
+        system = (np.ascontiguousarray(neighbors), np.empty((len(self.points), 0)), self.noise)
+        if not kriging_weights(patch, *system, weights, variances):
+            raise IndefiniteKernelError
+        return weights, variances
+
     def predict(self, queries: Floats, with_variance: bool = True) -> tuple[Floats, Floats]:
         return self.krige(queries, self.neighbors(queries))
 
@@ -131,7 +142,8 @@ class NearbyErrors(SequentialErrors):
         points = self.solver.points
         noise = self.solver.noise
         no_values = np.empty((len(points), 0))
-        nearby = NeighborKriging(covariance, points, no_values, noise, _N_NEARBY, self.search)
+        search = search_by_term(points, covariance, self.search)
+        nearby = NeighborKriging(covariance, points, no_values, noise, _N_NEARBY, search)
         tasks = [(nearby, sites.points[part]) for part in batches(len(sites.points), nearby.cost)]
         designs, variances = self.runner.concatenate(_designs_and_variances, tasks, "Searching")
         return SequentialCorrelation.from_designs(

@@ -1,5 +1,6 @@
 """The Vecchia likelihood of a kernel's theta, on all sites or on a sample of its terms."""
 
+from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
 
@@ -8,7 +9,7 @@ from sklearn.gaussian_process.kernels import Kernel
 
 from sklgp._core import vecchia
 from sklgp._core.covariance import GibbsCovariance, NativeCovariance, ObjectCovariance, noise_floor
-from sklgp._core.typing import Floats, Indices
+from sklgp._core.typing import Floats
 from sklgp._covariance.kernel_forms import KernelForm, ObjectForm, kernel_form
 from sklgp._data.sites import Sites
 from sklgp._utils.parallel import batches, stop_if_cancelled
@@ -44,11 +45,10 @@ class VecchiaLikelihood:
         self.is_exact = bool(blocks[0].n_scored[0] == len(sites))
         self.scatter = _Scatter(sites, self.n_rows / len(sites)) if sites.replicates else None
 
-    def on_columns(self, columns: Indices) -> "VecchiaLikelihood":
-        """Return the same terms, for kernels that see only some of the columns."""
+    def through(self, seen: Callable[[Floats], Floats]) -> "VecchiaLikelihood":
+        """Return the same terms, for kernels that see a function of the points."""
         narrow = copy(self)
-        points = np.ascontiguousarray(self.sites.points[:, columns])
-        narrow.sites = replace(self.sites, points=points)
+        narrow.sites = replace(self.sites, points=seen(self.sites.points))
         return narrow
 
     def tilted(self, tilt: float) -> "VecchiaLikelihood":

@@ -17,10 +17,15 @@ from sklearn.base import clone
 import sklgp
 from common import make_data, random_field, unaligned
 from estimators import ALL, DEFAULTS
+from sklgp._data.tracks import Tracks
 from sklgp._estimator.saved_state import FORMAT_KEY
+from sklgp._predictive.across_targets import Ties
 from sklgp._predictive.links import Warp
 from sklgp._predictive.response import Episode, Events
 from sklgp._predictive.steps import Steps
+from sklgp._solvers.cokriging import Coregion
+from sklgp._solvers.components import Components
+from sklgp._solvers.effects.kinds import Axis, Cycle, Effects, Levels
 
 ROOT = Path(__file__).parents[2]
 STORED = sorted((ROOT / "tests" / "stored" / "pickles").glob("*.pkl"))
@@ -123,7 +128,8 @@ def test_the_manual_names_every_saved_field():
     models = [pickle.loads(path.read_bytes())[0] for path in STORED]
     models.append(sklgp.WaveletSVGPRegressor(n_shifts=1).fit(*make_data(20)))
     models.append(sklgp.WaveletSVGPRegressor(n_inducing=9).fit(*make_data(20)))
-    names = {name for kind in (Warp, Steps, Events, Episode) for name in kind._fields}
+    kinds = (Warp, Steps, Events, Episode, Effects, Levels, Cycle, Axis, Tracks)
+    names = {name for kind in (*kinds, Components, Ties, Coregion) for name in kind._fields}
     for model in models:
         state = model.__getstate__()
         assert set(state) == {
@@ -133,11 +139,15 @@ def test_the_manual_names_every_saved_field():
             "training",
             "history",
             "learned",
+            "structure",
             "averages",
             "responses",
         }
         names |= field_names(
-            [state[key] for key in ("training", "history", "learned", "averages", "responses")]
+            [
+                state[key]
+                for key in ("training", "history", "learned", "structure", "averages", "responses")
+            ]
         )
     # The keys of a warm start's signature are phrases for its message.
     undocumented = {name for name in names if " " not in name} - set(re.findall(r"``(\w+)``", page))

@@ -83,11 +83,24 @@ class ObservationChooser:
     kernel_for: Callable[[float], Kernel | None]
 
     def choose(self, y: Floats, known_std: Floats) -> Observed:
-        is_code = find_codes(y) if self.outliers else np.zeros(len(y), dtype=bool)
+        """Learn from y. A NaN counts as a code."""
+        is_code = np.isnan(y)
+        if self.outliers:
+            is_code[~is_code] = find_codes(y[~is_code])
         found = self._take(~is_code)._without_codes(y[~is_code], known_std[~is_code])
         if is_code.any():
             found = found.among_codes(is_code)
         return found.with_stand_ins(self.pilot.terms)
+
+    def plain(self, y: Floats) -> "ObservationChooser":
+        """Return a chooser that keeps y's scale, and needs no fit unless a value is gross."""
+        outliers = self.outliers
+        if outliers == "auto":
+            real = y[~np.isnan(y)]
+            real = real[~find_codes(real)]
+            is_gross = Extremes.of(real, np.empty((len(real), 0)), np.zeros(len(real))).is_gross
+            outliers = "auto" if is_gross.any() else "codes"
+        return replace(self, outliers=outliers, warp=None, bounds=None, may_step=False)
 
     def _take(self, is_kept: Mask) -> "ObservationChooser":
         return replace(self, pilot=self.pilot.take(is_kept))

@@ -91,7 +91,7 @@ class PilotField:
         kernels, start = self.defaults
         chooser = pilot.chooser(values, known_noise)
         sites = chooser.residuals(chooser.trend(self.kernel).coefficients)
-        likelihood = pilot.search.likelihood(sites, self.kernel).on_columns(kernels.columns)
+        likelihood = pilot.search.likelihood(sites, self.kernel).through(kernels.seen)
         (best,) = pilot.search.fit_each(kernels, [start], likelihood)
         if pilot.search.has_weak_rows:
             # The noise of rare counts overshoots, and would swing ever wider from round to round.

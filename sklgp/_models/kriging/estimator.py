@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from copy import deepcopy
 from dataclasses import replace
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,8 @@ from sklgp._data.sites import Sites
 from sklgp._data.training import TargetScaling, TrainingData
 from sklgp._estimator.base import Choice
 from sklgp._estimator.gradients import GradientMethods
-from sklgp._estimator.reporting import Estimates, noise_and_trend
+from sklgp._estimator.linking import LinkMethods
+from sklgp._estimator.reporting import Estimates
 from sklgp._estimator.updating import UpdateMethods
 from sklgp._predictive.marginals import Marginals
 from sklgp._predictive.response import Response
@@ -43,7 +45,7 @@ def _check_size(n_rows: int, n_groups: int) -> None:
     )
 
 
-class KrigingRegressor(UpdateMethods, GradientMethods):
+class KrigingRegressor(LinkMethods, UpdateMethods, GradientMethods):
     """The exact Gaussian process, as a faster drop-in for ``GaussianProcessRegressor``.
 
     With a given kernel and the defaults it returns scikit-learn's numbers. It adds a default
@@ -63,6 +65,9 @@ class KrigingRegressor(UpdateMethods, GradientMethods):
         integrated out; or the mean squared leave-one-out error, which is safer when the kernel's
         family is wrong. "loo" sets a free amplitude so that the standardised errors have
         variance 1.
+    structure : "auto" or None, default="auto"
+        Whether to look beyond one stationary kernel, unless `kernel` is given: for effects of
+        stations, times and tracks, for cycles, for rotated axes, and for links between targets.
     trend : {None, "constant", "linear", "quadratic"}, default=None
         A polynomial mean in the spatial columns, fitted by generalised least squares. Its
         uncertainty is part of the predictive one. Covariates always bring a constant.
@@ -130,6 +135,13 @@ default="from_dtype"
         ``kernel=None``, exact copies of a row are left out, as are dropped rows.
     alpha_ : ndarray of shape (n_samples,) or (n_samples, n_targets)
         The weights of the training rows in the predicted mean.
+    structure_ : list of str
+        What `structure` has found, in words. The kernels describe what the effects leave.
+    directions_ : ndarray of shape (n_axes, n_kernel_columns) or None
+        The first target's rotated axes as unit rows, from the one along which y changes fastest.
+        None unless a table of more than three columns was rotated.
+    target_correlation_ : ndarray of shape (n_targets, n_targets)
+        The correlations between the targets. Those that the fit has not linked are 0.
     noise_level_ : float or ndarray of shape (n_targets,)
         The kernel's noise variance, in the units of y squared.
     noise_floor_ : float or ndarray of shape (n_targets,)
@@ -189,6 +201,7 @@ default="from_dtype"
         kernel: Kernel | None = None,
         *,
         criterion: str = "ml",
+        structure: str | None = "auto",
         trend: str | None = None,
         spatial_features: ArrayLike | slice | None = None,
         categorical_features: ArrayLike | slice | None = "from_dtype",
@@ -210,6 +223,7 @@ default="from_dtype"
     ) -> None:
         self.kernel = kernel
         self.criterion = criterion
+        self.structure = structure
         self.trend = trend
         self.spatial_features = spatial_features
         self.categorical_features = categorical_features
@@ -263,29 +277,41 @@ default="from_dtype"
         return super()._generator()
 
     def _choose(self, groups: list[TrainingData], rng: np.random.Generator) -> list[Choice]:
-        first = groups[0]
-        n_rows = len(first.targets)
-        n_targets = sum(group.n_targets for group in groups)
-        if self.n_targets not in (None, n_targets):
+        data = self._data
+        n_rows = max(len(group.targets) for group in groups)
+        if self.n_targets not in (None, data.n_targets):
             raise ValueError(
-                f"The number of targets seen in `y` is {n_targets}, but n_targets={self.n_targets}."
+                f"The number of targets seen in `y` is {data.n_targets}, but "
+                f"n_targets={self.n_targets}."
             )
         _check_size(n_rows, len(groups))
-        basis = self._trend_basis(first.rows)
-        asked = basis.as_asked()
-        if self.criterion == "loo" and n_rows <= len(asked.terms):
-            raise ValueError('criterion="loo" needs more rows than the trend has coefficients.')
 
-        tables = [group.table(asked) for group in groups]
-        search = replace(self._kernel_search(), runner=self._runner_for(n_rows))
-        fitter = ExactFitter(tables, first.site_labels, basis, self.criterion, search)
-        given = self._starting_kernel(first.rows.points)
+        search = replace(self._model_search(), runner=self._runner_for(n_rows))
+        fitters = []
+        for group in groups:
+            basis = self._trend_basis(group.rows)
+            asked = basis.as_asked()
+            if self.criterion == "loo" and len(group.targets) <= len(asked.terms):
+                raise ValueError('criterion="loo" needs more rows than the trend has coefficients.')
+            tables = [group.table(asked)]
+            fitters.append(ExactFitter(tables, group.site_labels, basis, self.criterion, search))
+        given = self._starting_kernel(data.rows.points)
         if given is None:
-            kernels = [replace(fitter, groups=[rows]).fit_default(deepcopy(rng)) for rows in tables]
+            kernels = [fitter.fit_default(deepcopy(rng)) for fitter in fitters]
+        elif data.has_gaps:
+            kernels = [fitter.fit_given(given, self._source_of_starts(rng)) for fitter in fitters]
         else:
-            kernels = [fitter.fit_given(given, self._source_of_starts(rng))] * len(groups)
+            shared = replace(fitters[0], groups=[fitter.groups[0] for fitter in fitters])
+            kernels = [shared.fit_given(given, self._source_of_starts(rng))] * len(groups)
         always_floor = self.kernel is None or self.criterion == "loo"
-        return [Choice(Learned(kernel, basis, self.criterion, always_floor)) for kernel in kernels]
+        return [
+            Choice(
+                Learned(kernel, fitter.basis, self.criterion, always_floor),
+                kernel=kernel,
+                is_exact=True,
+            )
+            for kernel, fitter in zip(kernels, fitters, strict=True)
+        ]
 
     def _source_of_starts(
         self, rng: np.random.Generator
@@ -309,31 +335,39 @@ default="from_dtype"
         return learned, ExactPosterior.of_rows(*system, earlier=before.solver)
 
     def _describe(self, data: TrainingData) -> dict[str, Any]:
-        kernels = []
-        log_likelihood = -len(data.targets) * np.log(self._units.kernel_scale).sum()
+        log_likelihood = 0.0
+        if not self._structure.learned.components:
+            n_rows = np.sum(~np.isnan(data.targets), axis=0)
+            log_likelihood -= n_rows @ np.log(self._units.kernel_scale)
+        series = []
         for learned, posterior, rows in zip(
-            self._learned, self._posteriors, self._tables(), strict=True
+            self._learned, self._posteriors, self._tables(self._rest), strict=True
         ):
-            kernels += [clone(learned.kernel) for _ in range(rows.n_targets)]
+            series += [learned.kernel] * rows.n_targets
             loss = learned.likelihood(learned.kernel, [rows])
             log_likelihood -= loss.given_factor(posterior.solver.factor)
-        kernels = [self._reported(kernel, target) for target, kernel in enumerate(kernels)]
+        kernels = [
+            self._target_kernel(clone(series[self._structure.series_of(target)[0]]), target)
+            for target in range(data.n_targets)
+        ]
         n_covariates = data.rows.covariates.shape[1]
         estimates = [Estimates.of_kriging(one, n_covariates) for one in self._posteriors]
-        return noise_and_trend(estimates, self._scaling) | {
+        return self._noise_and_trend(estimates) | {
             "kernel_": kernels[0],
             "kernels_": kernels,
             "log_marginal_likelihood_value_": log_likelihood,
         }
 
-    def _tables(self, data: TrainingData | None = None) -> list[Sites]:
+    def _tables(self, data: TrainingData) -> list[Sites]:
         """Return the rows of each group of targets."""
-        groups = (data or self._data).split_targets(together=len(self._learned) == 1)
-        return [group.table(self._learned[0].basis.as_asked()) for group in groups]
+        groups = data.split_targets(together=len(self._learned) == 1)
+        # Only targets with gaps have bases of their own.
+        bases = cycle(learned.basis.as_asked() for learned in self._learned)
+        return list(map(TrainingData.table, groups, bases))
 
     def _data_for_kernel(self) -> TrainingData:
         """Return the data in the units of `kernel_`, without the noise that it holds."""
-        data = self._data
+        data = self._data if self._structure.learned.components else self._rest
         unit = self._units.kernel_scale
         known_noise = np.maximum(data.known_noise - self._fixed_noise_std() ** 2, 0)
         return replace(data, targets=unit * data.targets, known_noise=unit * unit * known_noise)
@@ -351,8 +385,9 @@ default="from_dtype"
     def L_(self) -> Floats:
         """The lower Cholesky factor of the training covariance."""
         self._require_fit()
-        factor = self._posteriors[0].solver.factor
-        unit = self._units.kernel_scale[0]
+        number, loading = self._structure.series_of(0)
+        factor = self._posteriors[number].solver.factor
+        unit = self._units.kernel_scale[0] * abs(loading)
         return factor if unit == 1 else unit * factor
 
     @property
@@ -360,9 +395,17 @@ default="from_dtype"
         """The weights of the training rows in the predicted mean."""
         self._require_fit()
         positions = self._data.positions
-        dual = np.hstack([posterior.dual for posterior in self._posteriors])
+        dual = self._by_row([posterior.dual for posterior in self._posteriors])
+        if components := self._structure.learned.components:
+            dual = dual @ components.loadings
         per_copy = dual / self._units.kernel_scale / np.bincount(positions[positions >= 0])[:, None]
         return self._data.per_sample(per_copy, masked=0).reshape(self.y_train_.shape)
+
+    def _by_row(self, groups: list[Floats]) -> Floats:
+        """Put the groups' columns side by side, with zeros where a target was not measured."""
+        out = np.zeros(self._rest.targets.shape)
+        out.T[~np.isnan(self._rest.targets.T)] = np.concatenate([one.T.ravel() for one in groups])
+        return out
 
     def _features(self, X: ArrayLike) -> Any:
         self._require_fit()
@@ -395,7 +438,7 @@ default="from_dtype"
 
     def _left_out_errors(self, target: int, rng: np.random.Generator) -> Floats:
         errors, variances = self._posteriors[target].given_trend()
-        return (errors / np.sqrt(variances))[~self._data.is_wild[:, target]]
+        return (errors / np.sqrt(variances))[~self._rest.of_target(target).is_wild[:, 0]]
 
     def _posteriors_for(self, rows: Rows) -> list[Any]:
         if self._is_fitted:
@@ -438,8 +481,13 @@ default="from_dtype"
         tables = self._tables(self._data_for_kernel())
         # A term that makes room for the mean is no part of a fit to centred targets.
         kernel = without_mean(self.kernel_) if self._converts_units else self.kernel_
-        loss = self._learned[0].likelihood(kernel, tables)(values, eval_gradient)
-        return (-loss[0], -loss[1]) if isinstance(loss, tuple) else -loss
+        losses = [
+            self._learned[0].likelihood(kernel, [rows])(values, eval_gradient) for rows in tables
+        ]
+        totals = -np.sum(
+            [np.hstack(loss if isinstance(loss, tuple) else [loss]) for loss in losses], axis=0
+        )
+        return (totals[0], totals[1:]) if eval_gradient else totals[0]
 
     def loo_predict(self, include_noise: bool = True) -> tuple[Floats, Floats]:
         """Predict each training row from all the others, with no refit.
@@ -459,28 +507,33 @@ default="from_dtype"
         """
         check_option("include_noise", include_noise, (True, False))
         self._require_fit()
-        found = [posterior.leave_one_out() for posterior in self._posteriors]
+        structure = self._structure
+        components = structure.learned.components
+        lost = {number: effects.lost_precisions() for number, effects in structure.effects.items()}
+        found = [one.leave_one_out(lost.get(n, 0.0)) for n, one in enumerate(self._posteriors)]
         scale = self._scaling.scale
-        latent_mean = (self._data.targets - np.hstack([errors for errors, _ in found]))[None]
+        series = components.series(self._data) if components else self._data
+        latent_mean = np.nan_to_num(series.targets) - self._by_row([errors for errors, _ in found])
 
         def latent(with_noise: bool) -> Marginals:
             stds = [
                 np.broadcast_to(one.leave_one_out_std(variances, with_noise)[:, None], errors.shape)
                 for one, (errors, variances) in zip(self._posteriors, found, strict=True)
             ]
-            std = np.hypot(np.hstack(stds), with_noise * self._fixed_noise_std())
-            offsets = self._offsets(self._data.rows.points)
-            return Marginals(latent_mean, std[None]).rescaled(offsets, scale)
+            own = Marginals(latent_mean[None], self._by_row(stds)[None])
+            own = components.expanded(own, with_noise) if components else own
+            own = replace(own, std=np.hypot(own.std, with_noise * self._fixed_noise_std()))
+            return own.rescaled(self._offsets(self._data.rows.points), scale)
 
         change = self._corrections(self._data.rows, latent(True))
         field = None if include_noise else latent(False).rescaled(*change)
         observed = self._observed(latent(True).rescaled(*change), field)
         mean = observed.mean()[self._data.positions]
         std = observed.total_std()[self._data.positions]
-        if len(scale) == 1:
-            mean = mean[:, 0]
-            std = std[:, 0]
-        if (is_masked := self._data.positions < 0).any():
-            rows = self._roles.split(self.X_train_[is_masked])
-            mean[is_masked], std[is_masked] = self._mean_and_std(rows, include_noise)
-        return mean, std
+        is_unused = np.isnan(series.targets[:, :1] if components else series.targets)
+        is_unused = (is_unused[self._data.positions].T | (self._data.positions < 0)).T
+        if len(rows := np.flatnonzero(is_unused.any(axis=1))):
+            fresh = self._mean_and_std(self._roles.split(self.X_train_[rows]), include_noise)
+            for out, own in zip((mean, std), fresh.reshape(2, len(rows), -1), strict=True):
+                out[rows] = np.where(is_unused[rows], own, out[rows])
+        return (mean[:, 0], std[:, 0]) if len(scale) == 1 else (mean, std)

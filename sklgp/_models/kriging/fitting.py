@@ -117,7 +117,7 @@ class ExactFitter:
         assert choice.defaults
         kernels, (best, *_), likelihood, _ = choice.defaults
         if self.criterion != "ml" or rows.terms.size or not likelihood.is_exact:
-            narrow = replace(rows, points=np.ascontiguousarray(rows.points[:, kernels.columns]))
+            narrow = replace(rows, points=kernels.seen(rows.points))
             loss_of = replace(self, groups=[narrow])._loss
             (best,) = self.search.fit_each(kernels, [best], loss_of, _DEFAULT_TOLERANCE)
         if self.criterion != "loo":

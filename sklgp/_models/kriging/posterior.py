@@ -80,11 +80,14 @@ class ExactPosterior(UniversalKriging):
         precisions = np.diag(self.solver.precision())
         return self.dual[:, 0] / precisions, 1 / precisions
 
-    def leave_one_out(self) -> tuple[Floats, Floats]:
-        """Return each row's errors given the others, and their variance with all its noise."""
+    def leave_one_out(self, lost: Floats | float = 0.0) -> tuple[Floats, Floats]:
+        """Return each row's errors given the others, and their variance with all its noise.
+
+        `lost` is the part of each row's precision that effects have taken.
+        """
         trend_part = self.solver.dual[:, self.n_targets :] @ self.trend.root
         plain = np.diag(self.solver.precision())
-        precisions = plain - (trend_part**2).sum(axis=1)
+        precisions = plain - (trend_part**2).sum(axis=1) - lost
         if (precisions <= _LEAST_PRECISION_SHARE * plain).any():
             raise ValueError(
                 "Leave-one-out is undefined, because one row alone determines a coefficient of "

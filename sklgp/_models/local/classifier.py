@@ -133,7 +133,7 @@ default="from_dtype"
     def _binary_model(self) -> LocalApproxGPRegressor:
         shared = LocalApproxGPRegressor().get_params().keys() & self.get_params(deep=False)
         options = {name: getattr(self, name) for name in shared}
-        return LocalApproxGPRegressor(likelihood="bernoulli", **options)
+        return LocalApproxGPRegressor(likelihood="bernoulli", structure=None, **options)
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Fit the model. If this fails, the estimator stays as it was.

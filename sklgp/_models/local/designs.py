@@ -16,7 +16,7 @@ MAX_REFITTED_NEIGHBORS = 500
 MAX_SEARCH_SIZE = 10**7
 # Up to here the exact GP predicts as fast as a local one. Each kernel keeps a factor of its own,
 # so beyond this many groups of targets the limit falls, to hold their memory.
-_MAX_SITES_FOR_EXACT = 2000
+MAX_SITES_FOR_EXACT = 2000
 _MAX_EXACT_GROUPS = 10
 # Gramacy and Apley (2015) grow a design from the 6 nearest sites to 50.
 _N_SEEDS = 6
@@ -33,11 +33,17 @@ _N_SEARCHES = {"tiles": 0, "nn": 0, "alc": 1, "mspe": 4}
 
 
 class Design(NamedTuple):
-    """How a query's neighbours are chosen. The method "all" takes every training site."""
+    """How a query's neighbours are chosen. The method "all" takes every training site.
+
+    With `by_term`, the candidates are the nearest for each term of the kernel in turn. Every
+    design also holds the first `n_base` sites.
+    """
 
     method: str
     n_neighbors: int
     n_candidates: int
+    by_term: bool = False
+    n_base: int = 0
 
     def cost(self, solver: Solver, n_kernels: int, refits: bool) -> float:
         """Estimate the multiply-adds to predict one query from its candidates."""
@@ -45,6 +51,8 @@ class Design(NamedTuple):
         n_values = solver.values.shape[1]
         if self.method == "all":
             return 3e4 + n_kernels * size * (300 + (size + n_values) / 4)
+        if self.n_base:
+            return self.n_base**2 * (1 + size / 10)
         n_solves = _SOLVES_PER_REFIT if refits else n_kernels
         solving = n_solves * (solver.covariance.cost(size) + size * size * n_values / 2)
         return solving + _N_SEARCHES[self.method] * solver.covariance.cost(size, self.n_candidates)
@@ -90,7 +98,7 @@ def eligible_designs(
             f"n_neighbors={n_neighbors:,} is above the limit of {limit:,}. The cost of "
             "each prediction grows with its cube, and 50 to 200 are usually enough."
         )
-    exact_limit = _MAX_SITES_FOR_EXACT * min(1, (_MAX_EXACT_GROUPS / n_groups) ** 0.5)
+    exact_limit = MAX_SITES_FOR_EXACT * min(1, (_MAX_EXACT_GROUPS / n_groups) ** 0.5)
     is_left_open = method == "auto" and n_neighbors is None and n_candidates is None
     if not refits and n_sites <= (exact_limit if is_left_open else n_neighbors or 0):
         return [Design("all", n_sites, n_sites)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from copy import deepcopy
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,12 @@ from sklgp._data.training import TrainingData
 from sklgp._estimator.base import Choice
 from sklgp._estimator.convergence import warn_unless_settled
 from sklgp._estimator.gradients import GradientMethods
-from sklgp._estimator.reporting import Estimates, noise_and_trend
+from sklgp._estimator.linking import LinkMethods
+from sklgp._estimator.reporting import Estimates
 from sklgp._estimator.updating import UpdateMethods
 from sklgp._fitting.budgets import FOR_WEAK_ROWS, GAP_TILT, THOROUGH
 from sklgp._solvers.tiling import suits_tiles
+from sklgp._solvers.trend import Trend
 from sklgp._utils.parallel import Runner, batches
 from sklgp._utils.validation import check_count, check_option, check_output_size, check_target
 
@@ -52,7 +55,7 @@ def _field(data: TrainingData, learned: Learned) -> Field:
     return field.less_trend(learned.trend)
 
 
-class LocalApproxGPRegressor(UpdateMethods, GradientMethods):
+class LocalApproxGPRegressor(LinkMethods, UpdateMethods, GradientMethods):
     """Gaussian process regression for many rows, from a small neighbourhood of each query.
 
     The hyperparameters are fitted once, by a Vecchia likelihood on a sample of the rows. Each
@@ -87,6 +90,9 @@ class LocalApproxGPRegressor(UpdateMethods, GradientMethods):
     local_anisotropy : bool or "auto", default="auto"
         Whether `local_fit` refits a length scale per column, or one factor for all. "auto"
         means per column if `kernel` is given with a length scale per column.
+    structure : "auto" or None, default="auto"
+        Whether to look beyond one stationary kernel, unless `kernel` is given: for effects of
+        stations, times and tracks, for cycles, for rotated axes, and for links between targets.
     trend : {None, "constant", "linear", "quadratic"}, default=None
         A polynomial mean in the spatial columns, fitted by generalised least squares. Its
         uncertainty is part of the predictive one. Covariates always bring a constant.
@@ -149,6 +155,13 @@ default="from_dtype"
         The first target's design. "all" means the exact GP.
     n_neighbors_ : int
         The size of that design.
+    structure_ : list of str
+        What `structure` has found, in words. The kernels describe what the effects leave.
+    directions_ : ndarray of shape (n_axes, n_kernel_columns) or None
+        The first target's rotated axes as unit rows, from the one along which y changes fastest.
+        None unless a table of more than three columns was rotated.
+    target_correlation_ : ndarray of shape (n_targets, n_targets)
+        The correlations between the targets. Those that the fit has not linked are 0.
     noise_level_ : float or ndarray of shape (n_targets,)
         The leading kernel's noise variance, in the units of y squared.
     noise_floor_ : float or ndarray of shape (n_targets,)
@@ -213,6 +226,7 @@ default="from_dtype"
         n_candidates: int | None = None,
         local_fit: str | None = None,
         local_anisotropy: bool | str = "auto",
+        structure: str | None = "auto",
         trend: str | None = None,
         spatial_features: ArrayLike | slice | None = None,
         categorical_features: ArrayLike | slice | None = "from_dtype",
@@ -237,6 +251,7 @@ default="from_dtype"
         self.n_candidates = n_candidates
         self.local_fit = local_fit
         self.local_anisotropy = local_anisotropy
+        self.structure = structure
         self.trend = trend
         self.spatial_features = spatial_features
         self.categorical_features = categorical_features
@@ -273,16 +288,6 @@ default="from_dtype"
     def _choose(self, groups: list[TrainingData], rng: np.random.Generator) -> list[Choice]:
         if self._roles.spatial is None and (self.local_fit or self.method == "mspe"):
             raise ValueError('local_fit and method="mspe" need X to be a table of numbers.')
-        n_sites = int(groups[0].site_labels.max()) + 1
-        designs = eligible_designs(
-            self.method,
-            self.n_neighbors,
-            self.n_candidates,
-            n_sites,
-            bool(self.local_fit),
-            len(groups),
-            suits_tiles(groups[0].rows.points),
-        )
         refits_each_column = self.local_anisotropy
         if refits_each_column == "auto":
             refits_each_column = len(_length_scale(self.kernel)) > 1
@@ -292,16 +297,32 @@ default="from_dtype"
             budget = THOROUGH._replace(tilt=GAP_TILT)
         else:
             budget = THOROUGH.exact_up_to(min(self.n_neighbors or 0, _MAX_EXACT_LIKELIHOOD))
-        fitter = LocalFitter(
-            self._starting_kernel(groups[0].rows.points),
-            designs,
-            self.local_fit,
-            bool(refits_each_column),
-            self._trend_basis(groups[0].rows),
-            self._kernel_search(budget),
-        )
-        # The same random numbers for each target, so that none depends on the others.
-        choices, converged = zip(*(fitter.fit(one, deepcopy(rng)) for one in groups), strict=True)
+        kernel = self._starting_kernel(groups[0].rows.points)
+        is_left_open = (self.method, self.n_neighbors, self.n_candidates) == ("auto", None, None)
+        fits = []
+        for group in groups:
+            designs = partial(
+                eligible_designs,
+                self.method,
+                self.n_neighbors,
+                self.n_candidates,
+                int(group.site_labels.max()) + 1,
+                bool(self.local_fit),
+                len(groups),
+            )
+            fitter = LocalFitter(
+                kernel,
+                designs(suits_tiles(group.rows.points)),
+                designs(False) if self.method == "auto" else None,
+                is_left_open and not self.local_fit and self.likelihood == "normal",
+                self.local_fit,
+                bool(refits_each_column),
+                self._trend_basis(group.rows),
+                self._model_search(budget),
+            )
+            # The same random numbers for each target, so that none depends on the others.
+            fits.append(fitter.fit(group, deepcopy(rng)))
+        choices, converged = zip(*fits, strict=True)
         if self.kernel is not None and self.optimizer is not None:
             warn_unless_settled([one.learned.kernels[0] for one in choices], all(converged))
         return list(choices)
@@ -309,6 +330,12 @@ default="from_dtype"
     @staticmethod
     def _condition(data: TrainingData, learned: Learned, runner: Runner) -> LocalPosterior:
         return posterior_of(learned, _field(data, learned))
+
+    def _adapt(self, data: TrainingData, learned: Learned) -> Learned:
+        field = _field(data, learned._replace(trend=Trend.none(data.n_targets)))
+        return learned._replace(
+            trend=field.trend(learned.kernels[0], learned.design, learned.basis, self._runner)
+        )
 
     def _extend(
         self, data: TrainingData, learned: Learned, before: LocalPosterior
@@ -319,27 +346,24 @@ default="from_dtype"
         return learned, posterior_of(learned, field, before)
 
     def _describe(self, data: TrainingData) -> dict[str, Any]:
+        records = [self._learned[self._locate(target)[0]] for target in range(data.n_targets)]
         kernels = [
-            list(learned.kernels)
-            for learned, posterior in zip(self._learned, self._posteriors, strict=True)
-            for _ in range(posterior.n_targets)
-        ]
-        kernels = [
-            [self._reported(kernel, target) for kernel in own] for target, own in enumerate(kernels)
+            [self._target_kernel(kernel, target) for kernel in learned.kernels]
+            for target, learned in enumerate(records)
         ]
         n_covariates = data.rows.covariates.shape[1]
         estimates = [Estimates.of_kriging(one, n_covariates) for one in self._posteriors]
-        return noise_and_trend(estimates, self._scaling) | {
+        return self._noise_and_trend(estimates) | {
             "kernel_": kernels[0][0],
             "kernels_": kernels,
-            "method_": self._learned[0].design.method,
-            "n_neighbors_": self._learned[0].design.n_neighbors,
+            "method_": records[0].design.method,
+            "n_neighbors_": records[0].design.n_neighbors,
         }
 
     def _locate(self, target: int) -> tuple[int, int]:
         """Return a target's group, and its column in that group."""
         check_target(target, self._data.n_targets)
-        return divmod(target, self._posteriors[0].n_targets)
+        return divmod(self._structure.series_of(target)[0], self._posteriors[0].n_targets)
 
     def local_neighbors(self, X: ArrayLike, target: int = 0) -> Indices:
         """Return the training rows that each query is predicted from.
@@ -359,10 +383,11 @@ default="from_dtype"
             nearest sites in the design of the query's main tile.
         """
         points = self._rows(X).points
-        posterior = self._posteriors[self._locate(target)[0]]
+        group, _ = self._locate(target)
+        posterior = self._posteriors[group]
         size = len(points) * posterior.design.n_neighbors
         check_output_size(f"The neighbours of {len(points):,} rows", size, "Ask for fewer rows.")
-        site_rows = self._data.row_numbers[first_rows(posterior.field.labels)]
+        site_rows = self._rest.of_target(group).row_numbers[first_rows(posterior.field.labels)]
         tasks = [(points[part],) for part in batches(len(points), posterior.cost)]
         found = self._runner.stream(posterior.neighbors, tasks, "Searching")
         return np.concatenate([site_rows[sites] for sites in found])
@@ -396,9 +421,14 @@ default="from_dtype"
         factors, scales, noise = self._runner.concatenate(
             posterior.local_estimates, tasks, "Predicting"
         )
+        noise = noise[:, column]
+        if components := self._structure.learned.components:
+            noise = (
+                noise * components.loadings[group, target] ** 2 + components.rest_variances[target]
+            )
         return Bunch(
             length_scale_factor=factors,
             length_scale=factors * _length_scale(self._learned[group].kernels[0]),
             variance_factor=scales[:, column],
-            noise_level=self._noise_in_units(noise[:, column], target),
+            noise_level=self._noise_in_units(noise, target),
         )

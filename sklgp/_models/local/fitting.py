@@ -8,22 +8,23 @@ from sklearn.gaussian_process.kernels import Kernel
 
 from sklgp._core.typing import Floats
 from sklgp._covariance.kernel_forms import covariance_of_kernel, is_native
-from sklgp._covariance.search import search_for
+from sklgp._covariance.term_search import TermSearch, search_by_term
+from sklgp._data.labels import first_rows
 from sklgp._data.sites import Sites
 from sklgp._data.training import TrainingData
 from sklgp._data.trend_basis import TrendBasis
 from sklgp._estimator.base import Choice
-from sklgp._fitting.calibration import optimism
+from sklgp._fitting.calibration import constant_factor, optimism
 from sklgp._fitting.kernel_choice import KernelChoice, KernelChooser
 from sklgp._fitting.kernel_search import PLAIN_FAMILIES, KernelSearch
 from sklgp._solvers.neighbors import NeighborKriging
-from sklgp._solvers.trend import Trend, fit_trend
 
+from .backing import backed_design
 from .calibration import Calibration
 from .designs import Design
 from .field import Field
 from .local_fit import LocalFit
-from .posterior import Learned, dense_twin
+from .posterior import Learned
 from .tiled import posterior_of
 from .validation import Trials
 
@@ -39,20 +40,24 @@ _EXACT_GAP_COST = 5
 # size grows by at most about the neighbours of one of its terms.
 _LEAST_POOLING = 2.5
 _POOL_GROWTH = 32
-# So many sites set the mean to 2% of their spread, or as well as their field lets any do.
-_N_SITES_FOR_MEAN = 3000
+# So many sites show whether the terms of a kernel disagree on their neighbours.
+_N_SITES_FOR_TERMS = 5000
 
 
 @dataclass(frozen=True)
 class LocalFitter:
     """The estimator's choices, as a fit needs them. The first of the `designs` is the safe one.
 
+    If the choice is left open, `untiled` are the designs for a kernel that no one metric serves.
+    With `may_back`, they may get a base of shared sites.
     Labels and counts say too little to tell kernels apart in held-out trials, or to find two
     scales. So they get one plain kernel and the safe design.
     """
 
     kernel: Kernel | None
     designs: list[Design]
+    untiled: list[Design] | None
+    may_back: bool
     local_fit: str | None
     refits_each_column: bool
     basis: TrendBasis
@@ -64,6 +69,26 @@ class LocalFitter:
         choice = chooser.choose(
             self.kernel, rng, PLAIN_FAMILIES if self.search.has_weak_rows else None
         )
+        return self._for_kernel(choice.kernel, data)._validate(chooser, choice, data, rng)
+
+    def _for_kernel(self, kernel: Kernel, data: TrainingData) -> "LocalFitter":
+        """Return the fitter whose designs follow the kernel term by term, if they must."""
+        # The default kernels of a map differ in their range far more than in their shape.
+        designs = self.untiled if self.untiled and self.kernel is not None else self.designs
+        if designs[0].method in ("all", "tiles"):
+            return self
+        points = data.rows.points[first_rows(data.site_labels)[:_N_SITES_FOR_TERMS]]
+        if not isinstance(search_by_term(points, covariance_of_kernel(kernel, points)), TermSearch):
+            return self
+        return replace(self, designs=[design._replace(by_term=True) for design in designs])
+
+    def _validate(
+        self,
+        chooser: KernelChooser,
+        choice: KernelChoice,
+        data: TrainingData,
+        rng: np.random.Generator,
+    ) -> tuple[Choice, bool]:
         rows = data.table(self.basis)
         design = self.designs[0]
         if design.method == "tiles":
@@ -75,10 +100,15 @@ class LocalFitter:
             rivals = defaults.candidates[1:]
             kernels += [defaults.kernels.kernel(rival, all_columns=True) for rival in rivals]
 
-        trend = self._fit_trend(choice.kernel, field)
+        trend = field.trend(choice.kernel, design, self.basis, self.search.runner)
         field = field.less_trend(trend)
         solvers = field.solvers(kernels, design)
-        trials = self._draw_trials(choice.kernel, solvers[0], field.sites, rng)
+        backed = (
+            backed_design(solvers[0], design) if self.may_back and design.method == "nn" else None
+        )
+        trials = None if backed else self._draw_trials(choice.kernel, solvers[0], field.sites, rng)
+        if backed:
+            design = backed[0]
         if trials and len(self.designs) > 1:
             design = trials.best_design(solvers[0], self.designs)
         local_fit = self._plan_local_fit(solvers[0], design, data)
@@ -89,13 +119,16 @@ class LocalFitter:
             kernels = [kernels[index] for index in chosen]
             # The hidden sites also tuned the hyperparameters, so their errors are too small.
             factor = optimism(defaults.candidates[0].n_fitted, len(rows))
+            factor *= constant_factor(backed[1]) if backed else 1
             calibration = replace(calibration, variance=calibration.variance.times(factor))
             # The mean of a pool has lighter tails than its rows have.
             errors = None if field.has_pools else errors
         learned = Learned(
             kernels, self.basis, trend, design, local_fit, calibration, field.most_pooled
         )
-        return Choice(learned, posterior_of(learned, field), errors), choice.converged
+        posterior = posterior_of(learned, field)
+        is_exact = design.method == "all"
+        return Choice(learned, posterior, errors, kernels[0], is_exact), choice.converged
 
     def _refine(
         self, chooser: KernelChooser, choice: KernelChoice, rows: Sites, rng: np.random.Generator
@@ -124,18 +157,6 @@ class LocalFitter:
             most_pooled *= _POOL_GROWTH
             del pools
         return choice, field
-
-    def _fit_trend(self, kernel: Kernel, field: Field) -> Trend:
-        sites = field.sites
-        if not sites.terms.size:
-            return Trend.none(sites.n_targets)
-        if not len(self.basis.as_asked().terms) and len(sites) > _N_SITES_FOR_MEAN:
-            sites = sites.take(np.arange(_N_SITES_FOR_MEAN))
-            search = search_for(sites.points, covariance_of_kernel(kernel, sites.points))
-            field = replace(field, sites=sites, search=search)
-        (nearby,) = field.solvers([kernel], self.designs[0])
-        solver = dense_twin(nearby) if self.designs[0].method == "all" else nearby
-        return fit_trend(solver, sites, self.search.runner, self.basis.intercept_std)
 
     def _draw_trials(
         self, kernel: Kernel, leader: NeighborKriging, sites: Sites, rng: np.random.Generator

@@ -10,6 +10,7 @@ from sklgp._covariance.search import MetricSearch, Search
 from sklgp._data.columns import Rows, Tangents
 from sklgp._data.trend_basis import TrendBasis
 from sklgp._predictive.posterior import Moments, Slopes
+from sklgp._solvers.backed import BackedKriging
 from sklgp._solvers.dense import DenseKriging
 from sklgp._solvers.neighbors import NeighborKriging
 from sklgp._solvers.slopes import average_of_smooth, dense_slopes, gap_slopes, planned_slopes
@@ -19,7 +20,7 @@ from sklgp._solvers.universal import UniversalKriging
 
 from .calibration import Calibration, Surroundings, local_roughness
 from .designs import Design
-from .field import Field
+from .field import Field, dense_twin
 from .local_fit import Kriged, LocalEstimates, LocalFit
 
 
@@ -33,13 +34,6 @@ class Learned(NamedTuple):
     local_fit: LocalFit | None
     calibration: Calibration | None
     most_pooled: float = np.inf
-
-
-def dense_twin(solver: NeighborKriging, earlier: DenseKriging | None = None) -> DenseKriging:
-    """Return the exact solver of the same system."""
-    return DenseKriging(
-        solver.covariance, solver.points, solver.values, solver.noise, earlier=earlier
-    )
 
 
 def krige(solver: NeighborKriging, queries: Floats, neighbors: Indices) -> Kriged:
@@ -162,6 +156,8 @@ class LocalPosterior(UniversalKriging):
         plan, for_gaps, weight_slopes = self._plans(queries, directions)
         if self._exact:
             parts = [dense_slopes(solver, queries, directions) for solver in self._exact]
+        elif isinstance(self.leader, BackedKriging):
+            parts = [self.leader.slopes(queries, directions, plan.designs)]
         elif self.local_fit:
             system = (self.leader, self.sites, self._free_noise)
             parts = [self.local_fit.slopes(*system, queries, directions, plan.designs)]

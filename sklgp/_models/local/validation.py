@@ -17,8 +17,9 @@ from sklgp._utils.parallel import Runner, batches
 
 from .calibration import N_NEARBY, gaps_and_roughness, local_roughness
 from .designs import Design
+from .field import dense_twin
 from .local_fit import LocalFit
-from .posterior import dense_twin, krige, log_gaps
+from .posterior import krige, log_gaps
 
 # Balls hide from three sites up to this share of all, which is a large cloud on a map.
 _LARGEST_GAP_SHARE = 0.05

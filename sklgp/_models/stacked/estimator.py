@@ -15,8 +15,9 @@ from sklgp._core.typing import Floats, Seed
 from sklgp._data.columns import Rows
 from sklgp._data.training import TrainingData
 from sklgp._data.trend_basis import TrendBasis
-from sklgp._estimator.base import BaseGPRegressor, Choice
+from sklgp._estimator.base import Choice
 from sklgp._estimator.convergence import warn_unless_settled
+from sklgp._estimator.finding import EffectMethods
 from sklgp._fitting.budgets import QUICK
 from sklgp._predictive.joint import SideBySide
 from sklgp._predictive.marginals import Marginals
@@ -36,11 +37,11 @@ from .learned import Learned, condition
 from .options import SplitOptions, read_labels
 from .pilot import PilotFitter
 from .priors import UserPrior
-from .reporting import describe, posterior_draws
+from .reporting import add_effect_draws, describe, posterior_draws, with_effects
 from .stack import Stack, stream_marginals
 
 
-class StackedSpatialRegressor(BaseGPRegressor):
+class StackedSpatialRegressor(EffectMethods):
     """Bayesian spatial regression on millions of rows, by stacking conjugate models.
 
     The rows are split into partitions. Each gets an exact conjugate posterior for every candidate
@@ -73,6 +74,9 @@ class StackedSpatialRegressor(BaseGPRegressor):
         that is left out gets the fitted nu, or three values around the fitted one.
     cv : int, default=None
         The folds that score the candidates. None leaves out one row at a time, which is faster.
+    structure : "auto" or None, default="auto"
+        Whether to look beyond one stationary kernel, unless `kernel`, `grid` or a prior
+        is given: for effects of stations, times and tracks, and for cycles.
     trend : {None, "constant", "linear", "quadratic"}, default=None
         A polynomial mean in the spatial columns. Covariates and `coef_prior_cov` always bring a
         constant. With none of them, the prior mean is the sample mean.
@@ -168,6 +172,8 @@ default="from_dtype"
         The same for the mean at the average position, with all covariates zero.
     covariance_ : ndarray of shape (n_targets, n_targets)
         The posterior mean of the field's covariance between targets.
+    structure_ : list of str
+        What `structure` has found, in words. The kernels describe what the effects leave.
     noise_level_ : float or ndarray of shape (n_targets,)
         The posterior mean of the noise variance, in the units of y squared.
     noise_floor_ : float or ndarray of shape (n_targets,)
@@ -225,6 +231,7 @@ default="from_dtype"
         combine: str = "stacking",
         grid: GridSpec = None,
         cv: int | None = None,
+        structure: str | None = "auto",
         trend: str | None = None,
         coef_prior_mean: ArrayLike | None = None,
         coef_prior_cov: ArrayLike | None = None,
@@ -253,6 +260,7 @@ default="from_dtype"
         self.combine = combine
         self.grid = grid
         self.cv = cv
+        self.structure = structure
         self.trend = trend
         self.coef_prior_mean = coef_prior_mean
         self.coef_prior_cov = coef_prior_cov
@@ -330,6 +338,16 @@ default="from_dtype"
     def _leaves_model_open(self, rows: Rows) -> bool:
         return self.kernel is None and self._pilots(rows, False).uses_defaults
 
+    def _seeks_structure(self, data: TrainingData) -> bool:
+        priors = (self.coef_prior_cov, self.covariance_prior_scale, self.covariance_prior_degrees)
+        return super()._seeks_structure(data) and all(prior is None for prior in priors)
+
+    def _report(self, data: TrainingData) -> None:
+        """Add the effects' part to the coefficients that `_choose` has reported."""
+        super()._report(data)
+        if self._structure.effects:
+            self.__dict__.update(with_effects(self.__dict__, self._structure, self._scaling.scale))
+
     def _fits_targets_together(self, data: TrainingData) -> bool:
         return data.shares_noise
 
@@ -376,7 +394,7 @@ default="from_dtype"
             choices = [fit.pilot.choice for fit in fits]
             kernels = [choice.kernel for choice in choices]
             warn_unless_settled(kernels, all(choice.converged for choice in choices))
-        return [Choice(fit.learned, fit.stack) for fit in fits]
+        return [Choice(fit.learned, fit.stack, kernel=fit.pilot.kernel) for fit in fits]
 
     @staticmethod
     def _condition(data: TrainingData, learned: Learned, runner: Runner) -> Stack:
@@ -422,9 +440,9 @@ default="from_dtype"
             Only with `return_std`. The data tell the field's average from the intercept only
             roughly, so it includes that uncertainty.
         """
-        found = stream_marginals(
-            self._posteriors, self._rows(X), True, False, return_std, self._runner
-        )
+        rows = self._rows(X)
+        found = stream_marginals(self._posteriors, rows, True, False, return_std, self._runner)
+        found = self._structure.latent().marginals(found, rows, False, return_std, self._runner)
         means, stds = zip(*((one.mean(), one.total_std()) for one in found), strict=True)
         mean = np.concatenate(means) * self._scaling.scale
         std = np.hypot(np.concatenate(stds) * self._scaling.scale, self._level_std())
@@ -485,6 +503,10 @@ default="from_dtype"
         out.intercept += shifts.reshape(out.intercept.shape)
         if "latent" in out:
             out.latent -= shifts.reshape(out.intercept.shape)
+        for target, effects in self._structure.latent().effects.items():
+            with self._blas_limit():
+                drawn = effects.draws_with_trend(rows, n_samples, rng, self._runner.local)
+            add_effect_draws(out, target, self._scaling.scale, drawn)
         return out
 
     def partition_weights(self, X: ArrayLike) -> sparse.csr_array:

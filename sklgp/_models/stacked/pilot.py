@@ -165,7 +165,7 @@ class PilotFitter:
         _, shares = chooser.residual_variances(coefficients)
         sites = chooser.residuals(coefficients, shares)
         likelihood = search.likelihood(sites, pilot.kernel, _SECOND_SHARE if is_sparser else 1.0)
-        likelihood = likelihood.on_columns(kernels.columns)
+        likelihood = likelihood.through(kernels.seen)
         asked = self._families.required
         starts = [best.with_term(nu=nu) for nu in sorted({*asked, best.nu})]
         # Between distant rows a smooth field can look rough.

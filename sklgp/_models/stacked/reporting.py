@@ -11,6 +11,7 @@ from sklgp._core.typing import Floats
 from sklgp._data.training import TargetScaling, TrainingData
 from sklgp._data.trend_basis import TrendBasis
 from sklgp._estimator.reporting import Estimates, noise_and_trend, per_target
+from sklgp._estimator.structure import Structure
 
 from .fitting import StackFit
 from .joint import Draws
@@ -123,3 +124,34 @@ def posterior_draws(
         draws.latent *= scale[:, None]
         draws.latent = draws.latent[:, which]
     return draws
+
+
+def with_effects(attributes: dict[str, Any], structure: Structure, scale: Floats) -> dict[str, Any]:
+    """Return the attributes of the coefficients, with the doubt that the effects add."""
+    means, stds = (
+        np.column_stack(
+            [
+                attributes[f"intercept_{end}"] * np.ones(len(scale)),
+                np.atleast_2d(attributes[f"coef_{end}"]),
+            ]
+        )
+        for end in ("", "std_")
+    )
+    for target, effects in structure.effects.items():
+        shifts, added = effects.trend_doubt()
+        means[target] += scale[target] * shifts
+        stds[target] = np.hypot(stds[target], scale[target] * added)
+    found = {"intercept_": means[:, 0], "coef_": means[:, 1:]}
+    found |= {"intercept_std_": stds[:, 0], "coef_std_": stds[:, 1:]}
+    return {name: per_target(values) for name, values in found.items()}
+
+
+def add_effect_draws(out: Bunch, target: int, scale: Floats, drawn: Floats) -> None:
+    """Add what `EffectsPosterior.draws_with_trend` gives to one of the targets' draws."""
+    n_covariates = out.coef.shape[-2]
+    intercept, coef, latent = np.split(scale[target] * drawn, [1, 1 + n_covariates])
+    which = ... if len(scale) == 1 else target
+    out.intercept[which] += intercept[0]
+    out.coef[which] += coef
+    if "latent" in out:
+        out.latent[:, which] += latent

@@ -65,7 +65,7 @@ class DetailLikelihood:
 
     def _standardized(self, nugget: float) -> VecchiaLikelihood:
         sites = standardize(self.residuals, self.noise, nugget)
-        return VecchiaLikelihood(sites, self.blocks).on_columns(self.kernels.columns)
+        return VecchiaLikelihood(sites, self.blocks).through(self.kernels.seen)
 
     def _log_jacobian(self, nugget: float, n_sites: float) -> float:
         """Return what turns the loss of standardised residuals into that of the residuals."""

@@ -70,7 +70,7 @@ def test_pools_do_not_average_away_a_ripple_that_single_rows_cannot_show():
     rng = np.random.default_rng(0)
     X = rng.random((100_000, 1))
     f = 3 * np.sin(6 * X[:, 0]) + 0.5 * np.sin(2000 * X[:, 0])
-    model = LocalApproxGPRegressor().fit(X, f + rng.standard_normal(len(X)))
+    model = LocalApproxGPRegressor(structure=None).fit(X, f + rng.standard_normal(len(X)))
     mean, std = model.predict(X[:2000], return_std=True, include_noise=False)
     assert rmse(mean, f[:2000]) < 0.14
     assert np.mean(np.abs(mean - f[:2000]) < 2 * std) > 0.88

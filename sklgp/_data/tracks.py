@@ -1,0 +1,127 @@
+"""Tracks: the lines along which a ship, a plane or a satellite has taken its rows.
+
+They are found from the points alone, so the order of the rows does not matter. A point's heading is
+the direction of its nearest others. Points join a track if each lies on the other's heading.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from sklgp._core.neighbors import KDTree
+from sklgp._core.typing import Floats, Indices
+from sklgp._utils.parallel import batches
+
+# The points that give a heading, and how wide their line may be for its length.
+_N_HEADING = 9
+_MOST_WIDTH = 0.12
+# So many points show whether most lie on lines.
+_N_PROBED = 100
+_LEAST_LINED_SHARE = 0.5
+# A track is followed through a crossing by looking at so many points, within this sine of an angle.
+_N_LINKED = 48
+_MOST_TURN = 0.15
+_THINNINGS = (1, 4)
+# A shorter piece is a chance alignment, or lies between crossings and joins a track later.
+_LEAST_POINTS = 20
+# A point is on a track if it is within so many of the tracks' widths, or this share of a step.
+_WIDTHS = 5
+_STEP_SHARE = 0.05
+
+
+def _headings(places: Floats, tree: KDTree, rows: Indices) -> tuple[Floats, Floats, Floats]:
+    """Return the direction of each row's nearest points, and their spread along it and across."""
+    nearest = places[tree.query(places[rows], _N_HEADING)]
+    offsets = nearest - nearest.mean(axis=1, keepdims=True)
+    values, vectors = np.linalg.eigh(offsets.swapaxes(1, 2) @ offsets / _N_HEADING)
+    spreads = np.sqrt(np.maximum(values, 0))
+    return vectors[..., -1], spreads[:, -1], spreads[:, -2]
+
+
+def _aside(offsets: Floats, headings: Floats) -> Floats:
+    """Return how far offsets lead off their headings."""
+    along = np.einsum("...d,...d->...", offsets, headings)
+    return np.sqrt(np.maximum(np.einsum("...d,...d->...", offsets, offsets) - along**2, 0))
+
+
+def _links(places: Floats, headings: Floats, width: float) -> Iterator[Indices]:
+    """Yield pairs of points that continue each other's line, as two rows."""
+    tree = KDTree(places)
+    for part in batches(len(places), 1e5):
+        others = tree.query(places[part], min(_N_LINKED, len(places)))
+        offsets = places[others] - places[part, None]
+        own = headings[part, None]
+        aside = np.maximum(_aside(offsets, own), _aside(offsets, headings[others]))
+        allowed = width + _MOST_TURN / 4 * np.linalg.norm(offsets, axis=2)
+        is_linked = (aside < allowed) & (_aside(headings[others], own) < _MOST_TURN)
+        yield np.array([part.start + np.nonzero(is_linked)[0], others[is_linked]])
+
+
+def _pieces(places: Floats, headings: Floats, width: float) -> Indices:
+    """Label the points by their line. Thinner samples reach across longer crossings."""
+    sizes = [-(-len(places) // thinning) for thinning in _THINNINGS]
+    links = [one for size in sizes for one in _links(places[:size], headings[:size], width)]
+    pairs = tuple(np.concatenate(links, axis=1))
+    graph = sparse.coo_array((np.ones(len(pairs[0])), pairs), (len(places), len(places)))
+    return connected_components(graph, directed=False)[1].astype(np.intp)
+
+
+class Tracks(NamedTuple):
+    """Points that lie clearly on a track, as ``(point - origin) * metric``, with their headings.
+
+    Any other point belongs to the track whose line passes within `width` of it, if that is near.
+    """
+
+    origin: Floats
+    metric: Floats
+    places: Floats
+    headings: Floats
+    labels: Indices
+    width: float
+    step: float
+
+    @classmethod
+    def find(cls, points: Floats, metric: Floats) -> "Tracks | None":
+        """Return the tracks of distinct points in random order, if most lie on two or more."""
+        if len(points) < 2 * _LEAST_POINTS:
+            return None
+        places = (points - points[0]) * metric
+        tree = KDTree(places)
+        _, lengths, widths = _headings(places, tree, np.arange(min(len(places), _N_PROBED)))
+        if np.mean(widths < _MOST_WIDTH * lengths) < _LEAST_LINED_SHARE:
+            return None
+        found = [_headings(places, tree, np.r_[part]) for part in batches(len(places), 1e4)]
+        headings, lengths, widths = map(np.concatenate, zip(*found, strict=True))
+        is_lined = widths < _MOST_WIDTH * lengths
+        step = float(np.median(lengths[is_lined]) * np.sqrt(12) / _N_HEADING)
+        width = max(_WIDTHS * float(np.median(widths[is_lined])), _STEP_SHARE * step)
+        lined = np.flatnonzero(is_lined)
+        pieces = _pieces(places[lined], headings[lined], width)
+        is_long = np.bincount(pieces)[pieces] >= _LEAST_POINTS
+        distinct, labels = np.unique(pieces[is_long], return_inverse=True)
+        if len(distinct) < 2 or is_long.sum() < _LEAST_LINED_SHARE * len(places):
+            return None
+        kept = lined[is_long]
+        return cls(points[0].copy(), metric, places[kept], headings[kept], labels, width, step)
+
+    def labels_of(self, points: Floats) -> Indices:
+        """Return each point's track, or -1."""
+        tree = KDTree(self.places)
+        out = np.empty(len(points), dtype=np.intp)
+        for part in batches(len(points), 1e5):
+            places = np.clip((points[part] - self.origin) * self.metric, -1e100, 1e100)
+            nearest = tree.query(places, min(_N_LINKED, len(self.places)))
+            offsets = places[:, None] - self.places[nearest]
+            distances = np.linalg.norm(offsets, axis=2)
+            aside = _aside(offsets, self.headings[nearest])
+            is_on = (aside < self.width) & (distances < _N_LINKED * self.step)
+            # Of two tracks that cross, the one whose line passes nearer has it.
+            misses = np.where(
+                is_on, aside + self.width * distances / (_N_LINKED * self.step), np.inf
+            )
+            best = nearest[np.arange(len(places)), misses.argmin(axis=1)]
+            out[part] = np.where(is_on.any(axis=1), self.labels[best], -1)
+        return out

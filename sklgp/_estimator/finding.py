@@ -1,0 +1,110 @@
+"""What ``structure="auto"`` adds to a fit."""
+
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.gaussian_process.kernels import Kernel
+
+from sklgp._data.training import TrainingData
+from sklgp._fitting.budgets import QUICK, THOROUGH, Budget
+from sklgp._fitting.kernel_draws import is_few
+from sklgp._fitting.kernel_search import KernelSearch
+from sklgp._fitting.optimize import Optimizer
+from sklgp._fitting.structure.effects import EffectSearch
+from sklgp._solvers.effects.kinds import Effects
+from sklgp._utils.validation import check_option
+
+from .base import BaseGPRegressor, Choice
+from .structure import Structure, condition_effects, less_effects
+from .structure_text import describe_structure
+
+
+class EffectMethods(BaseGPRegressor):
+    """Looks for effects beside a model's kernel, which each `Choice` must then name.
+
+    Where it finds any, the model is fitted again, to what they leave.
+    """
+
+    # Whether what the model learns suits other targets at the same rows. It is then learned from y
+    # less a draw of the effects, which varies as the field does. Their mean would leave too little.
+    _learns_from_draws: ClassVar[bool] = False
+    # While the model is fitted to what effects leave: the kernel that was found with them.
+    _guide: Kernel | None = None
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_option("structure", self.structure, ("auto", None))
+
+    def _kernel_search(self, budget: Budget = THOROUGH) -> KernelSearch:
+        has_effects = self._guide is not None
+        return replace(super()._kernel_search(budget), has_effects=has_effects, guide=self._guide)
+
+    def _seeks_structure(self, data: TrainingData) -> bool:
+        is_open = self._leaves_model_open(data.rows) and self.optimizer is not None
+        return self.structure == "auto" and is_open
+
+    def _adapt(self, data: TrainingData, learned: Any) -> Any:
+        """Return a group's record, once its targets have moved."""
+        return learned
+
+    def _find_effects(
+        self, data: TrainingData, choice: Choice, rng: np.random.Generator
+    ) -> Effects | None:
+        if is_few(data):
+            return None
+        assert choice.kernel is not None
+        search = replace(self._kernel_search(QUICK), optimizer=Optimizer("fmin_l_bfgs_b"))
+        return EffectSearch(data, self._trend_basis(data.rows), search, rng).run(choice.kernel)
+
+    def _choose_all(self, data: TrainingData, rng: np.random.Generator) -> list[Choice]:
+        start = deepcopy(rng)
+        choices = super()._choose_all(data, rng)
+        if not self._seeks_structure(data):
+            return choices
+        series = self._rest
+        together = len(choices) == 1
+        effects = [
+            self._find_effects(series.of_target(n), choices[0 if together else n], deepcopy(start))
+            for n in range(series.n_targets)
+        ]
+        if not any(effects):
+            return choices
+
+        learned = self._structure.learned._replace(effects=effects)
+        posteriors = condition_effects(series, effects, self._runner)
+        rest = less_effects(
+            series, posteriors, deepcopy(start) if self._learns_from_draws else None
+        )
+        for number, group in enumerate(rest.split_targets(together)):
+            if own := next(filter(None, effects)) if together else effects[number]:
+                self._guide = own.kernel
+                (choices[number],) = self._choose([group], deepcopy(start))
+                del self._guide
+        if not self._learns_from_draws:
+            self._structure = Structure(learned, posteriors, {})
+            self._rest = rest
+            return choices
+
+        del posteriors
+        for number, choice in enumerate(choices):
+            if own := effects[number]:
+                assert choice.kernel is not None
+                effects[number] = own._replace(kernel=choice.kernel, is_exact=choice.is_exact)
+        self._set_structure(data, learned, self._runner)
+        return [
+            choice._replace(learned=self._adapt(group, choice.learned), posterior=None)
+            if own
+            else choice
+            for group, choice, own in zip(self._groups(together), choices, effects, strict=True)
+        ]
+
+    def _rotated_series(self) -> list[int]:
+        return []
+
+    def _report(self, data: TrainingData) -> None:
+        super()._report(data)
+        names = self._column_names()
+        found = (self._structure, self._rotated_series(), data.n_targets)
+        self.structure_ = describe_structure(*found, names, data.rows.points.shape[-1])

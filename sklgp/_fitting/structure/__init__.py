@@ -1,0 +1,1 @@
+"""Finding what one stationary kernel misses: effects, and links between targets."""
