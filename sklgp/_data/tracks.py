@@ -18,7 +18,8 @@ from sklgp._utils.parallel import batches
 # The points that give a heading, and how wide their line may be for its length.
 _N_HEADING = 9
 _MOST_WIDTH = 0.12
-# So many points show whether most lie on lines.
+# So many points, of a patch of so many, show whether most lie on lines.
+_N_AROUND = 3000
 _N_PROBED = 100
 _LEAST_LINED_SHARE = 0.5
 # A track is followed through a crossing by looking at so many points, within this sine of an angle.
@@ -69,6 +70,23 @@ def _pieces(places: Floats, headings: Floats, width: float) -> Indices:
     return connected_components(graph, directed=False)[1].astype(np.intp)
 
 
+def seem_lined(points: Floats, metric: Floats, center: Floats) -> bool:
+    """Say whether most of the points around a centre lie on lines. That is a cheap first look."""
+    squares = sum(
+        ((column - own) * factor) ** 2
+        for column, own, factor in zip(points.T, center, metric, strict=True)
+    )
+    size = min(_N_AROUND, len(points))
+    places = np.unique(
+        (points[np.argpartition(squares, size - 1)[:size]] - center) * metric, axis=0
+    )
+    if len(places) < 2 * _LEAST_POINTS:
+        return False
+    probes = np.linspace(0, len(places) - 1, _N_PROBED).astype(np.intp)
+    _, lengths, widths = _headings(places, KDTree(places), probes)
+    return bool(np.mean(widths < _MOST_WIDTH * lengths) > _LEAST_LINED_SHARE / 2)
+
+
 class Tracks(NamedTuple):
     """Points that lie clearly on a track, as ``(point - origin) * metric``, with their headings.
 
@@ -86,16 +104,13 @@ class Tracks(NamedTuple):
     @classmethod
     def find(cls, points: Floats, metric: Floats) -> "Tracks | None":
         """Return the tracks of distinct points in random order, if most lie on two or more."""
-        if len(points) < 2 * _LEAST_POINTS:
-            return None
         places = (points - points[0]) * metric
         tree = KDTree(places)
-        _, lengths, widths = _headings(places, tree, np.arange(min(len(places), _N_PROBED)))
-        if np.mean(widths < _MOST_WIDTH * lengths) < _LEAST_LINED_SHARE:
-            return None
         found = [_headings(places, tree, np.r_[part]) for part in batches(len(places), 1e4)]
         headings, lengths, widths = map(np.concatenate, zip(*found, strict=True))
         is_lined = widths < _MOST_WIDTH * lengths
+        if is_lined.mean() < _LEAST_LINED_SHARE:
+            return None
         step = float(np.median(lengths[is_lined]) * np.sqrt(12) / _N_HEADING)
         width = max(_WIDTHS * float(np.median(widths[is_lined])), _STEP_SHARE * step)
         lined = np.flatnonzero(is_lined)

@@ -73,7 +73,7 @@ class EffectMethods(BaseGPRegressor):
             return choices
 
         learned = self._structure.learned._replace(effects=effects)
-        posteriors = condition_effects(series, effects, self._runner)
+        posteriors = condition_effects(series, effects, self._runner, not self._learns_from_draws)
         rest = less_effects(
             series, posteriors, deepcopy(start) if self._learns_from_draws else None
         )

@@ -59,11 +59,14 @@ def less_effects(
 
 
 def condition_effects(
-    series: TrainingData, effects: Sequence[Effects | None], runner: Runner
+    series: TrainingData,
+    effects: Sequence[Effects | None],
+    runner: Runner,
+    with_spread: bool = True,
 ) -> dict[int, EffectsPosterior]:
     """Return the posteriors of the series that have effects, by number."""
     return {
-        number: EffectsPosterior(own, series.of_target(number), runner)
+        number: EffectsPosterior(own, series.of_target(number), runner, with_spread)
         for number, own in enumerate(effects)
         if own
     }

@@ -40,7 +40,8 @@ _STEP = 1e-6
 class Coregion(NamedTuple):
     """The joint covariance of some `targets`, of which the `served` ones have gaps.
 
-    Neighbours are nearest under `metric`. Each target's mean has the variance in `levels`.
+    Neighbours are nearest under `metric`. Each target's mean has the variance in `levels`. Its own
+    rows have set its loadings, so its variance is too small by the factor in `optimism`.
     """
 
     targets: Indices
@@ -50,6 +51,7 @@ class Coregion(NamedTuple):
     nugget: Floats
     levels: Floats
     metric: Floats
+    optimism: Floats
 
 
 def same_site(points: Floats) -> NativeCovariance:
@@ -179,6 +181,7 @@ class CoKriged(UniversalKriging):
         self._own = own
         self._cokriging = cokriging
         self._member = member
+        self._optimism = cokriging.coregion.optimism[member]
 
     @property
     def cost(self) -> float:
@@ -203,6 +206,8 @@ class CoKriged(UniversalKriging):
         field = kept * own.field + (1 - share) * helped.field[:, None]
         noise = share * own.noise + (1 - share) * alone.noise[:, None]
         noise *= (helped.noise / alone.noise)[:, None]
+        widening = share + (1 - share) * self._optimism
+        field, noise = widening * field, widening * noise
         # The coregion knows nothing of the covariates, so the doubt about their slopes stays.
         has_slopes = len(self.basis.terms) > 1
         return Moments(mean, field, noise, own.loadings * (1 if has_slopes else np.sqrt(kept)))

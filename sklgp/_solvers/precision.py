@@ -1,6 +1,6 @@
 """A field's inverse covariance Q and its kriging weights, for columns too many to hold densely."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -31,6 +31,12 @@ class Whitened(NamedTuple):
 
     columns: Matrix
     log_std: float
+
+    @classmethod
+    def join(cls, parts: Sequence["Whitened"]) -> "Whitened":
+        """Return one part's rows after another's."""
+        chunks, logs = zip(*parts, strict=True)
+        return cls(chunks[0] if len(chunks) == 1 else sparse.vstack(chunks, "csr"), sum(logs))
 
 
 class DensePrecision:
@@ -112,5 +118,4 @@ def precision_of(
 def whitening(precision: Precision, runner: Runner) -> Whitened:
     """Return W itself."""
     identity = sparse.eye_array(len(precision.solver.points), format="csr")
-    chunks, logs = zip(*precision.whitened(identity, runner), strict=True)
-    return Whitened(chunks[0] if len(chunks) == 1 else sparse.vstack(chunks, "csr"), sum(logs))
+    return Whitened.join(list(precision.whitened(identity, runner)))

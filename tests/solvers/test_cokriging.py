@@ -42,7 +42,7 @@ def stacked(parts):
 
 def test_cokriging_equals_the_joint_model_at_new_sites_and_at_those_of_the_other():
     parts = tables()
-    coregion = Coregion(np.arange(2), np.arange(2), SHAPES, SILLS, NUGGET, LEVELS, np.ones(2))
+    coregion = Coregion(np.arange(2), np.arange(2), SHAPES, SILLS, NUGGET, LEVELS, *np.ones((2, 2)))
     solver = CoKriging(coregion, parts)
     queries = np.vstack([parts[1].points[-3:], [[0.5, 0.5], [3, 0]]])
     designs = solver.designs(0, queries)

@@ -17,6 +17,7 @@ from sklgp._covariance.search import MetricSearch
 from sklgp._covariance.variances import with_noise
 from sklgp._data.scales import column_scale
 from sklgp._data.sites import Sites
+from sklgp._fitting.calibration import optimism
 from sklgp._solvers.cokriging import Coregion, same_site
 from sklgp._utils.parallel import stop_if_cancelled
 
@@ -182,4 +183,6 @@ def fit_coregion(
     matrices = (loss.matrices(parameters)[1]) * np.outer(loss.stds, loss.stds)
     sills = matrices[:-1] / loss.variances[:, None, None]
     nugget = matrices[-1] + np.diag(_LEAST_NUGGET * loss.stds**2)
-    return Coregion(targets, served, kernels, sills, nugget, loss.stds**2, metric)
+    # About half of a target's loadings are idle.
+    factors = np.array([optimism(len(start) * size / 2, len(table)) for table in tables])
+    return Coregion(targets, served, kernels, sills, nugget, loss.stds**2, metric, factors)

@@ -18,6 +18,7 @@ import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
 
 from sklgp._core.typing import Floats
+from sklgp._covariance.kernel_forms import covariance_of_kernel
 from sklgp._data.columns import SPHERE_DIMS
 from sklgp._data.sites import Sites
 from sklgp._data.training import TrainingData
@@ -44,9 +45,12 @@ _MOST_SLOPES = 8
 # In log likelihood: what passes a screen, and what effects must gain beside the log of the rows.
 _SCREEN_GAIN = 4.0
 _LEAST_GAIN = 10.0
+# The log odds of a peak that passes, which chance brings about in a column in 200.
+_SCREEN_ODDS = 6.0
 # Among very many rows, any flaw of the kernel is significant. Less than this for each row is no
 # reason for another model: it is the gain from an error that is 1% smaller.
 _LEAST_GAIN_PER_ROW = 0.01
+_OWN_RATIO = 0.25
 _N_ROUNDS = 3
 _ONE_FAMILY = Families(smoothnesses=(1.5,), two_scales=False)
 
@@ -89,7 +93,7 @@ class EffectSearch:
         groupings = find_groupings(self.data, self._first, self._units)
         # Along a grid's or a station's rows, the points lie on lines too.
         if not groupings and self._units:
-            groupings = find_tracks(self.data, self._units)
+            groupings = find_tracks(self.data, self._first, self._units)
         found = []
         n_screens = 0
         for grouping in sorted(groupings, key=lambda one: one.n_levels):
@@ -110,7 +114,7 @@ class EffectSearch:
 
     def _strongest_cycle(self, fit: Fit) -> tuple[Timeline, float] | None:
         peaks = [timeline.strongest(fit) for timeline in self._timelines]
-        if not peaks or max(peaks)[0] < _SCREEN_GAIN:
+        if not peaks or max(peaks)[0] < _SCREEN_ODDS:
             return None
         return self._timelines[peaks.index(max(peaks))], max(peaks)[1]
 
@@ -127,15 +131,19 @@ class EffectSearch:
 
     def _first_cycle(self, plain: Fit, timeline: Timeline, frequency: float) -> Cycle:
         """Return the cycle behind a peak. The kernel may have taken its lower harmonics."""
-        best, _ = timeline.refined(plain, timeline.cycle(frequency))
-        fits = (self._first_fit(plain.trial.sample, one) for one in timeline.rivals(best))
+        cycle = timeline.cycle(frequency)
+        best, _ = timeline.refined(self._first_fit(plain.trial.sample, cycle), cycle)
+        fits = (self._first_fit(plain.trial.sample, one) for one in timeline.longer(best))
         return timeline.best_of(best, fits)
 
     def run(self, kernel: Kernel) -> Effects | None:
         """Return the effects, given the kernel that was fitted without any."""
         plain = Trial(self._sample([], _SCREEN_SIZE), kernel).given()
         ranked = self._screen_groupings(plain)
-        peak = self._strongest_cycle(plain)
+        waves = ((one, one.dominant(plain.trial.sample)) for one in self._timelines)
+        peak = next(((one, wave) for one, wave in waves if wave), None) or self._strongest_cycle(
+            plain
+        )
         passed = any(margin > 0 for margin, _ in ranked)
         if not (passed or peak):
             return None
@@ -170,16 +178,20 @@ class EffectSearch:
         """Say whether a fit beats the model's own kernel, and the most likely one on these rows.
 
         A term that mimics an effect is that effect, seen through too few neighbours. So it loses a
-        tie, and no rival may have it.
+        tie to levels that differ from their neighbours, and no other rival may have it.
         """
         sample = best.trial.sample
         least = max(_LEAST_GAIN + np.log(len(sample)), _LEAST_GAIN_PER_ROW * len(sample))
         own = Trial(sample, kernel).given()
         if best.log_evidence < own.log_evidence + (-3 * least if is_mimicked else least):
             return False
+        if is_mimicked and any(map(_is_mostly_own, best.effects)):
+            return True
         families = Families(two_scales=not is_mimicked)
-        refit = self._chooser(sample, own.drawn_rest(self.rng)).choose(None, self.rng, families)
-        return bool(best.log_evidence > Trial(sample, refit.kernel).given().log_evidence + least)
+        # The search may only have found a better kernel, so the rival starts from that one.
+        chooser = self._chooser(sample, own.drawn_rest(self.rng), guide=best.trial.kernel)
+        rivals = (best.trial, Trial(sample, chooser.choose(None, self.rng, families).kernel))
+        return all(best.log_evidence > rival.given().log_evidence + least for rival in rivals)
 
     def _chooser(self, sample: Sample, rest: Floats, **options: Any) -> KernelChooser:
         rows = Sites.of_rows(sample.table.points, rest[:, None], sample.table.known_noise)
@@ -277,6 +289,15 @@ class EffectSearch:
                 break
             fit = trial.given([*fit.effects, timeline.best_of(cycle, repeat(fit))])
         return fit
+
+
+def _is_mostly_own(effect: Effect) -> bool:
+    """Say whether much of the variance of an effect's levels is each one's own."""
+    if not isinstance(effect, Levels):
+        return False
+    place = np.zeros((1, 1 if effect.tracks else len(effect.columns)))
+    covariance = covariance_of_kernel(effect.kernel, place)
+    return bool(covariance.noise(place)[0] > _OWN_RATIO * covariance.variance(place)[0])
 
 
 def _apart(groupings: list[Grouping]) -> list[Grouping]:

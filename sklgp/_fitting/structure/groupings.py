@@ -12,7 +12,7 @@ from sklgp._covariance.views import term_shares
 from sklgp._data.columns import SPHERE_DIMS, indicator_groups, varying_columns
 from sklgp._data.labels import first_rows, label_pairs, label_rows
 from sklgp._data.scales import column_scale
-from sklgp._data.tracks import Tracks
+from sklgp._data.tracks import Tracks, seem_lined
 from sklgp._data.training import TrainingData
 from sklgp._solvers.effects.kinds import Levels
 
@@ -21,8 +21,8 @@ from .priors import independent_levels
 # Fewer levels say nothing of how levels vary, and with fewer rows to each they pass for noise.
 _LEAST_LEVELS = 5
 _LEAST_ROWS_PER_LEVEL = 3
-# Beyond this, the sparse solve would take minutes and gigabytes.
-MAX_LEVELS = 50_000
+# Each level takes about 10 kB.
+MAX_LEVELS = 200_000
 # So many rows show whether a column's values recur: more than this share of them then do.
 N_GLANCED = 20_000
 _LEAST_RECURRING = 0.1
@@ -31,6 +31,9 @@ _MOST_PAIRED = 5
 _MAX_TRACK_DIMS = 3
 # A term acts as an effect if it differs within levels by this share of what it does between them.
 _MIMICKED = 0.15
+_FEW_LEVELS = 50
+# So many rows for the root of the levels hold at least some hundreds of pairs that share one.
+_ROWS_FOR_PAIRS = 100
 # A sample takes its levels in so many clusters, to see short distances in all parts of the data.
 _N_CLUSTERS = 16
 
@@ -46,8 +49,12 @@ class Grouping(NamedTuple):
         return int(self.labels.max()) + 1
 
     def is_mimicked_by(self, kernel: Kernel, data: TrainingData) -> bool:
-        """Say whether one term of a kernel, but not all, is nearly constant within the levels."""
-        rows = np.flatnonzero(data.site_labels < N_GLANCED)
+        """Say whether a term of a kernel is nearly constant within the levels.
+
+        If all are, the kernel just ignores the other columns. That is right, unless the levels are
+        so few that it has taken their chance differences for a field.
+        """
+        rows = np.flatnonzero(data.site_labels < _ROWS_FOR_PAIRS * self.n_levels**0.5)
         rows = rows[np.lexsort((data.site_labels[rows], self.labels[rows]))]
         points = data.rows.points[rows]
         within = np.diff(points, axis=0)[np.diff(self.labels[rows]) == 0]
@@ -55,7 +62,7 @@ class Grouping(NamedTuple):
             return False
         across = np.diff(points[np.argsort(data.site_labels[rows], kind="stable")], axis=0)
         is_constant = term_shares(kernel, within) < _MIMICKED * term_shares(kernel, across)
-        return bool(is_constant.any() and not is_constant.all())
+        return bool(is_constant.any() and (not is_constant.all() or self.n_levels <= _FEW_LEVELS))
 
     def holds(self, data: TrainingData, n_levels: int) -> np.ndarray:
         """Mark the rows of about so many levels."""
@@ -129,16 +136,18 @@ def find_groupings(data: TrainingData, first: TrainingData, units: list[Indices]
     return list(found.values())
 
 
-def find_tracks(data: TrainingData, units: list[Indices]) -> list[Grouping]:
+def find_tracks(data: TrainingData, first: TrainingData, units: list[Indices]) -> list[Grouping]:
     """Return the rows' tracks, if they have any."""
     columns = np.concatenate(units)
     if not 2 <= len(columns) <= _MAX_TRACK_DIMS + data.on_sphere:
         return []
-    points = data.rows.points[:, columns]
-    sites = points[first_rows(data.site_labels)]
-    scales = np.array([column_scale(column) or 1.0 for column in sites[:N_GLANCED].T])
+    points = data.rows.points
+    points = points if len(columns) == points.shape[1] else points[:, columns]
+    scales = np.array([column_scale(column) or 1.0 for column in first.rows.points[:, columns].T])
     scales[: SPHERE_DIMS * data.on_sphere] = scales[:SPHERE_DIMS].max()
-    tracks = Tracks.find(sites, 1 / scales)
+    if not seem_lined(points, 1 / scales, points[data.site_labels.argmin()]):
+        return []
+    tracks = Tracks.find(points[first_rows(data.site_labels)], 1 / scales)
     if tracks is None:
         return []
     return [

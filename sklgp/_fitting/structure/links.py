@@ -62,6 +62,13 @@ def _with_coregion(ties: Ties, coregion: Coregion, points: Floats) -> Ties:
     return Ties(*map(as_correlation, out))
 
 
+def _untied(ties: Ties, targets: list[int]) -> Ties:
+    is_kept = ~np.isin(np.arange(len(ties.field)), targets)
+    return Ties(
+        *(matrix * np.maximum(np.outer(is_kept, is_kept), np.eye(len(is_kept))) for matrix in ties)
+    )
+
+
 def find_links(
     data: TrainingData,
     groups: Sequence[TrainingData],
@@ -88,5 +95,8 @@ def find_links(
         if coregion := fit_coregion(np.array(chosen), np.array(served), tables, own):
             coregions.append(coregion)
             ties = _with_coregion(ties, coregion, tables[0].points)
+        else:
+            # Errors given different rows make a poorer test than the one that has just failed.
+            ties = _untied(ties, served)
     is_tied = np.abs(np.triu(ties.field, 1)).max() + np.abs(np.triu(ties.noise, 1)).max() > 1e-6
     return ties if is_tied else None, coregions

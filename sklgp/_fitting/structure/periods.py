@@ -11,7 +11,7 @@ from sklgp._data.columns import Rows
 from sklgp._solvers.effects.kinds import Axis, Cycle
 
 from .priors import fit_cycle, gain_and_slopes
-from .trial import Fit
+from .trial import Fit, Sample
 
 # Fewer turns cannot be told from the swings of any smooth function.
 _LEAST_TURNS = 2.9
@@ -24,11 +24,15 @@ _CELLS_PER_TURN = 4
 _BAND_RATIO = 1.4
 _LEAST_BAND = 6
 _N_PEAKS = 3
+# A smooth field of several swings seldom has this share of its variance in one wave.
+_DOMINANT_SHARE = 0.6
 # Within so many bins of a known harmonic, a peak is its sideband.
 _SIDEBAND = 2
-# A peak may be one of these harmonics. A longer cycle must gain so much more to be believed.
+# A peak may be one of these harmonics. A longer cycle must gain so much more to be believed,
+# and its new harmonics must hold this share of the variance.
 _ORDERS = (2, 3)
-_LONGER_MARGIN = 4.0
+_LONGER_MARGIN = 12.0
+_LEAST_NEW_SHARE = 1e-3
 
 
 class Timeline(NamedTuple):
@@ -57,16 +61,30 @@ class Timeline(NamedTuple):
         n_harmonics = int(np.clip(1.01 * self.nyquist / frequency, 1, _MOST_HARMONICS))
         return Cycle(self.axis, frequency, np.ones(4 * n_harmonics + 2))
 
-    def peaks(self, rows: Rows, dual: Floats, known: Sequence[Cycle]) -> Floats:
-        """Return the frequencies at which Q times the residuals stands out most."""
+    def _periodogram(self, rows: Rows, values: Floats) -> tuple[Floats, Floats]:
+        """Return frequencies, in turns over the span, and the power at each."""
         n_bins = int(self.span * self.highest) + 1
         size = fft.next_fast_len(_CELLS_PER_TURN * n_bins, real=True)
         places = self.axis.offsets(rows)
         cells = np.rint((places - places.min()) / self.span * size).astype(np.intp)
-        spectrum = fft.rfft(np.bincount(cells.clip(0, size), dual), _PER_BIN * size)
-        power = np.abs(spectrum[: _PER_BIN * n_bins]) ** 2
-        turns = np.arange(len(power)) / _PER_BIN
+        spectrum = fft.rfft(np.bincount(cells.clip(0, size), values), _PER_BIN * size)
+        return np.arange(_PER_BIN * n_bins) / _PER_BIN, np.abs(spectrum[: _PER_BIN * n_bins]) ** 2
 
+    def dominant(self, sample: Sample) -> float | None:
+        """Return the frequency of a wave that is most of what a parabola leaves of y.
+
+        A smooth kernel follows a few turns of such a wave so well that it leaves no clear peak.
+        """
+        drift = np.vander(self.axis(sample.rows), 3)
+        rest = sample.y - drift @ np.linalg.lstsq(drift, sample.y, rcond=None)[0]
+        turns, power = self._periodogram(sample.rows, rest)
+        is_most = 2 * power.max() > _DOMINANT_SHARE * len(rest) * (rest @ rest)
+        best = turns[power.argmax()]
+        return float(best / self.span) if is_most and best >= _LEAST_TURNS else None
+
+    def peaks(self, rows: Rows, dual: Floats, known: Sequence[Cycle]) -> Floats:
+        """Return the frequencies at which Q times the residuals stands out most."""
+        turns, power = self._periodogram(rows, dual)
         edges = [0]
         while edges[-1] < len(power):
             edges.append(max(int(_BAND_RATIO * edges[-1]), edges[-1] + _LEAST_BAND * _PER_BIN))
@@ -116,15 +134,23 @@ class Timeline(NamedTuple):
         cycle = cycle._replace(frequency=cycle.frequency + shift / self.span)
         return fit_cycle(cycle, fit.signal(cycle.features(rows)))
 
-    def rivals(self, cycle: Cycle) -> list[Cycle]:
-        """Return a cycle, and the longer ones that have it as a harmonic."""
-        longer = [self.cycle(cycle.frequency / order) for order in _ORDERS]
-        return [cycle, *(one for one in longer if one.frequency * self.span >= _LEAST_TURNS)]
+    def longer(self, cycle: Cycle) -> list[Cycle]:
+        """Return the cycles that have this one as an early harmonic."""
+        cycles = [self.cycle(cycle.frequency / order) for order in _ORDERS]
+        return [one for one in cycles if one.frequency * self.span >= _LEAST_TURNS]
 
     def best_of(self, cycle: Cycle, fits: Iterable[Fit]) -> Cycle:
-        """Return the best of those, each judged beside one of the fits."""
-        found: list[tuple[float, Cycle]] = []
-        for one, fit in zip(self.rivals(cycle), fits, strict=False):
-            one, gain = fit_cycle(one, fit.signal(one.features(fit.trial.sample.rows)))
-            found.append((fit.log_evidence + gain - _LONGER_MARGIN * bool(found), one))
+        """Return the cycle, or a clearly better one of those. Each is judged beside its own fit."""
+        found = [(-np.inf, cycle)]
+        for longer, fit in zip(self.longer(cycle), fits, strict=False):
+            rows = fit.trial.sample.rows
+            (_, least), (longer, gain) = (
+                fit_cycle(one, fit.signal(one.features(rows))) for one in (cycle, longer)
+            )
+            squares = np.linalg.lstsq(longer.features(rows), fit.trial.sample.y, rcond=1e-4)[0] ** 2
+            power = squares[: 2 * longer.n_harmonics].reshape(2, -1).sum(axis=0)
+            order = round(cycle.frequency / longer.frequency)
+            is_new = power[order - 1 :: order].sum() < (1 - _LEAST_NEW_SHARE) * power.sum()
+            if is_new and gain > least + _LONGER_MARGIN:
+                found.append((fit.log_evidence + gain, longer))
         return max(found, key=lambda pair: pair[0])[1]

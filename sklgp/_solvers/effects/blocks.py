@@ -30,6 +30,8 @@ from .kinds import Cycle, Levels
 MAX_DENSE = 2500
 # The levels that stand in for an unseen one, where the doubt about it is worked out.
 _N_NEARBY = 64
+# An iterative solve takes up to so many levels together, which costs about as much as a step does.
+_CLUSTER_SIZE = 400
 # A row has a level if it is nearer than this share of the levels' spacing. That forgives rounding.
 _SAME_LEVEL = 1e-3
 # A cycle is differentiated over this share of its period.
@@ -59,6 +61,10 @@ class CycleBlock:
     def prior_whitening(self, runner: Runner) -> Matrix:
         """Return a sparse W, where their prior precision is W'W."""
         return sparse.diags_array(self.kind.variances**-0.5, format="csr")
+
+    def clusters(self) -> list[Indices]:
+        """Return sets of coefficients that lie close together."""
+        return [np.arange(len(self.kind.variances))]
 
     def set_mean(self, coefficients: Floats) -> None:
         self._mean = coefficients
@@ -124,6 +130,9 @@ class LevelBlock:
         solver = self._prior.solver
         nearby = precision_of(solver.covariance, self.points, solver.noise, False)
         return whitening(nearby, runner).columns
+
+    def clusters(self) -> list[Indices]:
+        return KDTree((self.points - self.points[0]) / self._matcher[1], _CLUSTER_SIZE).leaves()
 
     def set_mean(self, coefficients: Floats) -> None:
         prior = self._prior.solver

@@ -4,42 +4,66 @@ Q is the precision of r, and P is Q with F projected out. With A = Z'PZ and a pr
 has the covariance S = (K^-1 + A)^-1 and the mean S Z'Py. Given u, b is a least squares estimate.
 """
 
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
-from scipy.sparse.linalg import splu
 
-from sklgp._core.typing import Floats
+from sklgp._core.typing import Floats, Indices
 from sklgp._solvers.precision import Matrix, Whitened, as_dense
 from sklgp._solvers.trend import COLLINEAR
+from sklgp._utils.conjugate_gradients import conjugate_gradients
 from sklgp._utils.linalg import jittered_cholesky, solve_lower
-from sklgp._utils.parallel import batches, stop_if_cancelled
+from sklgp._utils.parallel import stop_if_cancelled
 
-# Where S is too large to hold, so many draws stand for it. A std is then good to 4%.
-_N_DRAWS = 256
+# The tolerance and the most steps of a solve. What is left of the mean's error is broad, and the
+# model's own field takes it up.
+_MEAN_LIMITS = (1e-7, 400)
+_DRAW_LIMITS = (3e-3, 60)
+_LOT_ENTRIES = 1_000_000
+
+
+def _in_lots(chunks: Iterable[Whitened]) -> Iterator[Whitened]:
+    """Join sparse chunks, as each addition to a Gram matrix copies all of it."""
+    lot: list[Whitened] = []
+    for chunk in chunks:
+        lot.append(chunk)
+        if sum(one.columns.size for one in lot) > _LOT_ENTRIES:
+            yield Whitened.join(lot)
+            lot = []
+    if lot:
+        yield Whitened.join(lot)
 
 
 class Gram(NamedTuple):
-    """The inner products under Q of y, the `n_terms` columns of F, and then those of Z."""
+    """The inner products under Q of y, the `n_terms` columns of F, and then those of Z.
+
+    `probes` are random columns whose covariance is that matrix.
+    """
 
     matrix: Matrix
     n_terms: int
     log_std: float
+    probes: Floats = np.empty((0, 0))
 
     @classmethod
-    def of(cls, chunks: Iterable[Whitened], n_terms: int, intercept_std: float = np.inf) -> "Gram":
-        matrix = None
-        total = 0.0
-        for columns, log_std in chunks:
+    def of(
+        cls, chunks: Iterable[Whitened], n_terms: int, intercept_std: float, n_probes: int
+    ) -> "Gram":
+        rng = np.random.default_rng(0)
+        parts: list[Any] = [0, 0.0, 0.0]
+        for columns, log_std in _in_lots(chunks):
             stop_if_cancelled()
-            matrix = columns.T @ columns if matrix is None else matrix + columns.T @ columns
-            total += log_std
-        assert matrix is not None
+            signs = 2.0 * rng.integers(2, size=(columns.shape[0], n_probes), dtype=np.int8) - 1
+            own = (columns.T @ columns, log_std, columns.T @ signs)
+            parts = [part + total for part, total in zip(own, parts, strict=True)]
+        matrix, total, probes = parts
         if np.isfinite(intercept_std):
             matrix = matrix + sparse.coo_array(([intercept_std**-2], ([1], [1])), matrix.shape)
-        return cls(sparse.csr_array(matrix) if sparse.issparse(matrix) else matrix, n_terms, total)
+            probes[1] += rng.standard_normal(n_probes) / intercept_std
+        matrix = sparse.csr_array(matrix) if sparse.issparse(matrix) else matrix
+        return cls(matrix, n_terms, total, probes)
 
     def trend(self) -> tuple[Floats, Floats]:
         """Return T, where b given u has the covariance T T', and T' F'Q times y and then Z."""
@@ -102,28 +126,28 @@ class Coefficients(NamedTuple):
         return cls._given_effects(trend, root @ scores, root, float(log_evidence))
 
     @classmethod
-    def sparse(cls, gram: Gram, prior_whitenings: Sequence[Matrix]) -> "Coefficients":
-        """Solve for the mean exactly, and draw the errors. K^-1 is W'W, for each block's W."""
-        _, cross = trend = gram.trend()
+    def sparse(
+        cls, gram: Gram, prior_whitenings: Sequence[Matrix], clusters: Sequence[Indices]
+    ) -> "Coefficients":
+        """Solve by conjugate gradients, and draw the errors: one for each of the Gram's probes.
+
+        K^-1 is W'W, for each block's W. `clusters` split u into sets that are closely tied. A
+        vector whose covariance is the precision, times S, has the covariance S.
+        """
+        trend_root, cross = trend = gram.trend()
         matrix = sparse.csr_array(gram.without_terms())
         whitening = sparse.block_diag(prior_whitenings, format="csr")
-        border = sparse.csr_array(cross[:, 1:])
-        precision = sparse.block_array(
-            [
-                [matrix[1:, 1:] + whitening.T @ whitening, border.T],
-                [border, sparse.eye_array(len(cross))],
-            ],
-            format="csc",
-        )
-        # With no pivoting, the factors of a symmetric matrix are L and D L'.
-        factors = splu(precision, "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
-        n_effects = whitening.shape[1]
-        mean = factors.solve(np.append(as_dense(matrix[[0], 1:]), cross[:, 0]))[:n_effects]
-        lower = factors.L @ sparse.diags_array(np.sqrt(np.abs(factors.U.diagonal()) / _N_DRAWS))
-        rng = np.random.default_rng(0)
-        root = np.empty((n_effects, _N_DRAWS))
-        for part in batches(_N_DRAWS, 30 * lower.nnz):
-            stop_if_cancelled()
-            signs = rng.choice([-1.0, 1.0], (lower.shape[1], part.stop - part.start))
-            root[:, part] = factors.solve((lower @ signs)[factors.perm_r])[:n_effects]
-        return cls._given_effects(trend, mean, root, np.nan)
+        precision = sparse.csr_array(matrix[1:, 1:] + whitening.T @ whitening)
+        border = cross[:, 1:]
+        blocks = [(rows, np.linalg.inv(precision[rows][:, rows].toarray())) for rows in clusters]
+
+        def multiply(columns: Floats) -> Floats:
+            return precision @ columns - border.T @ (border @ columns)
+
+        products = as_dense(matrix[[0], 1:]).T - border.T @ cross[:, :1]
+        mean = conjugate_gradients(multiply, blocks, products, *_MEAN_LIMITS)[:, 0]
+        of_terms, probes = np.split(gram.probes[1:], [gram.n_terms])
+        probes = probes - border.T @ (trend_root.T @ of_terms)
+        probes += whitening.T @ np.random.default_rng(1).standard_normal(probes.shape)
+        root = conjugate_gradients(multiply, blocks, probes, *_DRAW_LIMITS)
+        return cls._given_effects(trend, mean, root / np.sqrt(root.shape[1]), np.nan)

@@ -31,6 +31,9 @@ from .kinds import Effects
 _MOST_LOADINGS = 4_000_000
 # The doubt about the effects is differentiated over this share of each column's range.
 _STEP = 1e-7
+# Where the errors' covariance is too large to hold, so many draws stand for it. That gives their
+# share of a std to 6%.
+_N_DRAWS = 128
 _MEAN_COST = 2e4
 
 
@@ -75,12 +78,14 @@ class _EffectErrors:
 
 
 class EffectsPosterior:
-    """The effects of one target, given its rows."""
+    """The effects of one target, given its rows. Without spread, only `fitted` may be used."""
 
     # Where the covariates are held, if the trend is left out of the predictions.
     _held_covariates: Floats | None = None
 
-    def __init__(self, effects: Effects, data: TrainingData, runner: Runner) -> None:
+    def __init__(
+        self, effects: Effects, data: TrainingData, runner: Runner, with_spread: bool = True
+    ) -> None:
         self.effects = effects
         self._order = shuffled_order(data)
         rows = data.rows.take(self._order)
@@ -100,12 +105,18 @@ class EffectsPosterior:
         y, plain = less_least_squares(table.targets[:, 0], table.terms)
         columns = sparse.hstack([sparse.csr_array(y[:, None]), self._columns], "csr")
         chunks = self._precision.whitened(columns, runner)
-        gram = Gram.of(chunks, self._n_terms, effects.basis.intercept_std)
         edges = np.cumsum([self._n_terms, *(one.shape[1] for one in own)])
-        if edges[-1] - edges[0] <= MAX_DENSE:
+        is_dense = edges[-1] - edges[0] <= MAX_DENSE
+        n_probes = 0 if is_dense else _N_DRAWS if with_spread else 1
+        gram = Gram.of(chunks, self._n_terms, effects.basis.intercept_std, n_probes)
+        if is_dense:
             found = Coefficients.dense(gram, [block.prior_root() for block in self.blocks])
         else:
-            found = Coefficients.sparse(gram, [one.prior_whitening(runner) for one in self.blocks])
+            starts = zip(self.blocks, edges - edges[0], strict=False)
+            clusters = [start + rows for block, start in starts for rows in block.clusters()]
+            whitenings = [block.prior_whitening(runner) for block in self.blocks]
+            found = Coefficients.sparse(gram, whitenings, clusters)
+        self._has_one_draw = n_probes == 1
         self.mean = found.mean + np.pad(plain, (0, edges[-1] - edges[0]))
         self.root = np.ascontiguousarray(found.root)
         self.places = [slice(*pair) for pair in pairwise(edges)]
@@ -132,7 +143,8 @@ class EffectsPosterior:
         own[: self._n_terms] = 0
         if rng is not None:
             # The trend's part of the error keeps what is left from shifting its coefficients.
-            own += self.root @ rng.standard_normal(self.root.shape[1])
+            is_drawn = self._has_one_draw
+            own += self.root @ (np.ones(1) if is_drawn else rng.standard_normal(self.root.shape[1]))
         out = np.empty(len(self._order))
         out[self._order] = self._columns @ own
         return out
