@@ -13,7 +13,7 @@ from measure import Row, Run, scores, timed
 from problems import Split
 
 PYTHON_PEERS = ("MuyGPyS", "GPBoost", "scikit-learn")
-R_PEERS = ("laGP", "tgp")
+R_PEERS = ("laGP", "tgp", "gstat")
 _MUYGPYS_BATCH = 2000
 
 

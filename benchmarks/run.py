@@ -16,6 +16,7 @@ import maps
 import page
 import responses
 import stacked
+import structure
 import treed
 import wavelet
 from measure import in_new_process
@@ -26,6 +27,7 @@ MODULES = [
     everyday,
     calibration,
     responses,
+    structure,
     kriging,
     treed,
     stacked,

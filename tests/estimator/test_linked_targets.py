@@ -63,7 +63,7 @@ def test_a_dense_target_fills_the_gaps_of_a_sparse_one(make):
     for rows in (slice(30, 200), slice(200, None)):
         mean, std = (one[:, 1] for one in model.predict(X[rows], return_std=True))
         assert rmse(mean, Y[rows, 1]) < 0.65 * rmse(alone.predict(X[rows]), Y[rows, 1])
-        assert np.mean(np.abs(mean - Y[rows, 1]) < 2 * std) > 0.85
+        assert 0.6 < rmse(mean / std, Y[rows, 1] / std) < 1.6
     assert not len(model.outliers_)
 
     queries = X[195:205]
