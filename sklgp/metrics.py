@@ -17,6 +17,7 @@ from sklgp._adapters.frames import some_rows
 from sklgp._adapters.normal import marginal_batches, with_distributions
 from sklgp._adapters.wrappers import Layers, unwrap
 from sklgp._core.typing import Floats
+from sklgp._data.inputs import read_targets, with_nan_for_gaps
 from sklgp._predictive.distribution import Batch
 from sklgp._predictive.normal import normal_crps, normal_density
 from sklgp._predictive.quantile_curve import QuantileCurve
@@ -52,6 +53,14 @@ def _table(name: str, values: ArrayLike, like: Floats | None = None) -> Floats:
     if like is not None and array.shape != like.shape:
         raise ValueError(f"{name} has shape {array.shape}, but y_true has {like.shape}.")
     return array
+
+
+def _targets(y: ArrayLike) -> Floats:
+    """Return a scorer's y. Among several targets, NaN marks those that were not measured."""
+    table = with_nan_for_gaps(y)
+    if np.ndim(table) != 2 or np.shape(table)[1] == 1:
+        return _table("y", y)
+    return read_targets(table, len(table), allows_gaps=True)
 
 
 def _errors_and_std(y_true: ArrayLike, mean: ArrayLike, std: ArrayLike) -> tuple[Floats, Floats]:
@@ -220,7 +229,7 @@ def neg_crps_scorer(estimator: Any, X: ArrayLike, y: ArrayLike) -> float:
     score : float
         The average over rows and targets.
     """
-    truth = _table("y", y)
+    truth = _targets(y)
     layers = unwrap(estimator)
     total = 0.0
     for marginals, own in _distributions(layers, X, truth):
@@ -229,8 +238,8 @@ def neg_crps_scorer(estimator: Any, X: ArrayLike, y: ArrayLike) -> float:
         # A decreasing transform of y reverses the curve.
         is_reversed = errors[..., :1] > errors[..., -1:]
         scores = np.where(is_reversed, -scores[..., ::-1], scores)
-        total += _crps_from_quantiles(scores, np.sort(errors)).sum()
-    return -float(total / truth.size)
+        total += _crps_from_quantiles(scores, np.sort(errors))[~np.isnan(own)].sum()
+    return -float(total / np.isfinite(truth).sum())
 
 
 def log_density_scorer(estimator: Any, X: ArrayLike, y: ArrayLike) -> float:
@@ -251,11 +260,11 @@ def log_density_scorer(estimator: Any, X: ArrayLike, y: ArrayLike) -> float:
         The average over rows and targets.
     """
     layers = unwrap(estimator)
-    truth = _table("y", y)
+    truth = _targets(y)
     model = with_distributions(layers.model)
     transform = layers.transform
     logs = model.log_predictive_density(layers.rows(X), transform.forward(truth))
-    return float((logs + transform.log_jacobian(truth)).sum() / truth.size)
+    return float((logs + transform.log_jacobian(truth)).sum() / np.isfinite(truth).sum())
 
 
 def neg_interval_score_scorer(
@@ -279,12 +288,12 @@ def neg_interval_score_scorer(
     score : float
         The average over rows and targets.
     """
-    truth = _table("y", y)
+    truth = _targets(y)
     levels = interval_quantiles(confidence)
     layers = unwrap(estimator)
     total = 0.0
     for marginals, own in _distributions(layers, X, truth):
         ends = np.dstack([marginals.quantile(level) for level in levels])
         errors = np.sort(layers.transform.backward(ends)) - own[..., None]
-        total += _interval_losses(errors[..., 0], errors[..., 1], confidence).sum()
-    return -float(total / truth.size)
+        total += _interval_losses(errors[..., 0], errors[..., 1], confidence)[~np.isnan(own)].sum()
+    return -float(total / np.isfinite(truth).sum())

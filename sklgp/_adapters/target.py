@@ -68,7 +68,7 @@ class Target:
 
     def observed(self, y: ArrayLike, n_rows: int) -> Floats:
         """Return this target's column of y, which holds either all targets or just this one."""
-        table = read_targets(y, n_rows)
+        table = read_targets(y, n_rows, allows_gaps=True)
         if table.shape[1] not in (1, self.n_targets):
             raise ValueError(f"y has {table.shape[1]} targets, and the model {self.n_targets}.")
         column = self.index if table.shape[1] > 1 else 0

@@ -18,6 +18,10 @@ from sklgp._utils.parallel import batches
 # The points that give a heading, and how wide their line may be for its length.
 _N_HEADING = 9
 _MOST_WIDTH = 0.12
+# Failing that, so many of so many must lie within this sine of one line. Chance does it in 2%.
+_LEAST_VOTES = 5
+_N_VOTERS = 24
+_VOTE_SINE = 0.03
 # So many points, of a patch of so many, show whether most lie on lines.
 _N_AROUND = 3000
 _N_PROBED = 100
@@ -27,19 +31,36 @@ _N_LINKED = 48
 _MOST_TURN = 0.15
 _THINNINGS = (1, 4)
 # A shorter piece is a chance alignment, or lies between crossings and joins a track later.
-_LEAST_POINTS = 20
+_LEAST_POINTS = 12
 # A point is on a track if it is within so many of the tracks' widths, or this share of a step.
 _WIDTHS = 5
 _STEP_SHARE = 0.05
 
 
-def _headings(places: Floats, tree: KDTree, rows: Indices) -> tuple[Floats, Floats, Floats]:
-    """Return the direction of each row's nearest points, and their spread along it and across."""
-    nearest = places[tree.query(places[rows], _N_HEADING)]
-    offsets = nearest - nearest.mean(axis=1, keepdims=True)
-    values, vectors = np.linalg.eigh(offsets.swapaxes(1, 2) @ offsets / _N_HEADING)
+def _line(offsets: Floats, is_used: np.ndarray) -> tuple[Floats, Floats, Floats]:
+    """Return the direction of each row's used offsets, and their spread along it and across."""
+    shares = (is_used / is_used.sum(axis=1, keepdims=True))[..., None]
+    centered = offsets - (shares * offsets).sum(axis=1, keepdims=True)
+    values, vectors = np.linalg.eigh((shares * centered).swapaxes(1, 2) @ centered)
     spreads = np.sqrt(np.maximum(values, 0))
     return vectors[..., -1], spreads[:, -1], spreads[:, -2]
+
+
+def _headings(places: Floats, tree: KDTree, rows: Indices) -> tuple[Floats, ...]:
+    """Return each row's heading, the step and the width of its line, and whether it is on one."""
+    offsets = places[tree.query(places[rows], _N_VOTERS)] - places[rows, None]
+    is_used = np.tile(np.arange(_N_VOTERS) < _N_HEADING, (len(rows), 1))
+    _, lengths, widths = _line(offsets, is_used)
+    is_mixed = widths >= _MOST_WIDTH * lengths
+    # Where tracks are close for their steps, the heading is that which most points lie exactly on.
+    mixed = offsets[is_mixed]
+    units = mixed / (np.linalg.norm(mixed, axis=2, keepdims=True) + 1e-300)
+    agree = (units @ units.swapaxes(1, 2)) ** 2 > 1 - _VOTE_SINE**2
+    is_used[is_mixed] = agree[np.arange(len(mixed)), agree.sum(axis=2).argmax(axis=1)]
+    is_used[:, 0] = True
+    headings, lengths, widths = _line(offsets, is_used)
+    counts = is_used.sum(axis=1)
+    return headings, lengths * np.sqrt(12) / counts, widths, counts >= _LEAST_VOTES
 
 
 def _aside(offsets: Floats, headings: Floats) -> Floats:
@@ -83,8 +104,7 @@ def seem_lined(points: Floats, metric: Floats, center: Floats) -> bool:
     if len(places) < 2 * _LEAST_POINTS:
         return False
     probes = np.linspace(0, len(places) - 1, _N_PROBED).astype(np.intp)
-    _, lengths, widths = _headings(places, KDTree(places), probes)
-    return bool(np.mean(widths < _MOST_WIDTH * lengths) > _LEAST_LINED_SHARE / 2)
+    return bool(_headings(places, KDTree(places), probes)[-1].mean() > _LEAST_LINED_SHARE / 2)
 
 
 class Tracks(NamedTuple):
@@ -106,14 +126,14 @@ class Tracks(NamedTuple):
         """Return the tracks of distinct points in random order, if most lie on two or more."""
         places = (points - points[0]) * metric
         tree = KDTree(places)
-        found = [_headings(places, tree, np.r_[part]) for part in batches(len(places), 1e4)]
-        headings, lengths, widths = map(np.concatenate, zip(*found, strict=True))
-        is_lined = widths < _MOST_WIDTH * lengths
+        found = [_headings(places, tree, np.r_[part]) for part in batches(len(places), 1e5)]
+        headings, steps, widths, is_lined = map(np.concatenate, zip(*found, strict=True))
         if is_lined.mean() < _LEAST_LINED_SHARE:
             return None
-        step = float(np.median(lengths[is_lined]) * np.sqrt(12) / _N_HEADING)
+        step = float(np.median(steps[is_lined]))
         width = max(_WIDTHS * float(np.median(widths[is_lined])), _STEP_SHARE * step)
-        lined = np.flatnonzero(is_lined)
+        # Where two tracks meet at a narrow angle, a heading between theirs would join them.
+        lined = np.flatnonzero(is_lined & (widths < width / 2))
         pieces = _pieces(places[lined], headings[lined], width)
         is_long = np.bincount(pieces)[pieces] >= _LEAST_POINTS
         distinct, labels = np.unique(pieces[is_long], return_inverse=True)

@@ -317,5 +317,5 @@ class BaseGPRegressor(
                     self._condition(group, learned, runner)
                     for group, learned in zip(groups, self._learned, strict=True)
                 ]
-                self._structure = self._structure.with_help(groups, self._posteriors)
+                self._structure = self._structure.with_help(self._data, self._posteriors)
                 self._averages = list(map(LearnedAverage.condition, self._learned_averages, groups))

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
 
+from sklgp._core.typing import Indices
 from sklgp._data.training import TrainingData
 from sklgp._fitting.budgets import QUICK, THOROUGH, Budget
 from sklgp._fitting.kernel_draws import is_few
@@ -14,6 +15,7 @@ from sklgp._fitting.kernel_search import KernelSearch
 from sklgp._fitting.optimize import Optimizer
 from sklgp._fitting.structure.effects import EffectSearch
 from sklgp._solvers.effects.kinds import Effects
+from sklgp._utils.blas import single_threaded_blas
 from sklgp._utils.validation import check_option
 
 from .base import BaseGPRegressor, Choice
@@ -56,7 +58,8 @@ class EffectMethods(BaseGPRegressor):
             return None
         assert choice.kernel is not None
         search = replace(self._kernel_search(QUICK), optimizer=Optimizer("fmin_l_bfgs_b"))
-        return EffectSearch(data, self._trend_basis(data.rows), search, rng).run(choice.kernel)
+        with single_threaded_blas():
+            return EffectSearch(data, self._trend_basis(data.rows), search, rng).run(choice.kernel)
 
     def _choose_all(self, data: TrainingData, rng: np.random.Generator) -> list[Choice]:
         start = deepcopy(rng)
@@ -72,6 +75,7 @@ class EffectMethods(BaseGPRegressor):
         if not any(effects):
             return choices
 
+        first_kernels = [choice.kernel for choice in choices]
         learned = self._structure.learned._replace(effects=effects)
         posteriors = condition_effects(series, effects, self._runner, not self._learns_from_draws)
         rest = less_effects(
@@ -93,18 +97,19 @@ class EffectMethods(BaseGPRegressor):
                 assert choice.kernel is not None
                 effects[number] = own._replace(kernel=choice.kernel, is_exact=choice.is_exact)
         self._set_structure(data, learned, self._runner)
-        return [
-            choice._replace(learned=self._adapt(group, choice.learned), posterior=None)
-            if own
-            else choice
-            for group, choice, own in zip(self._groups(together), choices, effects, strict=True)
-        ]
+        for number, group in enumerate(self._groups(together)):
+            if effects[number]:
+                own_record = self._adapt(group, choices[number].learned)
+                choices[number] = Choice(
+                    own_record, None, choices[number].errors, first_kernels[number]
+                )
+        return choices
 
-    def _rotated_series(self) -> list[int]:
-        return []
+    def _rotated_series(self) -> dict[int, Indices]:
+        """Return the columns that a rotated kernel sees, for each series that has one."""
+        return {}
 
     def _report(self, data: TrainingData) -> None:
         super()._report(data)
-        names = self._column_names()
         found = (self._structure, self._rotated_series(), data.n_targets)
-        self.structure_ = describe_structure(*found, names, data.rows.points.shape[-1])
+        self.structure_ = describe_structure(*found, self._column_names())

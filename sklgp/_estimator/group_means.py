@@ -43,6 +43,7 @@ def _read_shares(weights: ArrayLike | None, groups: Indices) -> Floats:
     _check_one_per_row("weights", values.shape, len(groups))
     if (values < 0).any():
         raise ValueError(f"weights cannot be negative, got {values.min()}.")
+    values = values / (values.max() or 1.0)
     totals = np.bincount(groups, values.ravel())[groups]
     if not totals.all():
         raise ValueError(f"weights are all zero in the group of row {totals.argmin()}.")

@@ -10,7 +10,7 @@ from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from sklgp._core.covariance import NativeCovariance
-from sklgp._core.typing import Floats
+from sklgp._core.typing import Floats, Indices
 from sklgp._covariance.variances import multiplied
 from sklgp._data.inputs import is_numeric_table, read_targets
 from sklgp._data.training import TrainingData
@@ -18,6 +18,7 @@ from sklgp._fitting.budgets import MAX_SPATIAL_DIMS, THOROUGH, Budget
 from sklgp._fitting.kernel_search import KernelSearch
 from sklgp._fitting.rotation import directions_of
 from sklgp._fitting.structure.links import find_links
+from sklgp._utils.blas import single_threaded_blas
 
 from .base import Choice
 from .finding import EffectMethods
@@ -41,12 +42,13 @@ class LinkMethods(EffectMethods):
         is_wanted &= self.kernel is None or data.has_gaps
         if len(choices) == 1 or learned.components or not is_wanted:
             return
-        groups = self._groups()
+        # Targets share their effects too, so they are linked as they were first fitted.
         kernels = [choice.kernel for choice in choices if choice.kernel is not None]
-        ties, coregions = find_links(data, groups, self._posteriors, kernels)
+        with single_threaded_blas():
+            ties, coregions = find_links(data, self._posteriors, kernels)
         learned = learned._replace(ties=ties, coregions=coregions)
         self._structure = replace(self._structure, learned=learned).with_help(
-            groups, self._posteriors
+            data, self._posteriors
         )
 
     def _target_kernel(self, kernel: Kernel, target: int) -> Kernel:
@@ -56,14 +58,14 @@ class LinkMethods(EffectMethods):
             kernel if factor == 1 else multiplied(kernel, factor**2 + 1e-300), target
         )
 
-    def _rotated_series(self) -> list[int]:
+    def _rotated_series(self) -> dict[int, Indices]:
         covariances = [posterior.solver.covariance for posterior in self._posteriors]
-        return [
-            number
+        seen = {
+            number: np.flatnonzero(one.maps[0].any(axis=0))
             for number, one in enumerate(covariances if self.kernel is None else [])
             if isinstance(one, NativeCovariance) and one.maps.ndim == 3
-            if np.count_nonzero(one.maps[0].any(axis=0)) > MAX_SPATIAL_DIMS
-        ]
+        }
+        return {number: own for number, own in seen.items() if len(own) > MAX_SPATIAL_DIMS}
 
     def _report(self, data: TrainingData) -> None:
         super()._report(data)

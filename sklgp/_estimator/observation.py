@@ -124,8 +124,12 @@ class ObservationParameters(SharedParameters):
         return self.kernel is None
 
     def _check_targets(self, targets: Floats, has_known_noise: bool) -> None:
-        if (is_empty := np.isnan(targets).all(axis=0)).any():
-            raise ValueError(f"Input y holds nothing but NaN in target {is_empty.argmax()}.")
+        counts = np.sum(~np.isnan(targets), axis=0)
+        if counts.min() < min(2, len(targets)):
+            raise ValueError(
+                f"Input y has {counts.min()} values that are not NaN in target {counts.argmin()}, "
+                "and a spread needs at least 2."
+            )
         if self.likelihood == "normal":
             return
         if has_known_noise:

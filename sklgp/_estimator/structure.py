@@ -17,7 +17,8 @@ from sklgp._predictive.across_targets import Loaded, Ties
 from sklgp._predictive.joint import Joint, OnTarget, Part, Shift, SideBySide, Widened
 from sklgp._predictive.marginals import Marginals
 from sklgp._predictive.posterior import Slopes
-from sklgp._solvers.cokriging import CoKriged, CoKriging, Coregion
+from sklgp._solvers.cokriged import CoKriged
+from sklgp._solvers.cokriging import CoKriging, Coregion
 from sklgp._solvers.components import Components
 from sklgp._solvers.effects.kinds import Effects
 from sklgp._solvers.effects.posterior import EffectsPosterior
@@ -84,17 +85,24 @@ class Structure:
     def none(cls) -> "Structure":
         return cls(LearnedStructure.none(), {}, {})
 
-    def with_help(self, groups: list[TrainingData], posteriors: list[Any]) -> "Structure":
+    def with_help(self, data: TrainingData, posteriors: list[Any]) -> "Structure":
         """Return the structure with its co-kriging, given each target's own posterior."""
         helped = {}
         for coregion in self.learned.coregions:
             members = coregion.targets.tolist()
             solver = CoKriging(
-                coregion, [residual_sites(groups[t], posteriors[t]) for t in members]
+                coregion, [residual_sites(data.of_target(t), posteriors[t]) for t in members]
             )
             for target in coregion.served.tolist():
-                helped[target] = CoKriged(posteriors[target], solver, members.index(target))
+                helped[target] = CoKriged(
+                    posteriors[target], self.effects.get(target), solver, members.index(target)
+                )
         return replace(self, helped=helped)
+
+    @property
+    def _added(self) -> dict[int, EffectsPosterior]:
+        """The effects that are no part of a co-kriged posterior."""
+        return {number: one for number, one in self.effects.items() if number not in self.helped}
 
     def latent(self) -> "Structure":
         """Return the structure of the field alone, without the trend and the covariates."""
@@ -113,10 +121,10 @@ class Structure:
         start = 0
         for marginals in found:
             _, n_rows, n_series = marginals.location.shape
-            if self.effects:
+            if self._added:
                 own = rows.take(slice(start, start := start + n_rows))
                 means, variances = added = np.zeros((2, n_rows, n_series))
-                for number, posterior in self.effects.items():
+                for number, posterior in self._added.items():
                     added[..., number] = posterior.moments(
                         own, include_noise, with_spread, runner.local
                     )
@@ -132,7 +140,7 @@ class Structure:
                 yield components.expanded(marginals.take(part), include_noise)
 
     def _parts(self, number: int, rows: Rows, include_noise: bool, runner: Runner) -> list[Part]:
-        if number not in self.effects:
+        if number not in self._added:
             return []
         posterior = self.effects[number]
         mean, _ = posterior.moments(rows, False, False, runner.local)
@@ -158,7 +166,7 @@ class Structure:
     def slopes(self, found: Slopes, rows: Rows, tangents: Tangents) -> Slopes:
         """Turn a model's slopes into those of the targets."""
         means, variances = map(np.array, found)
-        for number, posterior in self.effects.items():
+        for number, posterior in self._added.items():
             slopes, added = posterior.slopes(rows, tangents)
             means[..., number] += slopes
             variances[..., number] += added

@@ -49,23 +49,24 @@ def _sentence(block: Block, names: ColumnNames) -> str:
 
 
 def describe_structure(
-    structure: Structure, rotated: Sequence[int], n_targets: int, names: ColumnNames, n_points: int
+    structure: Structure, rotated: dict[int, Indices], n_targets: int, names: ColumnNames
 ) -> list[str]:
-    """Return a sentence for each finding. `rotated` lists the series whose kernel was turned."""
+    """Return a sentence for each finding. `rotated` has the turned columns of some series."""
     _, components, ties, coregions = structure.learned
     found = [
         (number, _sentence(block, names))
         for number, posterior in structure.effects.items()
         for block in posterior.blocks
     ]
-    found += [(number, f"rotated axes in {names.of(range(n_points))}") for number in rotated]
+    found += [(number, f"rotated axes in {names.of(own)}") for number, own in rotated.items()]
     owner = "component" if components else "target"
     sentences = [
         text if n_targets == 1 else f"{owner} {n}: {text}"
         for n, text in sorted(found, key=lambda pair: pair[0])
     ]
     if components:
-        sentences.insert(0, f"{n_targets:,} targets made of {len(components.loadings)} components")
+        count = len(components.loadings)
+        sentences.insert(0, f"{n_targets:,} targets made of {count} component{'s' * (count > 1)}")
     elif ties:
         sentences.append("targets that are correlated")
     for coregion in coregions:

@@ -145,7 +145,7 @@ class UpdateMethods(EffectMethods):
         ]
         extended = map(self._extend, groups, learned, self._posteriors)
         self._learned, self._posteriors = map(list, zip(*extended, strict=True))
-        self._structure = self._structure.with_help(groups, self._posteriors)
+        self._structure = self._structure.with_help(data, self._posteriors)
         self._averages = [
             one.condition(group) for one, group in zip(self._learned_averages, groups, strict=False)
         ]

@@ -20,7 +20,8 @@ from sklgp._solvers.vecchia import VecchiaLikelihood
 
 from .budgets import MAX_SPATIAL_DIMS
 from .calibration import optimism
-from .default_kernels import Candidate, DefaultKernels
+from .candidates import Candidate
+from .default_kernels import DefaultKernels
 from .kernel_search import Families, KernelSearch
 from .rotation import rotate
 

@@ -27,7 +27,8 @@ from sklgp._solvers.vecchia import VecchiaLikelihood
 from sklgp._utils.parallel import Runner
 
 from .budgets import GAP_TILT, MAX_SPATIAL_DIMS, Budget
-from .default_kernels import SMOOTHNESSES, Candidate, DefaultKernels, LossOf, best_of
+from .candidates import Candidate, best_of
+from .default_kernels import SMOOTHNESSES, DefaultKernels, LossOf
 from .gibbs_fit import fit_fields
 from .gibbs_search import GibbsSearch
 from .optimize import Optimizer

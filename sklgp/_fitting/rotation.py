@@ -20,7 +20,8 @@ from sklgp._solvers.neighbors import NeighborKriging
 from sklgp.kernels import RotatedMatern
 
 from .budgets import MAX_SPATIAL_DIMS
-from .default_kernels import Candidate, DefaultKernels, Term
+from .candidates import Candidate, Term
+from .default_kernels import DefaultKernels
 
 # A full map costs the square of the columns for every point of a design.
 _MOST_COLUMNS = 64

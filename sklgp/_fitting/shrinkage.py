@@ -11,7 +11,8 @@ import numpy as np
 
 from sklgp._core.typing import Floats
 
-from .default_kernels import Candidate, CandidateLoss, DefaultKernels, LossOf
+from .candidates import Candidate
+from .default_kernels import CandidateLoss, DefaultKernels, LossOf
 from .optimize import Optimizer
 
 # With fewer columns, or more sites for each, the data outweigh any such prior.

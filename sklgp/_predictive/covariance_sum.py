@@ -27,19 +27,24 @@ class CovarianceSum:
     """A view of one matrix per target, through which a part adds its own covariance.
 
     The part's rows stand at `rows` of the matrices, which ascend. All that it adds is multiplied
-    by `weight`, which may have an entry for each target.
+    by `weight`, which may have an entry for each target. Its errors are multiplied by each row's
+    entry of `factors`.
     """
 
     matrices: Floats
     rows: Indices
+    factors: Floats
     weight: Floats | float = 1.0
 
     @classmethod
     def zeros(cls, n_rows: int, n_targets: int) -> "CovarianceSum":
-        return cls(np.zeros((n_targets, n_rows, n_rows)), np.arange(n_rows))
+        return cls(np.zeros((n_targets, n_rows, n_rows)), np.arange(n_rows), np.ones(n_rows))
 
     def on_rows(self, rows: Indices) -> "CovarianceSum":
-        return replace(self, rows=self.rows[rows])
+        return replace(self, rows=self.rows[rows], factors=self.factors[rows])
+
+    def scaled(self, factors: Floats) -> "CovarianceSum":
+        return replace(self, factors=self.factors * factors)
 
     def on_targets(self, targets: slice) -> "CovarianceSum":
         return replace(self, matrices=self.matrices[targets])
@@ -58,6 +63,7 @@ class CovarianceSum:
         scales = (
             np.sqrt(np.reshape(self.weight, (-1, 1))) * np.atleast_3d(scales)[: first + len(block)]
         )
+        scales = scales * self.factors[: len(scales), None, None]
         by_target = np.ascontiguousarray(scales.transpose(1, 2, 0))
         for target, matrix in enumerate(self.matrices):
             for scale in by_target[target if len(by_target) > 1 else 0]:
@@ -65,7 +71,7 @@ class CovarianceSum:
 
     def add_diagonal(self, variances: Floats) -> None:
         """Add variances, of shape (rows, targets) or (rows, 1)."""
-        self.matrices[:, self.rows, self.rows] += (self.weight * variances).T
+        self.matrices[:, self.rows, self.rows] += (self.weight * variances).T * self.factors**2
 
     def add_correlated(self, spread: Floats, correlation: "Correlation") -> None:
         """Add errors with this correlation, and a spread as `Correlated` has."""
@@ -83,6 +89,7 @@ class CovarianceSum:
 
     def add_between(self, left: Indices, right: Indices, block: Floats) -> None:
         """Add the covariance between any two lists of rows. Its mirror image is not added."""
+        block = self.factors[left, None] * block * self.factors[right]
         self.matrices[:, self.rows[left, None], self.rows[right]] += self.weight * block
 
     def finish(self) -> Floats:

@@ -36,6 +36,9 @@ class GroupSums:
         coefficients = self.coefficients[:, targets]
         return replace(self, variances=self.variances[:, targets], coefficients=coefficients)
 
+    def scaled(self, factors: Floats) -> "GroupSums":
+        return replace(self, coefficients=self.coefficients * factors[:, None])
+
     def weighted(self, weight: Floats | float) -> "GroupSums":
         return replace(self, weight=self.weight * weight)
 

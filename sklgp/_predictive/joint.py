@@ -172,6 +172,23 @@ class OnTarget:
 
 
 @dataclass(frozen=True)
+class Scaled:
+    """Some parts, times a factor for each row."""
+
+    factors: Floats
+    parts: Sequence[Part]
+
+    def add_covariance(self, total: Total) -> None:
+        for part in self.parts:
+            part.add_covariance(total.scaled(self.factors))
+
+    def add_draws(self, out: Floats, rng: np.random.Generator) -> None:
+        draws = JointSum(np.zeros(out.shape[:2]), self.parts).sample(out.shape[2], rng)
+        for rows in draw_batches(out):
+            out[rows] += self.factors[rows, None, None] * draws[rows]
+
+
+@dataclass(frozen=True)
 class Shift:
     """No error, but an addition to the mean."""
 

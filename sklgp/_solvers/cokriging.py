@@ -5,7 +5,6 @@ In the linear model of coregionalisation, targets s and t have the covariance
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import reduce
 from typing import NamedTuple
 
@@ -20,12 +19,8 @@ from sklgp._core.typing import Floats, Indices
 from sklgp._covariance.kernel_forms import covariance_of_kernel
 from sklgp._covariance.search import MetricSearch
 from sklgp._covariance.term_search import in_turn
-from sklgp._data.columns import Rows, Tangents
 from sklgp._data.scales import column_scale
 from sklgp._data.sites import Sites
-from sklgp._predictive.posterior import Moments, Slopes
-
-from .universal import UniversalKriging
 
 # A design has so many of the target's own sites. Each helper adds its nearest to each of those,
 # which show how the two differ, and so many near the query.
@@ -33,8 +28,6 @@ _N_OWN = 40
 _N_NEAR = 20
 # Points are one site if they are within about this share of each column's scale.
 _SITE_SIZE = 1e-5
-# A slope is taken over this share of that scale.
-_STEP = 1e-6
 
 
 class Coregion(NamedTuple):
@@ -159,78 +152,3 @@ class CoKriging:
         alone = self._krige(member, queries, designs[member], 0 * links)
         field = np.maximum(variance - links * noise, 1e-6 * variance)
         return Estimate(alone[0], alone[1] + 1e-200, whole), Estimate(mean, field, noise)
-
-
-def _own_share(alone: Estimate, helped: Estimate) -> Floats:
-    """Return the share of a target's doubt that the others leave."""
-    whole = (helped.field + helped.noise) / (alone.field + alone.noise)
-    return np.minimum(np.minimum(helped.field / alone.field, whole), 1)
-
-
-@dataclass(init=False)
-class CoKriged(UniversalKriging):
-    """A target's own posterior, corrected by what the other targets add in a coregion.
-
-    A model's own fit is better than the coregion's view of that target alone. The difference
-    between the two is kept as far as the target's own rows still decide. So where the others add
-    nothing, nothing changes.
-    """
-
-    def __init__(self, own: UniversalKriging, cokriging: CoKriging, member: int) -> None:
-        super().__init__(own.solver, own.basis, own.trend)
-        self._own = own
-        self._cokriging = cokriging
-        self._member = member
-        self._optimism = cokriging.coregion.optimism[member]
-
-    @property
-    def cost(self) -> float:
-        return self._own.cost + self._cokriging.cost
-
-    @property
-    def degrees(self) -> float:
-        return self._own.degrees
-
-    def _mean(self, rows: Rows, own: Floats, alone: Estimate, helped: Estimate) -> Floats:
-        trend = self.basis(rows) @ self.trend.coefficients[:, 0]
-        return trend + helped.mean + _own_share(alone, helped) * (own - trend - alone.mean)
-
-    def moments(self, rows: Rows, with_spread: bool = True) -> Moments:
-        designs = self._cokriging.designs(self._member, rows.points)
-        is_measured = self._cokriging.measured(rows.points, designs)
-        alone, helped = self._cokriging.estimates(self._member, rows.points, designs, is_measured)
-        own = self._own.moments(rows, with_spread)
-        mean = self._mean(rows, own.mean[:, 0], alone, helped)[:, None]
-        share = _own_share(alone, helped)[:, None]
-        kept = share * (helped.field / alone.field)[:, None]
-        field = kept * own.field + (1 - share) * helped.field[:, None]
-        noise = share * own.noise + (1 - share) * alone.noise[:, None]
-        noise *= (helped.noise / alone.noise)[:, None]
-        widening = share + (1 - share) * self._optimism
-        field, noise = widening * field, widening * noise
-        # The coregion knows nothing of the covariates, so the doubt about their slopes stays.
-        has_slopes = len(self.basis.terms) > 1
-        return Moments(mean, field, noise, own.loadings * (1 if has_slopes else np.sqrt(kept)))
-
-    def slopes(self, rows: Rows, tangents: Tangents) -> Slopes:
-        """Take central differences with the designs held, and leave any shared nugget out."""
-        cokriging = self._cokriging
-        designs = cokriging.designs(self._member, rows.points)
-        nowhere = np.zeros((len(rows.points), len(designs)), dtype=bool)
-        own_mean = self._own.moments(rows, False).mean[:, 0]
-        own = self._own.slopes(rows, tangents)
-        out = np.empty(own.means.shape)
-        for direction in range(tangents.points.shape[1]):
-            points, covariates = (part[:, direction] for part in tangents)
-            size = np.abs(points * cokriging.same_site.maps[0]).max() * _SITE_SIZE
-            step = _STEP / (size or 1.0)
-            sides = []
-            for move in (step, -step):
-                moved = Rows(rows.points + move * points, rows.covariates + move * covariates)
-                found = cokriging.estimates(self._member, moved.points, designs, nowhere)
-                sides.append(
-                    self._mean(moved, own_mean + move * own.means[0, :, direction, 0], *found)
-                )
-            out[0, :, direction, 0] = (sides[0] - sides[1]) / (2 * step)
-        # The target's own variance stands, about the new slope.
-        return Slopes(out, own.variances + (out - own.means)[0] ** 2)

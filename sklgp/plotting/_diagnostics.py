@@ -194,7 +194,9 @@ class IntervalCalibrationDisplay(Display):
         """
         surrogate = Target(estimator, target, any_model=True)
         rows = surrogate.prepare(X)
-        values = surrogate.in_model_units(surrogate.observed(y, len(rows)))
+        values = surrogate.observed(y, len(rows))
+        rows = rows[~np.isnan(values)]
+        values = surrogate.in_model_units(values[~np.isnan(values)])
         # The probability of the narrowest central interval that holds each value.
         chance_below = surrogate.call("predict_cdf", rows, values)
         needed = np.sort(np.abs(2 * chance_below - 1))

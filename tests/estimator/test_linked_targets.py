@@ -16,7 +16,8 @@ from sklgp import (
     OutlierWarning,
     StackedSpatialRegressor,
 )
-from structured import curves, two_fields
+from sklgp.metrics import log_density_scorer, neg_crps_scorer, neg_interval_score_scorer
+from structured import curves, stations, two_fields
 
 both = pytest.mark.parametrize("make", [KrigingRegressor, LocalApproxGPRegressor])
 
@@ -123,8 +124,8 @@ def test_gaps_as_users_mark_them():
 
 def test_gaps_that_cannot_be_filled_are_refused():
     X, Y = two_fields(40)
-    with pytest.raises(ValueError, match="nothing but NaN in target 1"):
-        KrigingRegressor().fit(X, with_gaps(Y, 0))
+    with pytest.raises(ValueError, match="not NaN in target 1"):
+        KrigingRegressor().fit(X, with_gaps(Y, 1))
     with pytest.raises(ValueError, match="y contains NaN"):
         KrigingRegressor().fit(X, with_gaps(Y)[:, 1:])
     with pytest.raises(ValueError, match="y contains NaN"):
@@ -174,3 +175,35 @@ def test_many_targets_with_inputs_of_their_own_are_fitted_alone():
     Y = np.sin(np.tile(X, 2) * np.repeat([6, 7], 5)) + 2 * X[:, :1]
     model = KrigingRegressor().fit(X, Y)
     assert not any("components" in one for one in model.structure_)
+
+
+def test_a_station_that_lacks_one_target_gets_it_from_the_other():
+    X, y, station = stations(16, 20, site_std=0.8)
+    X = X[:, :3]
+    Y = np.column_stack([y, np.random.default_rng(0).normal(-y, 0.1)])
+    is_lacking = station >= 11
+    model = LocalApproxGPRegressor().fit(X, np.where(is_lacking[:, None] & [0, 1], np.nan, Y))
+    assert "target 1: an effect for each of 20 values of x2" in model.structure_
+    assert model.target_correlation_[0, 1] < -0.95
+    assert rmse(model.predict(X[is_lacking])[:, 1], Y[is_lacking, 1]) < 0.2
+
+    queries = np.vstack([X[-10:], X[-10:] + np.array([0.2, 0.2, 0])])
+    mean, std = model.predict(queries, return_std=True)
+    covariance = model.predict(queries, return_cov=True)[1]
+    assert_allclose(np.einsum("iit->it", covariance), std**2, 1e-6)
+    draws = model.sample_y(queries, 3000)
+    assert_allclose(
+        [draws.mean(axis=2) / std, draws.std(axis=2) / std], [mean / std, std / std], atol=0.1
+    )
+    average_std = model.predict_average(queries[10:], return_std=True, include_noise=True)[1]
+    assert_allclose(average_std[0] ** 2, covariance[10:, 10:].mean(axis=(0, 1)), 1e-6)
+    # A new station's own effect lasts.
+    assert average_std[0, 1] > 0.4
+
+
+@pytest.mark.parametrize("scorer", [log_density_scorer, neg_crps_scorer, neg_interval_score_scorer])
+def test_scorers_skip_gaps(scorer):
+    X, Y = two_fields(80, correlation=0)
+    model = KrigingRegressor(structure=None).fit(X[:60], Y[:60])
+    alone = KrigingRegressor().fit(X[:60], Y[:60, 0])
+    assert_allclose(scorer(model, X[60:], with_gaps(Y[60:], 0)), scorer(alone, X[60:], Y[60:, 0]))

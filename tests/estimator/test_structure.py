@@ -168,3 +168,14 @@ def test_the_search_can_be_switched_off(make):
     assert make(structure=None).fit(t, y).structure_ == []
     with pytest.raises(ValueError, match="structure"):
         make(structure="yes").fit(t, y)
+
+
+def test_short_tracks_that_cross_often_are_found():
+    rng = np.random.default_rng(0)
+    line = np.arange(750) // 50
+    angles = rng.uniform(0, np.pi, 15)[line]
+    along = np.tile(np.linspace(-0.4, 0.4, 50), 15)[:, None]
+    X = rng.random((15, 2))[line] + along * np.column_stack([np.cos(angles), np.sin(angles)])
+    y = truth(X) + rng.normal(0, 0.4, 15)[line] + rng.normal(0, 0.05, 750)
+    (found,) = LocalApproxGPRegressor().fit(X, y).structure_
+    assert found.startswith("an offset for each of 1")

@@ -11,7 +11,8 @@ from sklgp._core.typing import Floats, Indices
 from sklgp._covariance.kernel_forms import covariance_of_kernel
 from sklgp._covariance.search import Search, search_for
 from sklgp._data.sites import Sites
-from sklgp._fitting.default_kernels import Candidate, DefaultKernels
+from sklgp._fitting.candidates import Candidate
+from sklgp._fitting.default_kernels import DefaultKernels
 from sklgp._fitting.kernel_choice import KernelChooser
 from sklgp._fitting.kernel_search import PLAIN_FAMILIES, KernelSearch
 from sklgp._solvers.dense import DenseKriging

@@ -8,28 +8,18 @@
 4. Keep them if the rows are clearly more likely than under the best kernel alone.
 """
 
-from collections.abc import Hashable, Iterator
-from dataclasses import replace
-from functools import cached_property
-from itertools import repeat
-from typing import Any
-
 import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
 
-from sklgp._core.typing import Floats
 from sklgp._covariance.kernel_forms import covariance_of_kernel
-from sklgp._data.columns import SPHERE_DIMS
-from sklgp._data.sites import Sites
 from sklgp._data.training import TrainingData
 from sklgp._data.trend_basis import TrendBasis
-from sklgp._fitting.kernel_choice import KernelChooser
 from sklgp._fitting.kernel_search import Families, KernelSearch
 from sklgp._solvers.effects.kinds import Axis, Cycle, Effects, Levels
 
 from .groupings import N_GLANCED, Grouping, column_units, find_groupings, find_tracks, glance
-from .periods import Timeline
-from .priors import LevelPrior, independent_levels
+from .periods import Timeline, strongest_peak
+from .rounds import LEAST_GAIN_PER_ROW, Rounds, least_gain
 from .trial import Effect, Fit, Sample, Trial, name_of
 
 # The rows and the levels of a screen, of a contest, and of the sample that sets the priors.
@@ -39,24 +29,20 @@ _SAMPLE_SIZE = (12_000, 256)
 # Groupings with more levels than a screen takes need rows of their own, and so many get them.
 _MOST_SCREENS = 4
 _MOST_GROUPINGS = 3
-_MOST_CYCLES = 4
 _MOST_TIMELINES = 4
 _MOST_SLOPES = 8
-# In log likelihood: what passes a screen, and what effects must gain beside the log of the rows.
+# The gain in log likelihood that passes a screen.
 _SCREEN_GAIN = 4.0
-_LEAST_GAIN = 10.0
-# The log odds of a peak that passes, which chance brings about in a column in 200.
-_SCREEN_ODDS = 6.0
-# Among very many rows, any flaw of the kernel is significant. Less than this for each row is no
-# reason for another model: it is the gain from an error that is 1% smaller.
-_LEAST_GAIN_PER_ROW = 0.01
+# In units of the least gain: a loss that counts as a tie, and a gain that no other kernel matches.
+_TIE = 3
+_PLAIN_WIN = 10
+# Levels differ from their neighbours if their own variance is this share of their common one.
 _OWN_RATIO = 0.25
-_N_ROUNDS = 3
 _ONE_FAMILY = Families(smoothnesses=(1.5,), two_scales=False)
 
 
 class EffectSearch:
-    """Looks for levels and, if `has_cycles`, for cycles. The `search` refits the kernel."""
+    """Looks for levels, their slopes and cycles. The `search` refits the kernel."""
 
     def __init__(
         self,
@@ -64,7 +50,6 @@ class EffectSearch:
         basis: TrendBasis,
         search: KernelSearch,
         rng: np.random.Generator,
-        has_cycles: bool = True,
     ) -> None:
         self.data = data
         self.basis = basis
@@ -73,11 +58,10 @@ class EffectSearch:
         self._first = first = glance(data, N_GLANCED)
         self._units = column_units(first.rows.points, data.on_sphere)
         self._singles = [int(unit[0]) for unit in self._units if len(unit) == 1]
-        timelines = [Timeline.of(first.rows, one) for one in self._singles if has_cycles]
+        timelines = [Timeline.of(first.rows, one, len(self._units) == 1) for one in self._singles]
         self._timelines = [one for one in timelines if one]
         if len(self._timelines) > _MOST_TIMELINES:
             self._timelines = []
-        self._priors: dict[Hashable, LevelPrior] = {}
 
     def _sample(self, groupings: list[Grouping], size: tuple[int, int]) -> Sample:
         n_rows, n_levels = size
@@ -107,20 +91,12 @@ class EffectSearch:
                 fit = Trial(self._sample([grouping], _SCREEN_SIZE), plain.trial.kernel).given()
             sample = fit.trial.sample
             gain, _ = fit.rescaled_signal(sample.columns(grouping.effect)).alike()
-            found.append(
-                (gain - max(_SCREEN_GAIN, _LEAST_GAIN_PER_ROW * len(sample) / 2), grouping)
-            )
+            found.append((gain - max(_SCREEN_GAIN, LEAST_GAIN_PER_ROW * len(sample) / 2), grouping))
         return sorted(found, key=lambda pair: -pair[0])
-
-    def _strongest_cycle(self, fit: Fit) -> tuple[Timeline, float] | None:
-        peaks = [timeline.strongest(fit) for timeline in self._timelines]
-        if not peaks or max(peaks)[0] < _SCREEN_ODDS:
-            return None
-        return self._timelines[peaks.index(max(peaks))], max(peaks)[1]
 
     def _first_fit(self, sample: Sample, effect: Effect) -> Fit:
         """Return the fit with no effect, under the kernel of what one leaves at most."""
-        chooser = self._chooser(sample, sample.plain_rest([effect]), has_effects=True)
+        chooser = sample.chooser(self.search, sample.plain_rest([effect]), has_effects=True)
         return Trial(sample, chooser.choose(None, self.rng, _ONE_FAMILY).kernel).given()
 
     def _contest(self, grouping: Grouping) -> float:
@@ -141,8 +117,8 @@ class EffectSearch:
         plain = Trial(self._sample([], _SCREEN_SIZE), kernel).given()
         ranked = self._screen_groupings(plain)
         waves = ((one, one.dominant(plain.trial.sample)) for one in self._timelines)
-        peak = next(((one, wave) for one, wave in waves if wave), None) or self._strongest_cycle(
-            plain
+        peak = next(((one, wave) for one, wave in waves if wave), None) or strongest_peak(
+            self._timelines, plain
         )
         passed = any(margin > 0 for margin, _ in ranked)
         if not (passed or peak):
@@ -155,17 +131,22 @@ class EffectSearch:
                 sorted(groupings[:_MOST_SCREENS], key=lambda one: -self._contest(one))
                 + groupings[_MOST_SCREENS:]
             )
-        self._groupings = groupings = _apart(groupings)[:_MOST_GROUPINGS]
+        groupings = _apart(groupings)[:_MOST_GROUPINGS]
         sample = self._sample(groupings, _SAMPLE_SIZE)
         effects: list[Effect] = [one.effect for one in groupings] if passed else []
         # Levels that are not yet in the model make peaks of their own.
         if peak and not passed:
             effects.append(self._first_cycle(plain, *peak))
-        best = self._settle(sample, effects)
+        levels = [grouping.effect for grouping in groupings]
+        rounds = Rounds(sample, levels, self._axes(), self._timelines, self.search, self.rng)
+        best = rounds.settle(effects)
         if best is None:
             return None
 
-        if not self._is_better(best, kernel, np.isinf(ranked[0][0]) if ranked else False):
+        names = {name_of(grouping.effect) for margin, grouping in ranked if np.isinf(margin)}
+        if not self._is_better(
+            best, kernel, [one for one in best.effects if name_of(one) in names]
+        ):
             return None
         return Effects(
             [effect for effect in best.effects if isinstance(effect, Levels)],
@@ -174,121 +155,33 @@ class EffectSearch:
             self.basis,
         )
 
-    def _is_better(self, best: Fit, kernel: Kernel, is_mimicked: bool) -> bool:
+    def _is_better(self, best: Fit, kernel: Kernel, mimicked: list[Effect]) -> bool:
         """Say whether a fit beats the model's own kernel, and the most likely one on these rows.
 
         A term that mimics an effect is that effect, seen through too few neighbours. So it loses a
         tie to levels that differ from their neighbours, and no other rival may have it.
         """
         sample = best.trial.sample
-        least = max(_LEAST_GAIN + np.log(len(sample)), _LEAST_GAIN_PER_ROW * len(sample))
+        least = least_gain(len(sample))
         own = Trial(sample, kernel).given()
-        if best.log_evidence < own.log_evidence + (-3 * least if is_mimicked else least):
+        if best.log_evidence < own.log_evidence + (-_TIE * least if mimicked else least):
             return False
-        if is_mimicked and any(map(_is_mostly_own, best.effects)):
+        if any(map(_is_mostly_own, mimicked)):
             return True
-        families = Families(two_scales=not is_mimicked)
+        margin = best.log_evidence - best.trial.given().log_evidence
+        if margin < least or min(margin, best.log_evidence - own.log_evidence) > _PLAIN_WIN * least:
+            return bool(margin > least)
+        families = Families(two_scales=not mimicked)
         # The search may only have found a better kernel, so the rival starts from that one.
-        chooser = self._chooser(sample, own.drawn_rest(self.rng), guide=best.trial.kernel)
-        rivals = (best.trial, Trial(sample, chooser.choose(None, self.rng, families).kernel))
-        return all(best.log_evidence > rival.given().log_evidence + least for rival in rivals)
+        chooser = sample.chooser(self.search, own.drawn_rest(self.rng), guide=best.trial.kernel)
+        rival = Trial(sample, chooser.choose(None, self.rng, families).kernel).given()
+        return bool(best.log_evidence > rival.log_evidence + least)
 
-    def _chooser(self, sample: Sample, rest: Floats, **options: Any) -> KernelChooser:
-        rows = Sites.of_rows(sample.table.points, rest[:, None], sample.table.known_noise)
-        return KernelChooser(rows, sample.data.site_labels, replace(self.search, **options))
-
-    def _settle(self, sample: Sample, effects: list[Effect]) -> Fit | None:
-        """Return the most likely fit of any round."""
-        rest = sample.plain_rest(effects)
-        kernel = None
-        fits: list[Fit] = []
-        for _ in range(_N_ROUNDS):
-            if fits:
-                rest = fits[-1].drawn_rest(self.rng)
-            chooser = self._chooser(sample, rest, has_effects=True, guide=kernel)
-            kernel = chooser.choose(None, self.rng, Families(two_scales=bool(fits))).kernel
-            trial = Trial(sample, kernel)
-            effects = self._refitted(trial, effects)
-            fit = trial.given(effects)
-            if len(fits) < _N_ROUNDS - 1:
-                fit = self._extended(fit)
-            effects = fit.effects
-            if not effects:
-                break
-            fits.append(fit)
-        return max(fits, key=lambda fit: fit.log_evidence, default=None)
-
-    def _fitted(self, others: Fit, effect: Effect) -> tuple[Effect, float]:
-        """Return an effect with its best prior beside some others, and its gain."""
-        if isinstance(effect, Cycle):
-            timeline = next(one for one in self._timelines if one.axis == effect.axis)
-            return timeline.refined(others, effect)
-        block = others.trial.sample.levels(effect)
-        signal = others.signal(block.columns)
-        if effect.tracks or not len(signal.scores):
-            gain, variance = signal.alike()
-            return effect._replace(kernel=independent_levels(variance)), gain
-        on_sphere = self.data.on_sphere and effect.columns[0] < SPHERE_DIMS
-        name = name_of(effect)
-        prior = LevelPrior.fit(block.points, signal, on_sphere, self._priors.get(name))
-        self._priors[name] = prior
-        return effect._replace(kernel=prior.kernel), prior.gain
-
-    def _refitted(self, trial: Trial, effects: list[Effect]) -> list[Effect]:
-        """Fit each prior in turn, and drop the effects that gain too little."""
-        kept: list[Effect] = []
-        for place, effect in enumerate(effects):
-            effect, gain = self._fitted(trial.given(kept + effects[place + 1 :]), effect)
-            n_rows = len(trial.sample)
-            is_slope = isinstance(effect, Levels) and effect.slope
-            if gain > max(np.log(n_rows), _LEAST_GAIN_PER_ROW * n_rows / 2 if is_slope else 0):
-                kept.append(effect)
-        return kept
-
-    @cached_property
     def _axes(self) -> list[Axis]:
         rows = self._first.rows
         covariates = rows.points.shape[1] + np.arange(rows.covariates.shape[1])
         axes = [Axis.of(rows, int(column)) for column in [*covariates, *self._singles]]
         return [axis for axis in axes if axis.scale > 0][:_MOST_SLOPES]
-
-    def _more_levels(self, fit: Fit) -> Iterator[Levels]:
-        """Yield the groupings that a fit lacks, and the slopes of those that it has."""
-        yield from (grouping.effect for grouping in self._groupings)
-        sample = fit.trial.sample
-        for effect in fit.effects:
-            if isinstance(effect, Levels) and not effect.slope:
-                members = sample.levels(effect).columns
-                for axis in self._axes:
-                    values = axis(sample.rows)
-                    sums = members.T @ values
-                    # A column that is nearly fixed within levels is their effect over again.
-                    if sums @ (sums / members.sum(axis=0)) < 0.9 * values @ values:
-                        yield effect._replace(slope=axis)
-
-    def _extended(self, fit: Fit) -> Fit:
-        """Add the effects that gain clearly, the most promising first."""
-        trial = fit.trial
-        n_rows = len(trial.sample)
-        least = max(_LEAST_GAIN + np.log(n_rows), _LEAST_GAIN_PER_ROW * n_rows / 2)
-        names = set(map(name_of, fit.effects))
-        more = [effect for effect in self._more_levels(fit) if name_of(effect) not in names]
-        gains = [fit.signal(trial.sample.columns(effect)).alike()[0] for effect in more]
-        for place in np.argsort(gains)[::-1]:
-            if gains[place] > least / 2:
-                effect, gain = self._fitted(fit, more[place])
-                if gain > least:
-                    fit = trial.given([*fit.effects, effect])
-        while sum(isinstance(effect, Cycle) for effect in fit.effects) < _MOST_CYCLES:
-            peak = self._strongest_cycle(fit)
-            if peak is None:
-                break
-            timeline, frequency = peak
-            cycle, gain = timeline.refined(fit, timeline.cycle(frequency))
-            if gain < least:
-                break
-            fit = trial.given([*fit.effects, timeline.best_of(cycle, repeat(fit))])
-        return fit
 
 
 def _is_mostly_own(effect: Effect) -> bool:

@@ -71,11 +71,11 @@ def _untied(ties: Ties, targets: list[int]) -> Ties:
 
 def find_links(
     data: TrainingData,
-    groups: Sequence[TrainingData],
     posteriors: Sequence[UniversalKriging],
     kernels: Sequence[Kernel],
 ) -> tuple[Ties | None, list[Coregion]]:
     """Return the targets' correlations, and a coregion for those with gaps that the others fill."""
+    groups = data.split_targets(together=False)
     fits = list(zip(groups, posteriors, kernels, strict=True))
     ties = find_ties([_innovations(data, *fit) for fit in fits])
     is_missing = np.isnan(data.targets)

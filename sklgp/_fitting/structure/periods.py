@@ -17,6 +17,8 @@ from .trial import Fit, Sample
 _LEAST_TURNS = 2.9
 _LEAST_VALUES = 12
 _MOST_HARMONICS = 10
+# Beside other columns, a shorter period would only pick out rows that were taken at even steps.
+_ROWS_PER_TURN = 8
 # The periodogram has so many frequencies to each Fourier bin, and so many cells to a short period.
 _PER_BIN = 4
 _CELLS_PER_TURN = 4
@@ -24,6 +26,8 @@ _CELLS_PER_TURN = 4
 _BAND_RATIO = 1.4
 _LEAST_BAND = 6
 _N_PEAKS = 3
+# The log odds of a peak that stands out, which chance brings about in one column in 200.
+_LEAST_ODDS = 6.0
 # A smooth field of several swings seldom has this share of its variance in one wave.
 _DOMINANT_SHARE = 0.6
 # Within so many bins of a known harmonic, a peak is its sideband.
@@ -47,7 +51,7 @@ class Timeline(NamedTuple):
     nyquist: float
 
     @classmethod
-    def of(cls, rows: Rows, column: int) -> "Timeline | None":
+    def of(cls, rows: Rows, column: int, is_alone: bool) -> "Timeline | None":
         axis = Axis.of(rows, column)
         gaps = np.diff(np.unique(axis.offsets(rows))) if axis.scale > 0 else np.empty(0)
         if len(gaps) < _LEAST_VALUES:
@@ -55,7 +59,10 @@ class Timeline(NamedTuple):
         usual, short = np.quantile(gaps, [0.5, 0.05])
         span = float(gaps.sum())
         # Clusters far apart would ask for more frequencies than their rows can tell.
-        return cls(axis, span, min(0.5 / usual, 2 * len(gaps) / span), 0.5 / short)
+        most_turns = 2 * len(gaps) if is_alone else len(rows.points) / _ROWS_PER_TURN
+        return cls(
+            axis, span, min(0.5 / usual, 2 * len(gaps) / span, most_turns / span), 0.5 / short
+        )
 
     def cycle(self, frequency: float) -> Cycle:
         n_harmonics = int(np.clip(1.01 * self.nyquist / frequency, 1, _MOST_HARMONICS))
@@ -154,3 +161,11 @@ class Timeline(NamedTuple):
             if is_new and gain > least + _LONGER_MARGIN:
                 found.append((fit.log_evidence + gain, longer))
         return max(found, key=lambda pair: pair[0])[1]
+
+
+def strongest_peak(timelines: Sequence[Timeline], fit: Fit) -> tuple[Timeline, float] | None:
+    """Return the column and the frequency of the best peak that a fit leaves, if any stands out."""
+    peaks = [timeline.strongest(fit) for timeline in timelines]
+    if not peaks or max(peaks)[0] < _LEAST_ODDS:
+        return None
+    return timelines[peaks.index(max(peaks))], max(peaks)[1]

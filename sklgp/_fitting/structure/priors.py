@@ -10,7 +10,8 @@ from sklgp._core.dense import PairedRuns
 from sklgp._core.typing import Floats
 from sklgp._covariance.kernel_forms import KernelForm, kernel_form
 from sklgp._data.sites import Sites
-from sklgp._fitting.default_kernels import Candidate, DefaultKernels, best_of
+from sklgp._fitting.candidates import Candidate, best_of
+from sklgp._fitting.default_kernels import DefaultKernels
 from sklgp._fitting.optimize import Optimizer
 from sklgp._solvers.criteria import ExactLoss
 from sklgp._solvers.effects.kinds import Cycle

@@ -1,8 +1,9 @@
 """A sample of the rows under one kernel, on which effects are weighed."""
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -11,8 +12,11 @@ from sklearn.gaussian_process.kernels import Kernel
 
 from sklgp._core.typing import Floats
 from sklgp._covariance.kernel_forms import covariance_of_kernel
+from sklgp._data.sites import Sites
 from sklgp._data.training import TrainingData
 from sklgp._data.trend_basis import TrendBasis
+from sklgp._fitting.kernel_choice import KernelChooser
+from sklgp._fitting.kernel_search import KernelSearch
 from sklgp._solvers.effects.blocks import LevelBlock
 from sklgp._solvers.effects.coefficients import Coefficients, Gram
 from sklgp._solvers.effects.kinds import Cycle, Levels
@@ -93,6 +97,11 @@ class Sample:
         """Return the terms of the trend, and then the effects' columns."""
         parts = [self.table.terms, *map(self.columns, effects)]
         return sparse.hstack(list(map(sparse.csr_array, parts)), "csr")
+
+    def chooser(self, search: KernelSearch, rest: Floats, **options: Any) -> KernelChooser:
+        """Return what fits a kernel to these values. The options are the search's."""
+        rows = Sites.of_rows(self.table.points, rest[:, None], self.table.known_noise)
+        return KernelChooser(rows, self.data.site_labels, replace(search, **options))
 
     def plain_rest(self, effects: Sequence[Effect]) -> Floats:
         """Return what is left when the effects take all that they can."""

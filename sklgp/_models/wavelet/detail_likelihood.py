@@ -7,7 +7,8 @@ import numpy as np
 
 from sklgp._core.typing import Floats
 from sklgp._data.sites import Sites
-from sklgp._fitting.default_kernels import Candidate, DefaultKernels
+from sklgp._fitting.candidates import Candidate
+from sklgp._fitting.default_kernels import DefaultKernels
 from sklgp._fitting.kernel_search import PILOT_TOLERANCE
 from sklgp._fitting.optimize import Optimizer
 from sklgp._solvers.blocks import Blocks

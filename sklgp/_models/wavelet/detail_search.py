@@ -9,7 +9,8 @@ from sklgp._core.typing import Floats
 from sklgp._covariance.kernel_forms import covariance_of_kernel
 from sklgp._data.sites import Sites
 from sklgp._fitting.calibration import optimism
-from sklgp._fitting.default_kernels import Candidate, DefaultKernels
+from sklgp._fitting.candidates import Candidate
+from sklgp._fitting.default_kernels import DefaultKernels
 from sklgp._fitting.kernel_search import KernelSearch
 from sklgp._fitting.noise_field import NoiseField
 

@@ -180,13 +180,22 @@ class EffectsPosterior:
         tasks = [(rows.take(part), include_noise, with_spread) for part in parts]
         return runner.concatenate(self._moments, tasks, "Adding effects")
 
-    def _moments(self, rows: Rows, include_noise: bool, with_spread: bool) -> tuple[Floats, Floats]:
-        mean = np.sum([block.mean(rows) for block in self.blocks], axis=0)
-        if not with_spread:
-            return mean, np.zeros(len(mean))
+    def _mean(self, rows: Rows) -> Floats:
+        return np.sum([block.mean(rows) for block in self.blocks], axis=0)
+
+    def estimate(self, rows: Rows) -> Floats:
+        """Return what is added to a batch's mean, to its field's variance and to its noise."""
         exposures, field, noise = self._exposures(rows)
         loadings = exposures @ self.root
-        return mean, np.einsum("ij,ij->i", loadings, loadings) + field + include_noise * noise
+        return np.array(
+            [self._mean(rows), np.einsum("ij,ij->i", loadings, loadings) + field, noise]
+        )
+
+    def _moments(self, rows: Rows, include_noise: bool, with_spread: bool) -> tuple[Floats, Floats]:
+        if not with_spread:
+            return self._mean(rows), np.zeros(len(rows.points))
+        mean, field, noise = self.estimate(rows)
+        return mean, field + include_noise * noise
 
     def _sparse_exposures(self, rows: Rows) -> sparse.csr_array:
         return sparse.csr_array(self._exposures(rows)[0])
