@@ -9,7 +9,7 @@ from sklearn.gaussian_process.kernels import Kernel
 
 from sklgp._core.typing import Indices
 from sklgp._data.training import TrainingData
-from sklgp._fitting.budgets import QUICK, THOROUGH, Budget
+from sklgp._fitting.budgets import FOR_STRUCTURE, THOROUGH, Budget
 from sklgp._fitting.kernel_draws import is_few
 from sklgp._fitting.kernel_search import KernelSearch
 from sklgp._fitting.optimize import Optimizer
@@ -57,7 +57,7 @@ class EffectMethods(BaseGPRegressor):
         if is_few(data):
             return None
         assert choice.kernel is not None
-        search = replace(self._kernel_search(QUICK), optimizer=Optimizer("fmin_l_bfgs_b"))
+        search = replace(self._kernel_search(FOR_STRUCTURE), optimizer=Optimizer("fmin_l_bfgs_b"))
         with single_threaded_blas():
             return EffectSearch(data, self._trend_basis(data.rows), search, rng).run(choice.kernel)
 

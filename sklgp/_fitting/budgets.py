@@ -94,3 +94,6 @@ VALIDATED = Budget(
 )
 # For labels and counts, each of which is mostly noise.
 FOR_WEAK_ROWS = QUICK._replace(spatial=_FOR_HEAVY_NOISE._replace(n_blocks=1500, n_exact=300))
+
+# For the kernels under which effects are weighed. Those must gain a hundred times this tolerance.
+FOR_STRUCTURE = QUICK._replace(tolerance=1e-4)

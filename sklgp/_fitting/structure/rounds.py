@@ -21,7 +21,7 @@ _LEAST_GAIN = 10.0
 # Among very many rows, any flaw of the kernel is significant. Less than this for each row is no
 # reason for another model: it is the gain from an error that is 1% smaller.
 LEAST_GAIN_PER_ROW = 0.01
-# One more effect beside others need gain only this share of that.
+# One more effect beside others need gain only this share of that, unless it is a slope.
 _LATER_SHARE = 0.5
 # A column is nearly fixed within levels if their means hold this share of its variance.
 _FIXED_SHARE = 0.9
@@ -30,6 +30,10 @@ _FIXED_SHARE = 0.9
 def least_gain(n_rows: int, share: float = 1.0) -> float:
     """Return what effects must gain on so many rows."""
     return max(_LEAST_GAIN + float(np.log(n_rows)), share * LEAST_GAIN_PER_ROW * n_rows)
+
+
+def _is_slope(effect: Effect) -> bool:
+    return isinstance(effect, Levels) and effect.slope is not None
 
 
 @dataclass(frozen=True)
@@ -60,10 +64,13 @@ class Rounds:
             fit = trial.given(effects)
             if len(fits) < _N_ROUNDS - 1:
                 fit = self._extended(fit)
+            is_settled = bool(fits) and len(fit.effects) == len(effects)
             effects = fit.effects
             if not effects:
                 break
             fits.append(fit)
+            if is_settled:
+                break
         return max(fits, key=lambda fit: fit.log_evidence, default=None)
 
     def _fitted(self, others: Fit, effect: Effect) -> tuple[Effect, float]:
@@ -88,10 +95,7 @@ class Rounds:
         for place, effect in enumerate(effects):
             effect, gain = self._fitted(trial.given(kept + effects[place + 1 :]), effect)
             n_rows = len(trial.sample)
-            is_slope = isinstance(effect, Levels) and effect.slope
-            if gain > max(
-                np.log(n_rows), _LATER_SHARE * LEAST_GAIN_PER_ROW * n_rows if is_slope else 0
-            ):
+            if gain > (least_gain(n_rows) if _is_slope(effect) else np.log(n_rows)):
                 kept.append(effect)
         return kept
 
@@ -119,7 +123,7 @@ class Rounds:
         for place in np.argsort(gains)[::-1]:
             if gains[place] > least / 2:
                 effect, gain = self._fitted(fit, more[place])
-                if gain > least:
+                if gain > (least_gain(len(trial.sample)) if _is_slope(effect) else least):
                     fit = trial.given([*fit.effects, effect])
         while sum(isinstance(effect, Cycle) for effect in fit.effects) < _MOST_CYCLES:
             peak = strongest_peak(self.timelines, fit)
