@@ -36,7 +36,8 @@ def label_rows(table: Floats, merge_near: bool = False) -> Indices:
     for column in table.T:
         if labels.max() == len(table) - 1:
             break
-        labels = label_pairs(labels, _levels(column, merge_near))
+        levels = _levels(column, merge_near)
+        labels = label_pairs(labels, levels) if labels.any() else levels
     return labels
 
 
