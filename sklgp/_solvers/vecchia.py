@@ -16,7 +16,11 @@ from sklgp._utils.parallel import batches, stop_if_cancelled
 from sklgp._utils.repeated import is_repeated
 
 from .blocks import Blocks, bundler_for
+from .criteria import ExactLoss
 from .kernel_loss import KernelLoss, training_patch
+
+# The loops over a block are made for small ones. Beyond this, LAPACK is two or three times as fast.
+_LARGEST_FAST_BLOCK = 160
 
 
 class VecchiaLikelihood:
@@ -64,8 +68,16 @@ class VecchiaLikelihood:
         ]
         return tilted
 
-    def __call__(self, kernel: Kernel) -> "VecchiaLoss":
-        return VecchiaLoss(kernel_form(kernel, self.sites.points), self)
+    def __call__(self, kernel: Kernel) -> KernelLoss:
+        sites = self.sites
+        form = kernel_form(kernel, sites.points)
+        is_large_block = self.is_exact and len(sites) > _LARGEST_FAST_BLOCK
+        if not (is_large_block and np.isclose(self.n_rows, len(sites)) and sites.shares.min() == 1):
+            return VecchiaLoss(form, self)
+        rows = Sites.of_rows(sites.points, sites.targets, sites.known_noise)
+        loss = ExactLoss(form, [rows], "ml", always_floor=True)
+        loss.n_rows = self.n_rows
+        return loss
 
 
 class _Scatter:

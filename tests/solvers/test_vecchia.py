@@ -24,10 +24,11 @@ def likelihood(kernel, X, y, noise, sampling=None, pooled=False):
     return VecchiaLikelihood(sites, blocks)(kernel), blocks
 
 
+@pytest.mark.parametrize("n_rows", [45, 170])
 @pytest.mark.parametrize("name", KERNELS)
-def test_one_block_is_the_exact_likelihood(name):
-    kernel, (X, y) = KERNELS[name], make_data(45, 3)
-    y, noise = np.column_stack([y, X[:, 2]]), np.linspace(0.001, 0.1, 45)
+def test_one_block_is_the_exact_likelihood(name, n_rows):
+    kernel, (X, y) = KERNELS[name], make_data(n_rows, 3)
+    y, noise = np.column_stack([y, X[:, 2]]), np.linspace(0.001, 0.1, n_rows)
     reference = GaussianProcessRegressor(kernel, alpha=noise, optimizer=None).fit(X, y)
     loss = likelihood(kernel, X, y, noise)[0](kernel.theta, eval_gradient=False)
     assert_allclose(-loss, reference.log_marginal_likelihood_value_, rtol=1e-11)
