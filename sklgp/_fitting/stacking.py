@@ -46,11 +46,12 @@ def stack_errors(errors: Floats, worth: Floats, shrinkage: float) -> Floats:
     n_models = errors.shape[1]
     scaled = errors * np.sqrt(worth)[:, None]
     ridge = np.sqrt(shrinkage * scaled.var(axis=1).sum() + 1e-9)
-    # A heavy last equation makes the weights sum to one.
-    heavy = 1e4 * (np.linalg.norm(scaled) + ridge)
-    system = np.vstack([scaled, ridge * np.eye(n_models), np.full(n_models, heavy)])
-    wanted = np.r_[np.zeros(len(scaled)), np.full(n_models, ridge / n_models), heavy]
-    weights = optimize.nnls(system, wanted)[0]
+    system = np.vstack([scaled, ridge * (np.eye(n_models) - 1 / n_models)])
+    # The loss is homogeneous, so the last equation sets only the size of the weights.
+    system = np.vstack([system / (np.linalg.norm(system) + ridge), np.ones(n_models)])
+    wanted = np.append(np.zeros(len(system) - 1), 1)
+    # SciPy 1.13's nnls can cycle where the models nearly agree.
+    weights = optimize.lsq_linear(system, wanted, (0, np.inf), "bvls", tol=1e-14).x.clip(0)
     return weights / weights.sum()
 
 
