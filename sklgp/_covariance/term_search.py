@@ -14,7 +14,7 @@ from sklgp._core.typing import Floats, Indices
 from sklgp._data.columns import nearest_zero
 
 from .search import MetricSearch, ObjectSearch, Search, search_for
-from .views import View, distinct_terms
+from .views import TermView, distinct_terms
 
 # A kernel with no native form is scanned, unless a tree finds this share of the nearest few of some
 # points among twice as many.
@@ -26,7 +26,7 @@ _ENOUGH_FOUND = 0.7
 class _ViewSearch:
     """A tree in one term's coordinates."""
 
-    def __init__(self, points: Floats, view: View) -> None:
+    def __init__(self, points: Floats, view: TermView) -> None:
         self._origin = nearest_zero(points)[0]
         self._view = view
         places = self.embed(points)
@@ -40,17 +40,27 @@ class _ViewSearch:
         return self._tree.query(self.embed(queries), k, before)
 
 
+def padding_last(neighbors: Indices) -> Indices:
+    """Move each row's -1 to its end."""
+    return np.take_along_axis(neighbors, np.argsort(neighbors < 0, kind="stable"), axis=1)
+
+
+def without_repeats(neighbors: Indices) -> Indices:
+    """Keep the first of each row's equal entries. -1 pads its end."""
+    order = np.argsort(neighbors, kind="stable")
+    ranked = np.take_along_axis(neighbors, order, axis=1)
+    ranked[:, 1:][ranked[:, 1:] == ranked[:, :-1]] = -1
+    out = np.empty_like(ranked)
+    np.put_along_axis(out, order, ranked, axis=1)
+    return padding_last(out)
+
+
 def in_turn(lists: list[Indices]) -> Indices:
     """Merge lists of neighbours by rank, without repeats, into one as long. -1 pads its end."""
     if len(lists) == 1:
         return lists[0]
-    merged = np.stack(lists, axis=2).reshape(len(lists[0]), -1)
-    order = np.argsort(merged, kind="stable")
-    ranked = np.take_along_axis(merged, order, axis=1)
-    ranked[:, 1:][ranked[:, 1:] == ranked[:, :-1]] = -1
-    np.put_along_axis(merged, order, ranked, axis=1)
-    first = np.argsort(merged < 0, kind="stable")[:, : lists[0].shape[1]]
-    return np.take_along_axis(merged, first, axis=1)
+    merged = without_repeats(np.stack(lists, axis=2).reshape(len(lists[0]), -1))
+    return np.ascontiguousarray(merged[:, : lists[0].shape[1]])
 
 
 class TermSearch(MetricSearch):

@@ -24,7 +24,7 @@ _LEAST_DISTORTION = 8.0
 _LEAST_SHARE_OF_NOISE = 1e-3
 
 
-class View(NamedTuple):
+class TermView(NamedTuple):
     """Coordinates in which one term fades with distance.
 
     They are `metric` times a point and, for each of the `waves`, a circle for every column. A wave
@@ -35,9 +35,9 @@ class View(NamedTuple):
     metric: Floats
     waves: tuple[tuple[Floats, float], ...] = ()
 
-    def times(self, other: "View") -> "View":
+    def times(self, other: "TermView") -> "TermView":
         metric = np.vstack([self.metric, other.metric])
-        return View(self.variance * other.variance, metric, self.waves + other.waves)
+        return TermView(self.variance * other.variance, metric, self.waves + other.waves)
 
     def __call__(self, offsets: Floats) -> Floats:
         parts = [offsets @ self.metric.T]
@@ -76,24 +76,24 @@ def as_matrix(metric: Floats) -> Floats:
     return np.diag(metric) if metric.ndim == 1 else metric
 
 
-def _views(covariance: Covariance) -> list[View]:
+def _views(covariance: Covariance) -> list[TermView]:
     if isinstance(covariance, PairCovariance):
         first, second = _views(covariance.first), _views(covariance.second)
         if covariance.is_product:
             return [one.times(other) for one in first for other in second]
         return first + second
     if isinstance(covariance, DotCovariance):
-        return [View(np.inf, np.empty((0, covariance.n_dims)))]
+        return [TermView(np.inf, np.empty((0, covariance.n_dims)))]
     if not isinstance(covariance, NativeCovariance):
-        return [View(np.inf, as_matrix(covariance.metric()))]
+        return [TermView(np.inf, as_matrix(covariance.metric()))]
     views = []
     terms = (covariance.families, covariance.variances, covariance.shapes, covariance.maps)
     for family, variance, shape, own_map in zip(*terms, strict=True):
         metric = as_matrix(own_map)
         if family == PERIODIC_FAMILY:
-            views.append(View(float(variance), metric[:0], ((np.diag(metric), 1 / shape),)))
+            views.append(TermView(float(variance), metric[:0], ((np.diag(metric), 1 / shape),)))
         else:
-            views.append(View(float(variance), metric))
+            views.append(TermView(float(variance), metric))
     return views
 
 
@@ -101,14 +101,14 @@ def _summands(kernel: Kernel) -> list[Kernel]:
     return _summands(kernel.k1) + _summands(kernel.k2) if type(kernel) is Sum else [kernel]
 
 
-def distinct_terms(covariance: Covariance, points: Floats) -> list[View | ObjectCovariance]:
+def distinct_terms(covariance: Covariance, points: Floats) -> list[TermView | ObjectCovariance]:
     """Return the terms whose neighbours the covariance's one metric may miss."""
     parts = [covariance]
     if isinstance(covariance, ObjectCovariance):
         parts = [covariance_of_kernel(one, points) for one in _summands(covariance.kernel)]
     sample = points[-100:]
     least = _LEAST_SHARE_OF_NOISE * covariance.noise(sample).mean()
-    terms: list[View | ObjectCovariance] = []
+    terms: list[TermView | ObjectCovariance] = []
     metrics = [as_matrix(covariance.metric())]
     views = []
     for part in parts:

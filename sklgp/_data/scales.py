@@ -92,3 +92,8 @@ def column_scale(column: Floats) -> float:
     below, above = column.take(places.astype(np.intp) + np.array([[0], [1]]), mode="clip")
     bulk = np.subtract(*(below + fractions * (above - below)))
     return float(min(column.std(), bulk or np.inf))
+
+
+def column_scales(points: Floats, constant: float = 0.0) -> Floats:
+    """Return each column's `column_scale`, or `constant` where it does not vary."""
+    return np.array([column_scale(column) or constant for column in points.T])

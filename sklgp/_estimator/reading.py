@@ -27,7 +27,7 @@ from sklgp._data.training import DEFAULT_ALPHA, History, TrainingData
 from sklgp._fitting.observations.observed import Observed
 from sklgp._fitting.structure.components import find_components, may_have_components
 from sklgp._predictive.response import Response
-from sklgp._solvers.components import Components
+from sklgp._solvers.components import TargetComponents
 from sklgp._utils.repeated import compact, is_repeated, per_value, repeated, take_rows
 from sklgp._utils.validation import (
     check_variances,
@@ -48,7 +48,7 @@ class ReadingMethods(ObservationParameters):
     _links_targets: ClassVar[bool] = False
     _responses: list[Response]
     _history: History
-    _components: Components | None
+    _components: TargetComponents | None
 
     def _read(
         self, X: ArrayLike, y: ArrayLike, noise_variance: ArrayLike | None, rng: np.random.Generator

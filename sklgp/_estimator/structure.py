@@ -19,7 +19,7 @@ from sklgp._predictive.marginals import Marginals
 from sklgp._predictive.posterior import Slopes
 from sklgp._solvers.cokriged import CoKriged
 from sklgp._solvers.cokriging import CoKriging, Coregion
-from sklgp._solvers.components import Components
+from sklgp._solvers.components import TargetComponents
 from sklgp._solvers.effects.kinds import Effects
 from sklgp._solvers.effects.posterior import EffectsPosterior
 from sklgp._utils.parallel import Runner, batches
@@ -34,7 +34,7 @@ class LearnedStructure(NamedTuple):
     """The record that a pickle holds. `effects` has an entry for each series, or is empty."""
 
     effects: list[Effects | None]
-    components: Components | None
+    components: TargetComponents | None
     ties: Ties | None
     coregions: list[Coregion]
 

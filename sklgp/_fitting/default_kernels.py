@@ -13,7 +13,7 @@ from sklgp._core.neighbors import KDTree
 from sklgp._core.typing import Floats, Indices
 from sklgp._data.columns import SPHERE_DIMS, indicator_groups, varying_columns
 from sklgp._data.labels import first_rows, label_rows
-from sklgp._data.scales import column_scale
+from sklgp._data.scales import column_scales
 from sklgp._solvers.kernel_loss import KernelLoss
 from sklgp._solvers.vecchia import VecchiaLikelihood
 from sklgp.kernels import RotatedMatern
@@ -95,7 +95,7 @@ class DefaultKernels:
         self._n_points, self.n_columns = points.shape
         self.variance = variance or 1.0
         varies = varying_columns(points)
-        scales = np.array([column_scale(column) for column in points.T])
+        scales = column_scales(points)
         # Columns with the same number share a length scale.
         length_numbers = np.arange(self.n_columns)
         if on_sphere:

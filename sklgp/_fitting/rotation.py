@@ -12,7 +12,7 @@ from sklgp._core.covariance import NativeCovariance
 from sklgp._core.patch import correlate
 from sklgp._core.typing import Floats
 from sklgp._covariance.kernel_forms import covariance_of_kernel
-from sklgp._data.scales import column_scale
+from sklgp._data.scales import column_scales
 from sklgp._data.sites import Sites
 from sklgp._predictive.marginals import t_log_density
 from sklgp._solvers.dense import DenseKriging
@@ -138,7 +138,7 @@ def rotate(
 
 def directions_of(metric: Floats, points: Floats) -> Floats:
     """Return a metric's axes as unit rows, shortest first. A point times one is a coordinate."""
-    scales = np.array([column_scale(column) for column in points[:20_000].T])
+    scales = column_scales(points[:20_000])
     varies = metric.any(axis=0) & (scales > 0)
     directions = np.zeros((varies.sum(), len(scales)))
     directions[:, varies] = np.linalg.svd(metric[:, varies] * scales[varies])[2] / scales[varies]

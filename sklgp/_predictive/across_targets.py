@@ -27,7 +27,7 @@ def as_correlation(covariance: Floats) -> Floats:
 
 def correlation_root(correlation: Floats) -> Floats:
     """Return the root that mixes the least, with any negative eigenvalue set to zero."""
-    values, vectors = np.linalg.eigh(correlation + 0.0)
+    values, vectors = np.linalg.eigh(correlation)
     root = (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T
     norms = np.linalg.norm(root, axis=1, keepdims=True)
     return np.where(norms > 0, root / (norms + 1e-300), np.eye(len(root)))

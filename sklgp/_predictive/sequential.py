@@ -9,7 +9,7 @@ import numpy as np
 from sklgp._core.covariance import Covariance, IndefiniteKernelError
 from sklgp._core.kriging import propagate, propagate_back, regress_on_earlier
 from sklgp._core.typing import Floats, Indices
-from sklgp._covariance.term_search import PredecessorSearch, in_turn
+from sklgp._covariance.term_search import PredecessorSearch, padding_last, without_repeats
 from sklgp._data.labels import first_rows, label_pairs, shuffled_sites, sums_by_label
 from sklgp._utils.linalg import mirror_lower
 from sklgp._utils.parallel import Runner, batches
@@ -70,10 +70,8 @@ def _regress(
         # A parent that shares one term says little of it, unless its other terms are known too.
         support = designs[parents[:, :_N_SUPPORTED], :_N_SUPPORTING]
         support[parents[:, :_N_SUPPORTED] < 0] = -1
-        own = np.hstack([own, support.reshape(len(own), -1)])
-        own = in_turn([own, own])
-    rows = np.hstack([own, np.where(parents < 0, -1, parents + len(points))])
-    rows = np.take_along_axis(rows, np.argsort(rows < 0, kind="stable"), axis=1)
+        own = without_repeats(np.hstack([own, support.reshape(len(own), -1)]))
+    rows = padding_last(np.hstack([own, np.where(parents < 0, -1, parents + len(points))]))
     weights = np.zeros(parents.shape)
     innovation = np.empty(len(parents))
     patch = covariance.patch(points, sites, rows.shape[1] + 1)

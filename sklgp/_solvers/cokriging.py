@@ -18,8 +18,8 @@ from sklgp._core.patch import Patch
 from sklgp._core.typing import Floats, Indices
 from sklgp._covariance.kernel_forms import covariance_of_kernel
 from sklgp._covariance.search import MetricSearch
-from sklgp._covariance.term_search import in_turn
-from sklgp._data.scales import column_scale
+from sklgp._covariance.term_search import padding_last, without_repeats
+from sklgp._data.scales import column_scales
 from sklgp._data.sites import Sites
 
 # A design has so many of the target's own sites. Each helper adds its nearest to each of those,
@@ -49,7 +49,7 @@ class Coregion(NamedTuple):
 
 def same_site(points: Floats) -> NativeCovariance:
     """Return the correlation that is 1 within a site, and else 0."""
-    scales = np.array([column_scale(column) or np.inf for column in points[:20_000].T])
+    scales = column_scales(points[:20_000], np.inf)
     return NativeCovariance.matern(np.inf, 1 / (_SITE_SIZE * scales))
 
 
@@ -71,12 +71,7 @@ class CoKriging:
 
     def __init__(self, coregion: Coregion, tables: Sequence[Sites]) -> None:
         self.coregion = coregion
-        self._sites = sites = Sites.join(
-            [
-                Sites(one.points, one.targets, one.terms[:, :0], one.known_noise, one.shares)
-                for one in tables
-            ]
-        )
+        self._sites = sites = Sites.join(tables)
         sizes = [len(table) for table in tables]
         self._starts = np.cumsum([0, *sizes])
         self._searches = [MetricSearch(table.points, coregion.metric) for table in tables]
@@ -101,13 +96,13 @@ class CoKriging:
             if other != member:
                 beside = search.query(anchors, 1)[places.reshape(own.shape), 0]
                 both = np.hstack([search.query(queries, _N_NEAR), beside])
-                nearest = in_turn([both, both])
+                nearest = without_repeats(both)
             parts.append(np.where(nearest < 0, -1, self._starts[other] + nearest))
         return parts
 
     def _krige(self, member: int, queries: Floats, design: Indices, links: Floats) -> Floats:
         """Return the means, and the variances with that share of the nugget which `links` gives."""
-        design = np.take_along_axis(design, np.argsort(design < 0, kind="stable"), axis=1)
+        design = padding_last(design)
         capacity = design.shape[1] + 1
         terms: list[Patch] = []
         for place, covariance in enumerate(self._covariances):

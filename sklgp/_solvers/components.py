@@ -14,7 +14,7 @@ from sklgp._predictive.marginals import Marginals
 _LEAST_REST = 1e-10
 
 
-class Components(NamedTuple):
+class TargetComponents(NamedTuple):
     """A row's targets are its scores times `loadings`, plus standard normals times `rest`.
 
     The loadings are orthogonal, and the training rows' scores have a variance of 1.

@@ -24,7 +24,7 @@ from sklgp._predictive.links import Warp
 from sklgp._predictive.response import Episode, Events
 from sklgp._predictive.steps import Steps
 from sklgp._solvers.cokriging import Coregion
-from sklgp._solvers.components import Components
+from sklgp._solvers.components import TargetComponents
 from sklgp._solvers.effects.kinds import Axis, Cycle, Effects, Levels
 
 ROOT = Path(__file__).parents[2]
@@ -129,7 +129,7 @@ def test_the_manual_names_every_saved_field():
     models.append(sklgp.WaveletSVGPRegressor(n_shifts=1).fit(*make_data(20)))
     models.append(sklgp.WaveletSVGPRegressor(n_inducing=9).fit(*make_data(20)))
     kinds = (Warp, Steps, Events, Episode, Effects, Levels, Cycle, Axis, Tracks)
-    names = {name for kind in (*kinds, Components, Ties, Coregion) for name in kind._fields}
+    names = {name for kind in (*kinds, TargetComponents, Ties, Coregion) for name in kind._fields}
     for model in models:
         state = model.__getstate__()
         assert set(state) == {

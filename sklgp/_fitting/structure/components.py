@@ -6,7 +6,7 @@ from sklgp._core.typing import Floats
 from sklgp._fitting.kernel_draws import MAX_SITES_TO_AVERAGE
 from sklgp._fitting.observations.pilot import Pilot, sample_rows
 from sklgp._fitting.observations.support import find_bounds
-from sklgp._solvers.components import Components
+from sklgp._solvers.components import TargetComponents
 
 # With fewer targets, a model for each costs little and lets each keep its own warp.
 _LEAST_TARGETS = 10
@@ -81,7 +81,7 @@ def _left_out_errors(pilot: Pilot, values: Floats) -> Floats:
     return values[rows] - pilot.fit(values, noise).leave_one_out(values, noise, rows).mean[:, 0]
 
 
-def find_components(values: Floats, pilot: Pilot) -> Components | None:
+def find_components(values: Floats, pilot: Pilot) -> TargetComponents | None:
     """Return the components of standardised targets, or None if each is better fitted alone."""
     n_rows, n_targets = values.shape
     most = min(int(_MOST_SHARE * n_targets), _MOST_COMPONENTS, n_rows // 3)
@@ -90,7 +90,7 @@ def find_components(values: Floats, pilot: Pilot) -> Components | None:
     if not variances[:_N_LEADING].sum() > _LEAST_COMMON_SHARE * variances.sum():
         return None
     most = min(most, int(np.sum(variances > 1e-20 * variances[0])))
-    scores, _ = Components(axes[:most], axes[most:]).scores(values)
+    scores, _ = TargetComponents(axes[:most], axes[most:]).scores(values)
 
     errors: list[Floats] = []
     shares = np.empty(0)
@@ -105,7 +105,7 @@ def find_components(values: Floats, pilot: Pilot) -> Components | None:
 
     # The rows have chosen the axes, so other rows lie further from them.
     rest = axes[count:][variances[count:] > 1e-20 * variances[0]] / (1 - count / n_rows)
-    components = Components(_localized(axes[:count]), rest)
+    components = TargetComponents(_localized(axes[:count]), rest)
     scores, _ = components.scores(values)
     errors = [_left_out_errors(pilot, np.ascontiguousarray(own)) for own in scores.T]
     rows = sample_rows(pilot.labels, _N_LEFT_OUT)

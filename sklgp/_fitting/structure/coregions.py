@@ -15,7 +15,7 @@ from sklgp._core.typing import Floats, Indices
 from sklgp._covariance.kernel_forms import covariance_of_kernel
 from sklgp._covariance.search import MetricSearch
 from sklgp._covariance.variances import with_noise
-from sklgp._data.scales import column_scale
+from sklgp._data.scales import column_scales
 from sklgp._data.sites import Sites
 from sklgp._fitting.calibration import optimism
 from sklgp._solvers.cokriging import Coregion, same_site
@@ -87,19 +87,19 @@ class CoregionLoss:
         for cluster in chosen:
             parts = [table.take(sites) for table, sites in zip(tables, cluster, strict=True)]
             members = np.repeat(np.arange(self.size), list(map(len, parts)))
-            places, values, noise, shares = (
-                np.concatenate([getattr(part, name) for part in parts])
-                for name in ("points", "targets", "known_noise", "shares")
-            )
+            sites = Sites.join(parts)
+            places = sites.points
             blocks = [one.cross(places, places) for one in covariances] / self.variances[
                 :, None, None
             ]
-            own = nugget.cross(places, places) * np.sqrt(np.outer(shares, shares))
+            own = nugget.cross(places, places) * np.sqrt(np.outer(sites.shares, sites.shares))
             stds = self.stds[members]
-            fixed = (members == members[:, None]) + np.diag(noise / stds**2 + _LEAST_NUGGET)
+            fixed = (members == members[:, None]) + np.diag(
+                sites.known_noise / stds**2 + _LEAST_NUGGET
+            )
             indicators = np.eye(self.size)[members]
             self._clusters.append(
-                _Cluster(values[:, 0] / stds, indicators, np.array([*blocks, own]), fixed)
+                _Cluster(sites.targets[:, 0] / stds, indicators, np.array([*blocks, own]), fixed)
             )
         used = [np.concatenate(own) for own in zip(*chosen, strict=True)]
         self._weight = min(len(np.unique(own)) / len(own) for own in used)
@@ -159,7 +159,7 @@ def fit_coregion(
     size = len(tables)
     densest = int(np.argmax(list(map(len, tables))))
     points = tables[densest].points
-    scales = np.array([column_scale(column) or np.inf for column in points[:20_000].T])
+    scales = column_scales(points[:20_000], np.inf)
     metric = covariance_of_kernel(own_kernels[densest], points).metric()
     broad = Matern(_BROAD_LENGTH * np.sqrt(len(scales) / 2) * scales, nu=1.5)
     kernels = [*(with_noise(kernel, 0.0) for kernel in own_kernels), broad]

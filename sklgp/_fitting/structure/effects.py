@@ -17,10 +17,10 @@ from sklgp._data.trend_basis import TrendBasis
 from sklgp._fitting.kernel_search import Families, KernelSearch
 from sklgp._solvers.effects.kinds import Axis, Cycle, Effects, Levels
 
-from .groupings import N_GLANCED, Grouping, column_units, find_groupings, find_tracks, glance
+from .groupings import N_GLANCED, LevelGrouping, column_units, find_groupings, find_tracks, glance
 from .periods import Timeline, strongest_peak
 from .rounds import LEAST_GAIN_PER_ROW, Rounds, least_gain
-from .trial import Effect, Fit, Sample, Trial, name_of
+from .trial import Effect, Fit, KernelTrial, Sample, name_of
 
 # The rows and the levels of a screen, of a contest, and of the sample that sets the priors.
 _SCREEN_SIZE = (2000, 64)
@@ -63,7 +63,7 @@ class EffectSearch:
         if len(self._timelines) > _MOST_TIMELINES:
             self._timelines = []
 
-    def _sample(self, groupings: list[Grouping], size: tuple[int, int]) -> Sample:
+    def _sample(self, groupings: list[LevelGrouping], size: tuple[int, int]) -> Sample:
         n_rows, n_levels = size
         masks = [one.holds(self.data, n_levels) for one in groupings if one.n_levels > n_levels]
         among = np.logical_and.reduce(masks) if masks else None
@@ -72,7 +72,7 @@ class EffectSearch:
             among = masks[0]
         return Sample(glance(self.data, n_rows, among), self.basis)
 
-    def _screen_groupings(self, plain: Fit) -> list[tuple[float, Grouping]]:
+    def _screen_groupings(self, plain: Fit) -> list[tuple[float, LevelGrouping]]:
         """Return each grouping's gain, less what it must gain, the best first."""
         groupings = find_groupings(self.data, self._first, self._units)
         # Along a grid's or a station's rows, the points lie on lines too.
@@ -88,7 +88,9 @@ class EffectSearch:
             if grouping.n_levels > 2 * _SCREEN_SIZE[1]:
                 if (n_screens := n_screens + 1) > _MOST_SCREENS:
                     break
-                fit = Trial(self._sample([grouping], _SCREEN_SIZE), plain.trial.kernel).given()
+                fit = KernelTrial(
+                    self._sample([grouping], _SCREEN_SIZE), plain.trial.kernel
+                ).given()
             sample = fit.trial.sample
             gain, _ = fit.rescaled_signal(sample.columns(grouping.effect)).alike()
             found.append((gain - max(_SCREEN_GAIN, LEAST_GAIN_PER_ROW * len(sample) / 2), grouping))
@@ -97,9 +99,9 @@ class EffectSearch:
     def _first_fit(self, sample: Sample, effect: Effect) -> Fit:
         """Return the fit with no effect, under the kernel of what one leaves at most."""
         chooser = sample.chooser(self.search, sample.plain_rest([effect]), has_effects=True)
-        return Trial(sample, chooser.choose(None, self.rng, _ONE_FAMILY).kernel).given()
+        return KernelTrial(sample, chooser.choose(None, self.rng, _ONE_FAMILY).kernel).given()
 
-    def _contest(self, grouping: Grouping) -> float:
+    def _contest(self, grouping: LevelGrouping) -> float:
         """Return a grouping's gain per row, once it has a kernel of its own."""
         sample = self._sample([grouping], _CONTEST_SIZE)
         fit = self._first_fit(sample, grouping.effect)
@@ -114,7 +116,7 @@ class EffectSearch:
 
     def run(self, kernel: Kernel) -> Effects | None:
         """Return the effects, given the kernel that was fitted without any."""
-        plain = Trial(self._sample([], _SCREEN_SIZE), kernel).given()
+        plain = KernelTrial(self._sample([], _SCREEN_SIZE), kernel).given()
         ranked = self._screen_groupings(plain)
         waves = ((one, one.dominant(plain.trial.sample)) for one in self._timelines)
         peak = next(((one, wave) for one, wave in waves if wave), None) or strongest_peak(
@@ -163,7 +165,7 @@ class EffectSearch:
         """
         sample = best.trial.sample
         least = least_gain(len(sample))
-        own = Trial(sample, kernel).given()
+        own = KernelTrial(sample, kernel).given()
         if best.log_evidence < own.log_evidence + (-_TIE * least if mimicked else least):
             return False
         if any(map(_is_mostly_own, mimicked)):
@@ -174,7 +176,7 @@ class EffectSearch:
         families = Families(two_scales=not mimicked)
         # The search may only have found a better kernel, so the rival starts from that one.
         chooser = sample.chooser(self.search, own.drawn_rest(self.rng), guide=best.trial.kernel)
-        rival = Trial(sample, chooser.choose(None, self.rng, families).kernel).given()
+        rival = KernelTrial(sample, chooser.choose(None, self.rng, families).kernel).given()
         return bool(best.log_evidence > rival.log_evidence + least)
 
     def _axes(self) -> list[Axis]:
@@ -193,9 +195,9 @@ def _is_mostly_own(effect: Effect) -> bool:
     return bool(covariance.noise(place)[0] > _OWN_RATIO * covariance.variance(place)[0])
 
 
-def _apart(groupings: list[Grouping]) -> list[Grouping]:
+def _apart(groupings: list[LevelGrouping]) -> list[LevelGrouping]:
     """Return the first groupings that share no column."""
-    kept: list[Grouping] = []
+    kept: list[LevelGrouping] = []
     for grouping in groupings:
         if not any(
             np.intersect1d(grouping.effect.columns, one.effect.columns).size for one in kept

@@ -11,7 +11,7 @@ from sklgp._core.typing import Floats, Indices
 from sklgp._covariance.views import term_shares
 from sklgp._data.columns import SPHERE_DIMS, indicator_groups, varying_columns
 from sklgp._data.labels import first_rows, label_pairs, label_rows
-from sklgp._data.scales import column_scale
+from sklgp._data.scales import column_scales
 from sklgp._data.tracks import Tracks, seem_lined
 from sklgp._data.training import TrainingData
 from sklgp._solvers.effects.kinds import Levels
@@ -38,7 +38,7 @@ _ROWS_FOR_PAIRS = 100
 _N_CLUSTERS = 16
 
 
-class Grouping(NamedTuple):
+class LevelGrouping(NamedTuple):
     """An effect with no prior yet, and each row's level. A row on no track has -1."""
 
     effect: Levels
@@ -75,7 +75,7 @@ class Grouping(NamedTuple):
         firsts = np.flatnonzero(data.site_labels == ranks[self.labels])
         firsts = firsts[self.labels[firsts] >= 0]
         points = data.rows.points[firsts[first_rows(self.labels[firsts])]][:, self.effect.columns]
-        places = (points - points[0]) / [column_scale(column) or 1.0 for column in points.T]
+        places = (points - points[0]) / column_scales(points, 1.0)
         return np.isin(self.labels, KDTree(places).query(places[centers], n_levels // _N_CLUSTERS))
 
 
@@ -105,7 +105,9 @@ def _recurs(values: Floats) -> bool:
     return not is_binary and bool(n_distinct < (1 - _LEAST_RECURRING) * len(ordered))
 
 
-def find_groupings(data: TrainingData, first: TrainingData, units: list[Indices]) -> list[Grouping]:
+def find_groupings(
+    data: TrainingData, first: TrainingData, units: list[Indices]
+) -> list[LevelGrouping]:
     """Return single columns and pairs, each with the others that it determines.
 
     `first` is a `glance` at the data.
@@ -119,7 +121,7 @@ def find_groupings(data: TrainingData, first: TrainingData, units: list[Indices]
     if len(labels) <= _MOST_PAIRED and len(units) > 2:
         keys += [label_pairs(*pair) for pair in combinations(labels, 2)]
     most = min(len(points) // _LEAST_ROWS_PER_LEVEL, MAX_LEVELS)
-    found: dict[tuple[int, ...], Grouping] = {}
+    found: dict[tuple[int, ...], LevelGrouping] = {}
     for key in keys:
         if not _LEAST_LEVELS <= key.max() + 1 <= most:
             continue
@@ -132,18 +134,22 @@ def find_groupings(data: TrainingData, first: TrainingData, units: list[Indices]
         ]
         if len(own) < len(units):
             columns = np.concatenate(own)
-            found.setdefault(tuple(columns), Grouping(Levels(columns, independent_levels(1)), key))
+            found.setdefault(
+                tuple(columns), LevelGrouping(Levels(columns, independent_levels(1)), key)
+            )
     return list(found.values())
 
 
-def find_tracks(data: TrainingData, first: TrainingData, units: list[Indices]) -> list[Grouping]:
+def find_tracks(
+    data: TrainingData, first: TrainingData, units: list[Indices]
+) -> list[LevelGrouping]:
     """Return the rows' tracks, if they have any."""
     columns = np.concatenate(units)
     if not 2 <= len(columns) <= _MAX_TRACK_DIMS + data.on_sphere:
         return []
     points = data.rows.points
     points = points if len(columns) == points.shape[1] else points[:, columns]
-    scales = np.array([column_scale(column) or 1.0 for column in first.rows.points[:, columns].T])
+    scales = column_scales(first.rows.points[:, columns], 1.0)
     scales[: SPHERE_DIMS * data.on_sphere] = scales[:SPHERE_DIMS].max()
     if not seem_lined(points, 1 / scales, points[data.site_labels.argmin()]):
         return []
@@ -151,5 +157,7 @@ def find_tracks(data: TrainingData, first: TrainingData, units: list[Indices]) -
     if tracks is None:
         return []
     return [
-        Grouping(Levels(columns, independent_levels(1), None, tracks), tracks.labels_of(points))
+        LevelGrouping(
+            Levels(columns, independent_levels(1), None, tracks), tracks.labels_of(points)
+        )
     ]

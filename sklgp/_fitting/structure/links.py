@@ -49,11 +49,9 @@ def _innovations(
 def _with_coregion(ties: Ties, coregion: Coregion, points: Floats) -> Ties:
     """Return the ties, with a coregion's own correlations among its targets."""
     sample = points[:100]
-    sizes = [covariance_of_kernel(one, sample).variance(sample).mean() for one in coregion.kernels]
+    covariances = [covariance_of_kernel(kernel, sample) for kernel in coregion.kernels]
     # A very broad kernel's variance is mostly out of the data's sight.
-    seen = np.array(sizes) - [
-        covariance_of_kernel(one, sample).cross(sample, sample).mean() for one in coregion.kernels
-    ]
+    seen = [one.variance(sample).mean() - one.cross(sample, sample).mean() for one in covariances]
     field = np.tensordot(np.maximum(seen, 0), coregion.sills, 1)
     out = [matrix.copy() for matrix in ties]
     block = np.ix_(coregion.targets, coregion.targets)

@@ -12,7 +12,7 @@ from sklgp._solvers.effects.kinds import Axis, Cycle, Levels
 
 from .periods import Timeline, strongest_peak
 from .priors import LevelPrior, independent_levels
-from .trial import Effect, Fit, Sample, Trial, name_of
+from .trial import Effect, Fit, KernelTrial, Sample, name_of
 
 _N_ROUNDS = 3
 _MOST_CYCLES = 4
@@ -59,7 +59,7 @@ class Rounds:
                 rest = fits[-1].drawn_rest(self.rng)
             chooser = sample.chooser(self.search, rest, has_effects=True, guide=kernel)
             kernel = chooser.choose(None, self.rng, Families(two_scales=bool(fits))).kernel
-            trial = Trial(sample, kernel)
+            trial = KernelTrial(sample, kernel)
             effects = self._refitted(trial, effects)
             fit = trial.given(effects)
             if len(fits) < _N_ROUNDS - 1:
@@ -89,7 +89,7 @@ class Rounds:
         self._priors[name] = prior
         return effect._replace(kernel=prior.kernel), prior.gain
 
-    def _refitted(self, trial: Trial, effects: list[Effect]) -> list[Effect]:
+    def _refitted(self, trial: KernelTrial, effects: list[Effect]) -> list[Effect]:
         """Fit each prior in turn, and drop the effects that gain too little."""
         kept: list[Effect] = []
         for place, effect in enumerate(effects):

@@ -110,7 +110,7 @@ class Sample:
         return self.y - columns @ lsqr(weights @ columns, weights @ self.y, 0.1, iter_lim=100)[0]
 
 
-class Trial:
+class KernelTrial:
     """The sample, whitened under a kernel. Inner products are kept, as priors change more often."""
 
     def __init__(self, sample: Sample, kernel: Kernel) -> None:
@@ -153,7 +153,11 @@ class Fit:
     """The posterior of some effects in a trial."""
 
     def __init__(
-        self, trial: Trial, effects: list[Effect], parts: list[Matrix], coefficients: Coefficients
+        self,
+        trial: KernelTrial,
+        effects: list[Effect],
+        parts: list[Matrix],
+        coefficients: Coefficients,
     ) -> None:
         self.trial = trial
         self.effects = effects

@@ -13,7 +13,7 @@ from sklgp._core.typing import Floats, Indices
 from sklgp._covariance.kernel_forms import covariance_of_kernel
 from sklgp._data.columns import Rows, Tangents
 from sklgp._data.labels import first_rows, label_rows, shuffled_sites
-from sklgp._data.scales import column_scale
+from sklgp._data.scales import column_scales
 from sklgp._predictive.correlation import SameWithinSites
 from sklgp._predictive.joint import Correlated, Independent, OnRows, Part
 from sklgp._solvers.dense import DenseKriging
@@ -146,7 +146,7 @@ class LevelBlock:
     @cached_property
     def _matcher(self) -> tuple[KDTree, Floats]:
         """A tree of the levels, and the unit of each column in which a match lies within 1."""
-        scales = np.array([column_scale(column) or np.inf for column in self.points.T])
+        scales = column_scales(self.points, np.inf)
         places = (self.points - self.points[0]) / scales
         others = KDTree(places).query(places[:1000], 2)[:, 1]
         spacing = np.median(np.linalg.norm(places[others] - places[:1000], axis=1))

@@ -11,7 +11,7 @@ from sklgp import KrigingRegressor
 from sklgp._covariance.kernel_forms import kernel_form
 from sklgp._data.trend_basis import TrendBasis
 from sklgp._fitting.structure.priors import CycleLoss, LevelLoss
-from sklgp._fitting.structure.trial import Sample, Trial
+from sklgp._fitting.structure.trial import KernelTrial, Sample
 from sklgp._solvers.effects.kinds import Axis, Cycle, Levels
 from structured import stations
 
@@ -23,7 +23,7 @@ DAYS = Levels(np.array([2]), C(0.6) * Matern(3.0, nu=0.5) + WhiteKernel(0.2))
 def make_trial():
     X, y, _ = stations(8, 15)
     data = KrigingRegressor(FIELD, optimizer=None).fit(X[:, :3], y)._data
-    return Trial(Sample(data, TrendBasis.from_rows(data.rows, None)), FIELD)
+    return KernelTrial(Sample(data, TrendBasis.from_rows(data.rows, None)), FIELD)
 
 
 def dense_evidence(sample, effects):
