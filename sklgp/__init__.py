@@ -3,11 +3,14 @@
 from sklgp._core.simd import instruction_set
 from sklgp._estimator.observation import OutlierWarning
 from sklgp._fitting.stacking import stacking_weights
+from sklgp._models.convolution.estimator import TreedConvolutionRegressor
 from sklgp._models.kriging.estimator import KrigingRegressor
 from sklgp._models.local.classifier import LocalApproxGPClassifier
 from sklgp._models.local.estimator import LocalApproxGPRegressor
+from sklgp._models.product_partition.estimator import ProductPartitionRegressor
 from sklgp._models.stacked.estimator import StackedSpatialRegressor
 from sklgp._models.treed.estimator import TreedGPRegressor
+from sklgp._models.voronoi.estimator import VoronoiGPRegressor
 from sklgp._models.wavelet.estimator import WaveletSVGPRegressor
 
 from . import datasets, design, inspection, kernels, metrics, plotting
@@ -18,8 +21,11 @@ __all__ = [
     "LocalApproxGPClassifier",
     "LocalApproxGPRegressor",
     "OutlierWarning",
+    "ProductPartitionRegressor",
     "StackedSpatialRegressor",
+    "TreedConvolutionRegressor",
     "TreedGPRegressor",
+    "VoronoiGPRegressor",
     "WaveletSVGPRegressor",
     "datasets",
     "design",
@@ -35,6 +41,9 @@ __all__ = [
 KrigingRegressor.__module__ = __name__
 LocalApproxGPClassifier.__module__ = __name__
 LocalApproxGPRegressor.__module__ = __name__
+ProductPartitionRegressor.__module__ = __name__
 StackedSpatialRegressor.__module__ = __name__
+TreedConvolutionRegressor.__module__ = __name__
 TreedGPRegressor.__module__ = __name__
+VoronoiGPRegressor.__module__ = __name__
 WaveletSVGPRegressor.__module__ = __name__

@@ -54,6 +54,11 @@ def shuffled_sites(points: Floats, rng: np.random.Generator) -> Indices:
     return rng.permutation(labels.max() + 1)[labels]
 
 
+def random_order(table: Floats, rng: np.random.Generator) -> Indices:
+    """Return a shuffle of the rows, whose result is the same whatever order they came in."""
+    return np.argsort(label_rows(table), kind="stable")[rng.permutation(len(table))]
+
+
 def label_new_sites(points: Floats, labels: Indices, new: Floats) -> tuple[Indices, Indices]:
     """Label new points like those that they equal, or else after all the others.
 

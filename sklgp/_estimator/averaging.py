@@ -86,7 +86,4 @@ class AveragedKriging:
 
     def estimates(self, n_covariates: int) -> Estimates:
         """Return the noise and the trend, with the members' disagreement in its errors."""
-        each = (Estimates.of_kriging(member, n_covariates) for member in self.members)
-        noise, floor, coefficients, stds = map(np.array, zip(*each, strict=True))
-        std = np.sqrt((stds**2).mean(axis=0) + coefficients.var(axis=0))
-        return Estimates(noise.mean(axis=0), floor.mean(axis=0), coefficients.mean(axis=0), std)
+        return Estimates.mixture([Estimates.of_kriging(one, n_covariates) for one in self.members])

@@ -271,7 +271,7 @@ class BaseGPRegressor(
             # Setting up a runner would take longer than the prediction.
             return iter([predict(rows)])
         tiled = [solver for one in posteriors if (solver := getattr(one, "tiled_solver", None))]
-        if tiled:
+        if tiled and not any(getattr(one, "is_mixture", False) for one in posteriors):
             return stream_by_tile(tiled[0], predict, rows, cost, self._runner)
         tasks = [(rows.take(part),) for part in batches(len(rows.points), cost)]
         return self._runner.stream(predict, tasks, "Predicting")

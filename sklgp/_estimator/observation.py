@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -109,6 +109,8 @@ class ObservationParameters(SharedParameters):
     outliers: str = "auto"
     warp: bool | str | None = "auto"
     bounds: tuple[float | None, float | None] | str | None = "auto"
+    # Whether the model gives each part of the data a noise of its own.
+    _has_regimes: ClassVar[bool] = False
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -159,7 +161,8 @@ class ObservationParameters(SharedParameters):
         method = "fmin_l_bfgs_b" if self.kernel is None or self.optimizer is not None else None
         learns_noise = search.learns_noise and self.noise_level != 0
         search = replace(search, optimizer=Optimizer(method, 0), learns_noise=learns_noise)
-        return Pilot(self._pilot_points(rows), terms, site_labels, search, deepcopy(rng))
+        points = self._pilot_points(rows)
+        return Pilot(points, terms, site_labels, search, deepcopy(rng), None, self._has_regimes)
 
     def _pilot_kernel(self, points: Floats, unit: float) -> Kernel | None:
         """Return the user's kernel, for values of z that were divided by `unit`."""

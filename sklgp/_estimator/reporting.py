@@ -14,7 +14,7 @@ from sklgp._solvers.universal import UniversalKriging
 _N_AVERAGED = 1000
 
 
-def per_target(values: Floats) -> Any:
+def per_target(values: Floats | list[Any]) -> Any:
     """Return values whose first axis is the targets, without that axis if there is only one."""
     return values[0] if len(values) == 1 else values
 
@@ -29,6 +29,16 @@ class Estimates(NamedTuple):
     noise_floor: Floats
     coefficients: Floats
     coefficient_std: Floats
+
+    @classmethod
+    def mixture(
+        cls, parts: Sequence["Estimates"], shares: Sequence[float] | None = None
+    ) -> "Estimates":
+        """Average several models' estimates, with their disagreement in the errors."""
+        noise, floor, coefficients, stds = map(np.array, zip(*parts, strict=True))
+        noise, floor, mean = (np.average(one, 0, shares) for one in (noise, floor, coefficients))
+        variances = np.average(stds**2 + (coefficients - mean) ** 2, 0, shares)
+        return cls(noise, floor, mean, np.sqrt(variances))
 
     @classmethod
     def of_kriging(cls, posterior: UniversalKriging, n_covariates: int) -> "Estimates":

@@ -18,6 +18,10 @@ _LEAST_LOG_RATIO = -200.0
 _MAX_MODELS = 20000
 # Enough for weights that are good to about 0.02.
 _N_BOOTSTRAPS = 500
+# Each step gains about the share of the rows that tell the models apart, which may be a hundredth.
+_N_EM_STEPS = 500
+# In nats, at one row.
+_MOST_LEAD = 5.0
 
 
 def stack_densities(log_densities: Floats) -> tuple[Floats, float]:
@@ -36,6 +40,40 @@ def stack_densities(log_densities: Floats) -> tuple[Floats, float]:
         gap = ascent.run(weights, _TOLERANCE, n_steps)
         steps_left -= n_steps
     return weights, gap
+
+
+def shrunk_stacking(log_densities: Floats, rows_for_each: float) -> Floats:
+    """Return the weights of a few models, as if each were also the only one to explain some rows.
+
+    That is the mode under a Dirichlet prior (Yao, Vehtari and Gelman, 2022), found by EM.
+    """
+    densities = np.exp(np.maximum(log_densities - log_densities.max(axis=0), _LEAST_LOG_RATIO))
+    weights = np.full(len(densities), 1 / len(densities))
+    for _ in range(_N_EM_STEPS):
+        counts = weights * (densities @ (1 / (weights @ densities))) + rows_for_each
+        weights = counts / counts.sum()
+    return weights
+
+
+def is_clear(gains: Floats, least: float = 0.0) -> bool:
+    """Say whether the mean of some rows' gains is above `least`, and two standard errors."""
+    return bool(gains.mean() > max(least, 2 * gains.std() / np.sqrt(len(gains))))
+
+
+def rival_weight(own: Floats, rival: Floats) -> float:
+    """Return the weight of a rival model, given both models' log densities at held-out rows.
+
+    A model that is clearly worse gets none, unless mixing it in is a clear gain.
+    """
+    logs = np.array([own, rival])
+    weights = shrunk_stacking(logs, 1.0)
+    mixed = special.logsumexp(logs, axis=0, b=weights[:, None])
+    best = logs.sum(axis=1).argmax()
+    # Capped, or a loser's few vast misses would make its loss look uncertain.
+    lead = np.clip(logs[best] - logs[1 - best], -_MOST_LEAD, _MOST_LEAD)
+    if is_clear(lead) and not is_clear(mixed - logs[best]):
+        return float(best)
+    return float(weights[1])
 
 
 def stack_errors(errors: Floats, worth: Floats, shrinkage: float) -> Floats:

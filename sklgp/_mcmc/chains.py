@@ -1,6 +1,6 @@
 """Independent chains: how long they run, which draws they keep, and what is reported of them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -42,8 +42,10 @@ class Schedule:
         check_count("n_burn", estimator.n_burn, 0, most=_MAX_STEPS)
         check_count("n_draws", estimator.n_draws, 1, most=_MAX_STEPS)
         check_count("thin", estimator.thin, 1, allow_none=True, most=_MAX_STEPS)
-        check_count("n_temperatures", estimator.n_temperatures, 1, most=_MAX_TEMPERATURES)
-        check_number("max_temperature", estimator.max_temperature, 1)
+        n_temperatures = getattr(estimator, "n_temperatures", 1)
+        max_temperature = getattr(estimator, "max_temperature", 1)
+        check_count("n_temperatures", n_temperatures, 1, most=_MAX_TEMPERATURES)
+        check_number("max_temperature", max_temperature, 1)
         check_count(kept_name, getattr(estimator, kept_name), 1)
         n_recorded = int(estimator.n_chains) * int(estimator.n_draws)
         n_kept = min(getattr(estimator, kept_name), n_recorded)
@@ -51,7 +53,7 @@ class Schedule:
         check_output_size(
             f"A trace of {n_recorded:,} draws", n_recorded * n_traced, "Lower n_chains or n_draws."
         )
-        powers = np.geomspace(1, 1 / estimator.max_temperature, estimator.n_temperatures)
+        powers = np.geomspace(1, 1 / max_temperature, n_temperatures)
         return cls(
             estimator.n_chains, estimator.n_burn, estimator.n_draws, estimator.thin, n_kept, powers
         )
@@ -74,13 +76,26 @@ def run_chains(
 
 
 def describe_mixing(
-    traces: Mapping[str, Floats], tallies: Mapping[str, Indices]
-) -> dict[str, dict[str, float]]:
-    """Return the diagnostics of traces of shape (chains, draws), as fitted attributes.
+    chains: Sequence[Any], names: Sequence[str], moves: Sequence[str], y_unit: float, n_rows: int
+) -> dict[str, Any]:
+    """Return the traces and their diagnostics, as fitted attributes.
 
-    `tallies` has, for each kind of move, how often it was tried and how often accepted.
+    A chain has `summaries`, a column for each name: the log posterior, the log likelihood and the
+    noise, for y in multiples of `y_unit`, and then counts. Its `tallies` say how often each move
+    was tried, and how often accepted.
     """
+    summaries = np.array([chain.summaries for chain in chains])
+    traces = {name: summaries[:, :, place] for place, name in enumerate(names)}
+    tallies = dict(zip(moves, np.sum([chain.tallies for chain in chains], axis=0).T, strict=True))
+    with np.errstate(over="ignore"):
+        in_user_units = [
+            *(summaries[:, :, place] - n_rows * np.log(y_unit) for place in (0, 1)),
+            summaries[:, :, 2] * y_unit * y_unit,
+            *(summaries[:, :, place].astype(np.intp) for place in range(3, len(names))),
+        ]
     return {
+        "trace_": dict(zip(names, in_user_units, strict=True)),
+        "thin_": np.array([chain.thin for chain in chains]),
         "r_hat_": {name: r_hat(values) for name, values in traces.items()},
         "ess_": {name: effective_size(values) for name, values in traces.items()},
         "acceptance_rates_": {

@@ -1,6 +1,7 @@
 from sklgp._core.block cimport Block
 from sklgp._core.patch cimport Patch
-from sklgp._core.simd cimport Correlation, Workspace, idx
+from sklgp._core.simd cimport Correlation, idx
+from .metropolis cimport Meter
 
 # A region's parameters are one vector: the logs of its noise ratio, trend ratio, variance and
 # intercept ratio, its log length scales (or index weights), a 0 or 1 for each, and its form.
@@ -29,7 +30,7 @@ cdef class RegionPatch(Patch):
     cdef bint configure(self, const double* theta) noexcept nogil
 
 
-cdef class Evidence(Workspace):
+cdef class Evidence(Meter):
     cdef RegionPatch patch
     cdef Block block
     cdef const double[:, ::1] values, log_gammas
@@ -38,13 +39,12 @@ cdef class Evidence(Workspace):
     cdef const idx[:, ::1] candidates
     cdef idx width, fit_size, max_exact, n_given, stamp
     cdef bint conjugate, learns_noise, learns_intercept, has_ties, is_linear
-    cdef double prior_variance, noise_floor, work, next_pause
+    cdef double prior_variance, noise_floor
     cdef idx* stamps
     cdef idx* members
     cdef double* row
     cdef double* posterior
 
-    cdef int charge(self, double nanoseconds) except -1 nogil
     cdef void noise_terms(
         self, const double* theta, bint curved, double* own_noise, double* per_known
     ) noexcept nogil

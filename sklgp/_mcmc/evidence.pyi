@@ -1,13 +1,13 @@
 from sklgp._core.patch import Patch
-from sklgp._core.simd import Workspace
 from sklgp._core.typing import Floats, Indices
 
+from .metropolis import Meter
 from .region import RegionProblem
 
 class RegionPatch(Patch):
     def __init__(self, problem: RegionProblem, capacity: int) -> None: ...
 
-class Evidence(Workspace):
+class Evidence(Meter):
     def __init__(self, problem: RegionProblem) -> None: ...
     def log_evidence(self, rows: Indices, theta: Floats) -> float: ...
     def evidence_bound(self, rows: Indices, n_added: int, theta: Floats) -> float: ...

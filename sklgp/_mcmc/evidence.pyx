@@ -12,15 +12,14 @@ import numpy as np
 from scipy.special import gammaln
 
 from sklgp._core.patch import matern_family
-from sklgp._utils.parallel import stop_if_cancelled
 
-from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport INFINITY, M_PI, exp, log
 from libc.string cimport memcpy, memset
 
 from sklgp._core.block cimport Block
 from sklgp._core.patch cimport Patch, describe
-from sklgp._core.simd cimport MAX_LANES, Correlation, Workspace, idx, padded, row_stride
+from sklgp._core.simd cimport MAX_LANES, Correlation, idx, padded, row_stride
+from .metropolis cimport Meter
 
 # Below this a pivot counts as zero, as its reciprocal could overflow in a product.
 cdef double LEAST_PIVOT = 1e-280
@@ -30,8 +29,8 @@ cdef double LOG_LIMIT = 100
 cdef double LEAST_PRODUCT = 1e-100
 cdef double MOST_PRODUCT = 1e100
 
-# A rough model of time, in nanoseconds. Unlike a clock, it gives the same chain on every run.
-# Each use adds the operations on the triangle, a power of its width.
+# A rough model of time, in nanoseconds. Each use adds the operations on the triangle, a power of
+# its width.
 cdef enum:
     # To gather one row for a factorisation.
     GATHER_COST = 40
@@ -43,8 +42,6 @@ cdef enum:
 # For n rows, the correlations cost this times n^2, and their Cholesky factor this times n^3.
 cdef double CORRELATION_COST = 1
 cdef double CHOLESKY_COST = 0.008
-# The work between checks for Ctrl-C: 30 ms seems instant, and seldom takes the GIL.
-cdef double PAUSE_INTERVAL = 3e7
 
 
 cdef inline void absorb(double* triangle, idx width, double* row, double weight) noexcept nogil:
@@ -150,8 +147,8 @@ cdef class RegionPatch(Patch):
         self.loops.unpack_into(self.packed, self.size, 1, 0, out, stride)
 
 
-cdef class Evidence(Workspace):
-    """Scores sets of rows. `work` adds up a model of the time spent, in nanoseconds."""
+cdef class Evidence(Meter):
+    """Scores sets of rows."""
 
     def __init__(self, problem):
         n_rows, self.width = problem.values.shape
@@ -177,15 +174,6 @@ cdef class Evidence(Workspace):
         self.members = self.indices(capacity)
         self.row = self.doubles(self.width)
         self.posterior = self.doubles(self.fit_size)
-
-    cdef int charge(self, double nanoseconds) except -1 nogil:
-        """Count work, and let Ctrl-C through now and then."""
-        self.work += nanoseconds
-        if self.work > self.next_pause:
-            self.next_pause = self.work + PAUSE_INTERVAL
-            with gil:
-                PyErr_CheckSignals()
-                stop_if_cancelled()
 
     cdef void noise_terms(
         self, const double* theta, bint curved, double* own_noise, double* per_known

@@ -7,12 +7,12 @@ as the length scale of a linear column, is a fresh draw from the prior, ready fo
 
 import numpy as np
 
-from libc.math cimport M_PI, exp, log, sqrt
+from libc.math cimport exp, log, sqrt
 from libc.string cimport memcpy
 
 from sklgp._core.simd cimport Workspace, idx
 from .evidence cimport LENGTHS, LINEAR
-from .stream cimport Stream
+from .stream cimport Stream, log_normal
 
 # A new region resembles the one that it came from closely, loosely or not at all: a likeness is
 # the correlation of their parameters. The last is the prior, so that any pair can merge.
@@ -23,10 +23,6 @@ cdef double[N_LIKENESSES] LIKENESSES = [0.97, 0.8, 0.0]
 cdef double SAME_FORM = 0.3
 # exp overflows a little above 709.
 cdef double MAX_EXPONENT = 700
-
-
-cdef inline double log_normal(double x, double mean, double std) noexcept nogil:
-    return -0.5 * (((x - mean) / std) ** 2 + log(2 * M_PI * std * std))
 
 
 cdef class RegionPrior(Workspace):

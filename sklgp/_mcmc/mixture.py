@@ -1,4 +1,4 @@
-"""The posterior of any partition model: an equal mixture over its kept draws."""
+"""The posterior of any partition model: a mixture over its kept draws."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from sklgp._core.typing import Floats, Indices
+from sklgp._covariance.search import MetricSearch
 from sklgp._data.columns import Rows
 from sklgp._data.sites import Sites
 from sklgp._data.training import TrainingData
@@ -26,6 +27,8 @@ from .region_posterior import RegionPosterior, Regions, RegionSolvers
 _BATCH_COMPONENTS = 400_000
 _BATCH_ROWS = 16384
 _CACHED_COMPONENTS = 100_000
+# Enough training rows to reach across any border that could be on the wrong side of a query.
+_N_NEARBY = 8
 
 
 class Partitions(Protocol):
@@ -35,11 +38,30 @@ class Partitions(Protocol):
         """Return each row's region under some of the draws, with shape (draws, rows)."""
 
 
+class Hedge(NamedTuple):
+    """How to predict where chains disagree, or where borders may have the wrong shape.
+
+    The draws have these `weights`. In a draw whose entry of `picks` is not negative, a query takes
+    the region of a training row near it: the one at that quantile, by inverse squared distance.
+    `metric` multiplies the columns for that distance, and is 0 for those that are left out.
+    """
+
+    weights: Floats
+    picks: Floats
+    metric: Floats
+
+
 class PartitionDraws(NamedTuple):
-    """The partitions, and each one's regions."""
+    """The partitions, and each one's regions. Without a `hedge` the draws count alike."""
 
     partitions: Partitions
     regions: Sequence[Regions]
+    hedge: Hedge | None = None
+
+    @property
+    def weights(self) -> Floats:
+        n_draws = len(self.regions)
+        return self.hedge.weights if self.hedge else np.full(n_draws, 1 / n_draws)
 
 
 @dataclass(frozen=True)
@@ -51,6 +73,32 @@ class RegionSource:
     solvers: RegionSolvers
     table: Floats
     sites: Sites
+
+    @cached_property
+    def _search(self) -> MetricSearch:
+        assert self.draws.hedge
+        metric = self.draws.hedge.metric
+        return MetricSearch(np.ascontiguousarray(self.table[:, metric > 0]), metric[metric > 0])
+
+    def labels(self, table: Floats, draws: slice = slice(None)) -> Indices:
+        """Return the regions that predict some queries, with shape (draws, rows)."""
+        partitions, _, hedge = self.draws
+        labels = partitions.labels(table, draws)
+        if hedge is None or (hedge.picks[draws] < 0).all():
+            return labels
+        columns = np.flatnonzero(hedge.metric)
+        queries = table[:, columns]
+        nearest = self._search.query(queries, min(_N_NEARBY, len(self.table)))
+        places = self.table[nearest.T[..., None], columns]
+        distances = np.array([self._search.distances(queries, one) for one in places]) + 1e-300
+        shares = (distances[0] / distances) ** 2
+        starts = (np.cumsum(shares, axis=0) - shares) / shares.sum(axis=0)
+        moved = table.copy()
+        for place, start in zip(places, starts, strict=True):
+            moved[:, columns] = place
+            is_reached = hedge.picks[draws, None] >= start
+            labels[is_reached] = partitions.labels(moved, draws)[is_reached]
+        return labels
 
     def posteriors(self, draw: int, indices: Iterable[int]) -> Iterator[RegionPosterior]:
         """Condition some of a draw's regions."""
@@ -113,7 +161,7 @@ class PartitionMixture:
     def marginals(self, rows: Rows, include_noise: bool, with_spread: bool) -> Marginals:
         table = rows.points
         units = self.source.units
-        labels = self.source.draws.partitions.labels(table)
+        labels = self.source.labels(table)
         points = units.columns.points(table)
         terms = units.columns.basis(table)
         location = np.empty(labels.shape)
@@ -130,15 +178,16 @@ class PartitionMixture:
                     spreads[1, draw, inside] = region.degrees
         if units.steep_trend is not None:
             location += units.baseline(table)
+        hedge = self.source.draws.hedge
+        weights = hedge.weights[:, None, None] if hedge else 1 / len(labels)
         if spreads is None:
-            return Marginals(location[..., None], np.zeros((1, 1, 1)), weights=1 / len(labels))
+            return Marginals(location[..., None], np.zeros((1, 1, 1)), weights=weights)
         std, degrees = spreads[..., None]
-        return Marginals(location[..., None], std, degrees, 1 / len(labels))
+        return Marginals(location[..., None], std, degrees, weights)
 
     def joint(self, rows: Rows, include_noise: bool, runner: Runner) -> JointMixture:
         table = rows.points
         units = self.source.units
-        partitions, regions = self.source.draws
         points = units.columns.points(table)
         terms = units.columns.basis(table)
         # A progress bar for every region would say nothing.
@@ -147,7 +196,7 @@ class PartitionMixture:
         def independent_regions(draw: int) -> JointSum:
             mean = np.empty((len(table), 1))
             parts = []
-            (labels,) = partitions.labels(table, slice(draw, draw + 1))
+            (labels,) = self.source.labels(table, slice(draw, draw + 1))
             for region, inside in self._regions_of(draw, labels, np.unique(labels)):
                 mean[inside], errors = region.joint(
                     points[inside], terms[inside], include_noise, quiet
@@ -155,8 +204,7 @@ class PartitionMixture:
                 parts.append(OnRows(inside, errors))
             return JointSum(mean + units.baseline(table)[:, None], parts)
 
-        weights = np.full(len(regions), 1 / len(regions))
-        return JointMixture((len(table), 1), weights, independent_regions)
+        return JointMixture((len(table), 1), self.source.draws.weights, independent_regions)
 
 
 def ordinary_rows(data: TrainingData) -> tuple[Floats, Floats, Floats]:

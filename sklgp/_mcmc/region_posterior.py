@@ -134,7 +134,7 @@ class RegionPosterior:
         self._root = regions.roots[index]
         self._factors = regions.factors[index]
         self.solver: Solver | None = None
-        if self._factors.any() and members is not None:
+        if self._factors.any() and members is not None and len(members):
             own = sites.take(members)
             points = self._embed(own.points)
             correlation = NativeCovariance.matern(regions.nus[index], np.ones(points.shape[1]))

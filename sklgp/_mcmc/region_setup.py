@@ -8,7 +8,7 @@ from sklearn.gaussian_process.kernels import Kernel
 
 from sklgp._core.typing import Floats, Indices
 from sklgp._data.columns import varying_columns
-from sklgp._data.labels import label_rows
+from sklgp._data.labels import random_order
 from sklgp._data.sites import Sites
 from sklgp._data.training import TrainingData
 from sklgp._fitting.kernel_search import KernelFit, KernelSearch
@@ -73,9 +73,7 @@ class RegionSetup:
         if self._parts and self._parts.fixes_noise and fixed_noise is None:
             fixed_noise = self._parts.noise
         self.table, self._y, self._known_noise = ordinary_rows(data)
-        # Sorting first makes the shuffle the same whatever order the rows came in.
-        content = label_rows(np.column_stack([self.table, self._y, self._known_noise]))
-        self._reorder(np.argsort(content, kind="stable")[rng.permutation(len(content))])
+        self._reorder(random_order(np.column_stack([self.table, self._y, self._known_noise]), rng))
 
         self._learns_noise = fixed_noise is None
         self._is_conjugate = bool(

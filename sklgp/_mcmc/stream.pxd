@@ -1,4 +1,5 @@
 cimport cython
+from libc.math cimport M_PI, log
 
 from sklgp._core.simd cimport idx
 
@@ -22,3 +23,7 @@ cdef class Stream:
     cpdef double normal(self) noexcept nogil
     cpdef double exponential(self) noexcept nogil
     cpdef double beta(self, double a, double b) noexcept nogil
+
+
+cdef inline double log_normal(double x, double mean, double std) noexcept nogil:
+    return -0.5 * (((x - mean) / std) ** 2 + log(2 * M_PI * std * std))

@@ -42,18 +42,25 @@ class GroupSums:
     def weighted(self, weight: Floats | float) -> "GroupSums":
         return replace(self, weight=self.weight * weight)
 
-    def _add(self, groups: Indices, variances: Floats) -> None:
+    def summing(self) -> tuple[Indices, sparse.csr_array]:
+        """Return the groups that have rows here, and the matrix that sums one target's over each."""
+        present, groups = np.unique(self.groups, return_inverse=True)
+        return present, sparse.csr_array(
+            (self.coefficients[:, 0], (groups, np.arange(len(groups))))
+        )
+
+    def add_to_groups(self, groups: Indices, variances: Floats) -> None:
         stop_if_cancelled()
         np.add.at(self.variances, groups, self.weight * variances)
 
     def add_diagonal(self, variances: Floats) -> None:
-        self._add(self.groups, self.coefficients**2 * variances)
+        self.add_to_groups(self.groups, self.coefficients**2 * variances)
 
     def add_correlated(self, spread: Floats, correlation: Correlation) -> None:
         present, groups = np.unique(self.groups, return_inverse=True)
         scales = np.atleast_3d(spread) * self.coefficients[..., None]
         found = correlation.sum_variances(groups, scales.reshape(len(groups), -1))
-        self._add(present, found.reshape(len(present), *scales.shape[1:]).sum(axis=2))
+        self.add_to_groups(present, found.reshape(len(present), *scales.shape[1:]).sum(axis=2))
 
     def add_low_rank(self, loadings: Floats, std: Floats | float) -> None:
         present, groups = np.unique(self.groups, return_inverse=True)
@@ -61,7 +68,7 @@ class GroupSums:
             (sums_by_label(groups, loadings, scale) ** 2).sum(axis=1)
             for scale in (self.coefficients * std).T
         ]
-        self._add(present, np.column_stack(squares))
+        self.add_to_groups(present, np.column_stack(squares))
 
     def add_features(
         self, tiles: Iterable[tuple[Indices, Indices, Floats]], root: Floats | sparse.csr_array
@@ -79,4 +86,4 @@ class GroupSums:
         values, *places = map(np.concatenate, zip(*entries, strict=True))
         features = sparse.csr_array((values, tuple(places)), shape=(len(present), root.shape[0]))
         loadings = features @ root
-        self._add(present, (loadings * loadings).sum(axis=1).reshape(-1, 1))
+        self.add_to_groups(present, (loadings * loadings).sum(axis=1).reshape(-1, 1))

@@ -293,6 +293,15 @@ class JointMixture:
     weights: Floats
     component: Callable[[int], JointSum]
 
+    def beside(self, other: JointSum, share: float) -> "JointMixture":
+        """Return the mixture with one more component, which has this probability."""
+        last = len(self.weights)
+        return JointMixture(
+            self.shape,
+            np.append((1 - share) * self.weights, share),
+            lambda index: other if index == last else self.component(index),
+        )
+
     def add_covariance(self, total: Total) -> None:
         """Add the mean of the components' covariances, and the covariance of their means."""
         means = np.empty((*self.shape, len(self.weights)))

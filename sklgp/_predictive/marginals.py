@@ -60,15 +60,31 @@ class Marginals:
 
     @classmethod
     def side_by_side(cls, groups: Sequence["Marginals"]) -> "Marginals":
-        """Join independent groups of targets, whose mixtures have equally many components."""
+        """Join independent groups of targets. Shorter mixtures get components of no weight."""
         if len(groups) == 1:
             return groups[0]
-        by_group = [
-            np.broadcast_arrays(group.location, group.std, group.degrees, group.weights)
-            for group in groups
-        ]
+        n_components = max(len(group.location) for group in groups)
+        by_group = [group._padded(n_components) for group in groups]
         location, std, degrees, weights = map(np.dstack, zip(*by_group, strict=True))
         return cls(location, std, degrees, weights)
+
+    @classmethod
+    def mixture(cls, parts: Sequence["Marginals"], shares: Sequence[float]) -> "Marginals":
+        """Return the distribution that is each of some others with a given probability."""
+        arrays = [
+            replace(part, weights=part.weights * share)._padded(len(part.location))
+            for part, share in zip(parts, shares, strict=True)
+        ]
+        location, std, degrees, weights = map(np.concatenate, zip(*arrays, strict=True))
+        return cls(location, std, degrees if np.isfinite(degrees).any() else np.inf, weights)
+
+    def _padded(self, n_components: int) -> Sequence[Floats]:
+        """Return the four arrays in full. The last component is repeated, with no weight."""
+        *others, weights = np.broadcast_arrays(self.location, self.std, self.degrees, self.weights)
+        if len(weights) == n_components:
+            return [*others, weights]
+        added = [(0, n_components - len(weights)), (0, 0), (0, 0)]
+        return [*(np.pad(one, added, "edge") for one in others), np.pad(weights, added)]
 
     def rescaled(self, offset: Floats, scale: Floats) -> "Marginals":
         """Return the distribution of ``offset + scale * y``."""

@@ -16,3 +16,8 @@ def normal_crps(errors: Floats, std: Floats) -> Floats:
     # The floor keeps z finite where std is zero, which then gives the absolute error.
     z = errors / np.maximum(std, 1e-100 * np.abs(errors) + 1e-300)
     return errors * (2 * ndtr(z) - 1) + std * (2 * normal_density(z) - np.pi**-0.5)
+
+
+def normal_log_density(errors: Floats, std: Floats) -> Floats:
+    """Return the log density of errors about zero."""
+    return -np.log(np.sqrt(2 * np.pi) * std) - np.minimum(np.abs(errors / std), 1e100) ** 2 / 2

@@ -16,7 +16,8 @@ from .marginals import Marginals
 class Posterior(Protocol):
     """One group of targets, conditioned on the training rows, in normalised units.
 
-    One that has a `tiled_solver` gets its queries in compact batches.
+    One that has a `tiled_solver` gets its queries in compact batches, unless another group
+    `is_mixture`.
     """
 
     @property

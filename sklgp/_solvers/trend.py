@@ -19,6 +19,7 @@ from .solver import Solver
 COLLINEAR = 1e-7
 # Opposite effects of collinear terms cancel in the data, so each may be this many times their std.
 _OPEN_EFFECT = 10
+_LEAST_LEFT = 1e-9
 
 
 class Trend(NamedTuple):
@@ -58,6 +59,21 @@ def least_squares(whitened: Iterable[Floats], n_targets: int, open_std: float = 
         contrasts = np.linalg.qr(right[~kept].T / norms[:, None]).Q
         root = np.hstack([root, open_std * contrasts])
     return Trend(coefficients, root)
+
+
+def residual_trend(rows: Sites) -> tuple[Floats, float]:
+    """Return one target's least squares coefficients, and the size of what they leave.
+
+    Of an exact trend a billionth is taken to be left, or a model would fit its rounding errors.
+    """
+    coefficients = np.empty(0)
+    if rows.terms.size:
+        weights = 1 / np.sqrt(rows.targets.var() + rows.known_noise + 1e-300)
+        scaled = rows.values * (weights / weights.max())[:, None]
+        coefficients = least_squares(in_chunks(scaled), 1).coefficients[:, 0]
+    left = np.hypot.reduce(np.abs(rows.targets[:, 0] - rows.terms @ coefficients))
+    whole = np.hypot.reduce(np.abs(rows.targets[:, 0]))
+    return coefficients, float(max(left, _LEAST_LEFT * whole) / np.sqrt(len(rows))) or 1.0
 
 
 def replicate_contrasts(covariance: Covariance, sites: Sites) -> Iterator[Floats]:

@@ -38,6 +38,12 @@ def check_number(name: str, value: object, least: float) -> None:
         raise ValueError(f"{name} must be a finite number of at least {least}, got {value!r}.")
 
 
+def check_above(name: str, value: object, bound: float) -> None:
+    """Require a finite number that is greater than `bound`."""
+    if not isinstance(value, Real) or isinstance(value, bool) or not bound < float(value) < np.inf:
+        raise ValueError(f"{name} must be a finite number above {bound}, got {value!r}.")
+
+
 def check_target(target: int, n_targets: int) -> None:
     """Require the number of a column of y."""
     check_count("target", target, 0)

@@ -36,7 +36,8 @@ class Pilot:
     """One target's rows, and the means to fit a kernel to any values at them.
 
     `terms` are those of the mean, an intercept first, or none if that is zero. `labels` number the
-    sites at random. A `kernel` is the user's, in the units of the values.
+    sites at random. A `kernel` is the user's, in the units of the values. With `has_regimes`,
+    the model that follows can give each part of the data a spread of its own.
     """
 
     points: Floats
@@ -45,6 +46,7 @@ class Pilot:
     search: KernelSearch
     rng: np.random.Generator
     kernel: Kernel | None = None
+    has_regimes: bool = False
 
     def take(self, is_kept: NDArray[np.bool_]) -> "Pilot":
         if is_kept.all():

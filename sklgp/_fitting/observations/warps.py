@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from sklgp._core.typing import Floats
+from sklgp._fitting.stacking import is_clear
 from sklgp._predictive.links import Clipped, Warp
 from sklgp._predictive.marginals import t_cdf, t_log_density
 
@@ -103,10 +104,6 @@ def _log_scores(errors: Floats, std: Floats, sides: Floats) -> tuple[Floats, flo
     return logs[best], float(factors[best, 0])
 
 
-def _is_clear(gains: Floats, least: float = 0.0) -> bool:
-    return bool(gains.mean() > max(least, 2 * gains.std() / np.sqrt(len(gains))))
-
-
 class _Trials:
     """Some rows, each predicted from the others under several warps and one kernel.
 
@@ -133,11 +130,24 @@ class _Trials:
         self._truth = amounts.y[rows]
         sides = amounts.is_censored[rows] * np.where(self._truth == amounts.bounds[0], -1, 1)
         self._stds = []
+        self._scored = []
         self.log_densities = []
         for errors, link in zip((z[rows] - self._means).T, self._links, strict=True):
             logs, factor = _log_scores(errors, std, sides)
             self._stds.append(factor * std)
-            self.log_densities.append(logs + (sides == 0) * link.log_slope(self._truth))
+            log_slopes = (sides == 0) * link.log_slope(self._truth)
+            self._scored.append((errors, std, sides, log_slopes))
+            self.log_densities.append(logs + log_slopes)
+
+    def by_regime(self, index: int) -> Floats:
+        """Return a warp's log densities if the high rows and the low ones each have a spread."""
+        errors, std, sides, log_slopes = self._scored[index]
+        logs = self.log_densities[index].copy()
+        is_high = self._means[:, 0] > self._means[:, 0].mean()
+        for own in (is_high, ~is_high):
+            if np.count_nonzero(sides[own] == 0) > 1:
+                logs[own] = _log_scores(errors[own], std[own], sides[own])[0] + log_slopes[own]
+        return logs
 
     def losses(self, index: int) -> Floats:
         """Return each row's CRPS and its squared error, in y's units, under one of the warps."""
@@ -151,7 +161,7 @@ class _Trials:
 
 def _does_no_harm(before: Floats, after: Floats) -> bool:
     crps_gains, squared_gains = before - after
-    return bool(crps_gains.mean() > 0) and not _is_clear(-squared_gains)
+    return bool(crps_gains.mean() > 0) and not is_clear(-squared_gains)
 
 
 def choose_warp(pilot: Pilot, amounts: Amounts, known_std: Floats, is_forced: bool) -> Warp | None:
@@ -165,7 +175,10 @@ def choose_warp(pilot: Pilot, amounts: Amounts, known_std: Floats, is_forced: bo
     best = 1 + int(np.argmax(np.sum(logs[1:], axis=1)))
     if is_forced:
         return warps[best]
-    if not _is_clear(logs[best] - logs[0], _LEAST_GAIN):
+    if not is_clear(logs[best] - logs[0], _LEAST_GAIN):
+        return None
+    # A warp may gain merely by evening out two regimes, which some models do themselves.
+    if pilot.has_regimes and not is_clear(trials.by_regime(best) - trials.by_regime(0)):
         return None
     if _does_no_harm(trials.losses(0), trials.losses(best)):
         return warps[best]

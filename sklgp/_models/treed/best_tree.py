@@ -1,19 +1,19 @@
 """The most probable tree, as arrays in the user's units."""
 
 from collections import Counter
+from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
-from sklearn.gaussian_process.kernels import RBF, ConstantKernel, Kernel, Matern, WhiteKernel
 from sklearn.utils import Bunch
 
-from sklgp._core.typing import Floats, Indices
-from sklgp._covariance.kernel_checks import bounds_around
+from sklgp._core.typing import Floats
 from sklgp._data.categories import Categories
 from sklgp._mcmc.region import RegionUnits
+from sklgp._mcmc.region_models import region_models
 from sklgp._mcmc.region_posterior import Regions
-
-from .rules import Rules
-from .split_columns import within_gap
+from sklgp._mcmc.trees.rules import Rules
+from sklgp._mcmc.trees.split_columns import within_gap
 
 
 def most_probable(trees: list[tuple[Rules, Regions]], log_posteriors: Floats) -> int:
@@ -65,16 +65,12 @@ def describe_tree(
 
     y is normalised, and `scaling` is the offset and the scale that undo that.
     """
-    columns = units.columns
     offset, scale = scaling
     n_nodes = len(rules.left)
     is_leaf = rules.left < 0
-    y_unit = scale * units.unit
     members = [rows for _, rows in rules.descend(table)]
-    depth = np.zeros(n_nodes, dtype=np.intp)
     left_categories = np.full(n_nodes, None)
     for node in np.flatnonzero(~is_leaf):
-        depth[[rules.left[node], rules.right[node]]] = depth[node] + 1
         labels = categories[rules.feature[node]]
         if labels is not None:
             left_categories[node] = labels[rules.goes_left[node, : len(labels)]]
@@ -84,53 +80,24 @@ def describe_tree(
         out[is_leaf] = values
         return out
 
-    inverse_lengths = np.zeros((is_leaf.sum(), table.shape[1]))
-    coef = np.zeros_like(inverse_lengths)
-    inverse_lengths[:, columns.columns] = leaves.factors / columns.length_units
-    coefficients = y_unit * leaves.coefficients
-    if units.steep_trend is not None:
-        coefficients = coefficients + scale * units.steep_trend
-    if columns.has_slopes:
-        # The trend sees each column's range as a width of 2.
-        coef[:, columns.columns] = 2 * coefficients[:, 1:] / columns.ranges
-    at_center = offset + coefficients[:, 0]
-    noise = leaves.variances * leaves.own_noise + units.fixed_noise
-    is_curved = leaves.factors.any(axis=1)
-    with np.errstate(divide="ignore", over="ignore"):
-        return Bunch(
-            node_count=n_nodes,
-            n_leaves=int(is_leaf.sum()),
-            max_depth=int(depth.max()),
-            children_left=rules.left,
-            children_right=rules.right,
-            feature=rules.feature,
-            threshold=rules.threshold,
-            left_categories=left_categories,
-            depth=depth,
-            n_node_samples=np.array([len(rows) for rows in members]),
-            value=offset + scale * np.array([y[rows].mean() for rows in members]),
-            intercept=by_node(at_center - coef[:, columns.columns] @ columns.centers),
-            coef=by_node(coef),
-            length_scale=by_node(1 / inverse_lengths),
-            nu=by_node(np.where(is_curved, leaves.nus, np.nan)),
-            variance=by_node(is_curved * leaves.variances * y_unit * y_unit),
-            noise_level=by_node(noise * y_unit * y_unit),
-        )
+    models = region_models(leaves, units, table.shape[1], scaling)
+    return Bunch(
+        **rules.outline(),
+        left_categories=left_categories,
+        n_node_samples=np.array([len(rows) for rows in members]),
+        value=offset + scale * np.array([y[rows].mean() for rows in members]),
+        **{name: by_node(values) for name, values in models.items()},
+    )
 
 
-def largest_leaf_kernel(
-    leaves: Regions, units: RegionUnits, tree: Bunch, columns: Indices
-) -> Kernel:
-    """Return the kernel of the leaf with the most rows, in normalised units of y."""
-    nodes = np.flatnonzero(tree.children_left < 0)
-    leaf = tree.n_node_samples[nodes].argmax()
-    variance = leaves.variances[leaf] * units.unit**2
-    noise = variance * leaves.own_noise[leaf] + units.fixed_noise * units.unit**2
-    white = WhiteKernel(noise, bounds_around(noise) if leaves.own_noise[leaf] else "fixed")
-    if not len(columns):
-        return white
-    lengths = np.abs(tree.length_scale[nodes[leaf], columns])
-    bounds = bounds_around(np.append(lengths, units.columns.ranges))
-    nu = float(leaves.nus[leaf]) if leaves.factors[leaf].any() else np.inf
-    correlation = RBF(lengths, bounds) if nu == np.inf else Matern(lengths, bounds, nu)
-    return ConstantKernel(variance, bounds_around(variance)) * correlation + white
+def leaf_text(tree: Bunch, names: Sequence[str], digits: int, node: int) -> str:
+    """Describe a leaf and its model."""
+    curved = list(compress(names, np.isfinite(tree.length_scale[node])))
+    if curved:
+        model = f"GP in {', '.join(curved)}"
+    else:
+        model = "linear" if tree.coef[node].any() else "constant"
+    return (
+        f"{tree.n_node_samples[node]} rows, mean {tree.value[node]:.{digits}g}, "
+        f"noise std {np.sqrt(tree.noise_level[node]):.{digits}g}, {model}"
+    )

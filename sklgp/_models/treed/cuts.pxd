@@ -3,7 +3,7 @@ from libc.stdint cimport uint64_t
 from sklgp._core.simd cimport Workspace, idx
 from sklgp._mcmc.evidence cimport Evidence
 from sklgp._mcmc.stream cimport Stream
-from .tree cimport Tree
+from sklgp._mcmc.trees.tree cimport Tree
 
 
 cdef class CutProposal(Workspace):

@@ -12,7 +12,7 @@ from sklgp._core.selection cimport key_rank, key_row, pack_key, sort_keys
 from sklgp._core.simd cimport Workspace, idx
 from sklgp._mcmc.evidence cimport Evidence
 from sklgp._mcmc.stream cimport Stream
-from .tree cimport Node, Tree
+from sklgp._mcmc.trees.tree cimport Node, Tree
 
 # The other proposals come from the prior, so that every rule can be reached and undone.
 cdef double SCANNED_SHARE = 0.9

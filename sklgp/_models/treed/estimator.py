@@ -1,53 +1,37 @@
 """The public face of the Bayesian treed Gaussian process."""
 
 from collections.abc import Callable, Mapping, Sequence
-from copy import deepcopy
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.gaussian_process.kernels import Kernel
 from sklearn.utils import Bunch
-from sklearn.utils.validation import check_is_fitted
 
 from sklgp._core.typing import Floats, Indices, Seed
-from sklgp._covariance.kernel_checks import check_kernel
 from sklgp._data.categories import Categories
-from sklgp._data.columns import Rows, resolve_columns
 from sklgp._data.training import TrainingData
-from sklgp._estimator.base import BaseGPRegressor, Choice
-from sklgp._estimator.convergence import warn_unless_settled
-from sklgp._mcmc.chains import Schedule, over_targets, run_chains
-from sklgp._mcmc.mixture import PartitionDraws, PartitionMixture
-from sklgp._mcmc.priors import check_leaf_priors
-from sklgp._mcmc.region_kernel import KernelParts
-from sklgp._mcmc.region_posterior import RegionSolvers
-from sklgp._mcmc.region_setup import RegionOptions, RegionSetup
-from sklgp._mcmc.stationary import START_BUDGET
-from sklgp._predictive.marginals import Marginals
+from sklgp._estimator.regions import RegionRegressor
+from sklgp._estimator.reporting import per_target
+from sklgp._mcmc.mixture import Hedge, PartitionDraws, PartitionMixture
+from sklgp._mcmc.region_chain import ChainRecord
+from sklgp._mcmc.region_models import counted_rows, region_kernel
+from sklgp._mcmc.region_setup import RegionSetup
+from sklgp._mcmc.trees.rules import Routes
+from sklgp._mcmc.trees.space import check_split_prior
+from sklgp._mcmc.trees.tree_text import tree_text
+from sklgp._mcmc.warm_start import WarmStart
 from sklgp._utils.parallel import Runner
-from sklgp._utils.validation import check_count, check_option, check_target
+from sklgp._utils.validation import check_count
 
-from .best_tree import central_rules, describe_tree, largest_leaf_kernel, most_probable
-from .chain import ChainRecord, run_chain
+from .best_tree import central_rules, describe_tree, leaf_text, most_probable
 from .forest import Forest
-from .problem import check_split_prior
-from .report import describe_chains
-from .rules import Routes
 from .sampler import SUMMARIES
 from .tree_setup import TreeSetup
-from .tree_text import tree_text
-from .warm_start import WarmStart
-
-# A leaf's exact rows must fill one group of its Vecchia blocks, and are factorised for every move.
-_EXACT_RANGE = (16, 1000)
-# Up to here the leaves' priors outweigh the rows, and their intervals cover too little.
-_FEW_ROWS = 10
-# Enough to standardise errors, whose tails are all that is read from them.
-_N_ROUGH_TREES = 3
 
 
-class TreedGPRegressor(BaseGPRegressor):
+class TreedGPRegressor(RegionRegressor):
     """Bayesian treed Gaussian process, for regimes, jumps and noise that changes.
 
     A tree cuts the inputs into boxes, each with its own linear trend, Gaussian process and noise
@@ -100,7 +84,7 @@ default="from_dtype"
         exhaust memory is refused.
     thin : int, default=None
         Rounds of moves per draw, at most 1,000,000. None lets the burn-in choose from 1 to 30: the
-        cheaper the rounds, the more of them.
+        cheaper the rounds, the more of them. Chains that then disagree are run on.
     n_trees : int, default=48
         How many of all the draws, evenly spaced, are kept for prediction, whose time grows with it.
         If there are fewer draws, all are kept. At most 100,000 can be kept.
@@ -178,6 +162,8 @@ default="from_dtype"
         For each kind of move, after the burn-in. It is NaN for one that was never tried.
     thin_ : ndarray of shape (n_chains,) or (n_targets, n_chains)
         Each chain's rounds per draw.
+    chain_weights_ : ndarray of shape (n_chains,) or (n_targets, n_chains)
+        Each chain's share of the predictions. It follows held-out density if they stay apart.
     linear_probability_ : ndarray of shape (n_features,) or (n_targets, n_features)
         The probability that a column acts at most linearly in the leaf of a random training row.
         It is NaN for a column that the leaves do not model.
@@ -227,10 +213,10 @@ default="from_dtype"
     """
 
     _expands_categories = False
-    _fixes_noise_itself = True
+    _kept_name = "n_trees"
+    _n_traced = len(SUMMARIES)
     _learned_type = Forest
     _learned: list[Forest]
-    _posteriors: list[PartitionMixture]
 
     def __init__(
         self,
@@ -301,116 +287,22 @@ default="from_dtype"
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
-        check_option("leaf_model", self.leaf_model, ("gp_llm", "gp", "linear", "constant"))
-        for name in ("single_index", "warm_start"):
-            check_option(name, getattr(self, name), (True, False))
         check_count("max_depth", self.max_depth, 0, allow_none=True)
-        check_count("min_samples_leaf", self.min_samples_leaf, 1, allow_none=True)
-        least, most = _EXACT_RANGE
-        check_count("max_exact_samples", self.max_exact_samples, least, most=most)
-        self._schedule()
-        if (self.kernel is not None or self.single_index) and not self.leaf_model.startswith("gp"):
-            raise ValueError(
-                f"leaf_model={self.leaf_model!r} has no process, so it takes neither kernel nor "
-                "single_index."
-            )
-        fixes_lengths = self.kernel is not None and self._kernel_parts().fixes_lengths
-        if fixes_lengths and self.single_index:
-            raise ValueError("single_index needs a kernel whose length scales are not fixed.")
-
-    def _kernel_parts(self) -> KernelParts:
-        return KernelParts.of(self._given_kernel)
-
-    def _schedule(self) -> Schedule:
-        return Schedule.read(self, "n_trees", len(SUMMARIES))
 
     @property
     def _categories(self) -> Categories:
         return self._roles.categories or [None] * self.n_features_in_
 
-    @property
-    def _categorical(self) -> list[int]:
-        return [column for column, labels in enumerate(self._categories) if labels is not None]
-
-    def _columns(self, name: str) -> Indices:
-        names = getattr(self, "feature_names_in_", None)
-        return resolve_columns(name, getattr(self, name), self.n_features_in_, names)
-
     def _gp_columns(self) -> Indices:
-        columns = self._columns("gp_features")
+        columns = super()._gp_columns()
         numeric = columns[~np.isin(columns, self._categorical)]
         if self.gp_features is not None and len(numeric) < len(columns):
             raise ValueError("gp_features holds a categorical column, which can only be split.")
         return numeric
 
-    def _check_kernel(self, points: Floats) -> None:
-        columns = self._gp_columns()
-        if len(columns):
-            check_kernel(self.kernel, points[:, columns], on_sphere=False)
-        parts = self._kernel_parts()
-        if parts.variance <= 0 or (parts.fixes_lengths and np.isinf(parts.lengths).any()):
-            raise ValueError("kernel needs a positive constant, and finite length scales if fixed.")
-
-    def _pilot_points(self, rows: Rows) -> Floats:
-        """Hold constant the columns that are neither split nor in the leaves."""
-        used = np.union1d(self._gp_columns(), self._columns("split_features"))
-        if len(used) == self.n_features_in_:
-            return rows.points
-        return rows.points * np.isin(np.arange(self.n_features_in_), used)
-
-    def _fits_targets_together(self, data: TrainingData) -> bool:
-        return False
-
-    def _averages_few_rows(self) -> bool:
-        """Leave to the engine's wider priors only a handful of rows, which no tree could split."""
-        choices = (self.noise_level, self.leaf_priors, self.gp_features, self.min_samples_leaf)
-        is_open = self.leaf_model == "gp_llm" and all(choice is None for choice in choices)
-        is_open &= not (self.single_index or self._categorical)
-        return super()._averages_few_rows() and is_open and len(self._data.targets) <= _FEW_ROWS
-
-    def _signature(self, n_targets: int) -> dict[str, Any]:
-        """Return what must stay the same for a chain's state to keep its meaning."""
-        kernel_form = None
-        if self.kernel is not None:
-            parts = self._kernel_parts()
-            kernel_form = [parts.nu, len(parts.lengths)]
-        return {
-            "the number of columns of X": self.n_features_in_,
-            "the names of the columns of X": list(getattr(self, "feature_names_in_", [])),
-            "the number of targets": n_targets,
-            "categorical_features": self._categorical,
-            "leaf_model": self.leaf_model,
-            "single_index": bool(self.single_index),
-            "the form of kernel": kernel_form,
-        }
-
-    def _earlier_chains(self, n_targets: int) -> list[WarmStart]:
-        """Return what each target's chains continue from, which may be nothing."""
-        signature = self._signature(n_targets)
-        if not (self.warm_start and hasattr(self, "_learned")):
-            return [WarmStart([], signature, n_fits=0)] * n_targets
-        earlier = [forest.warm_start for forest in self._learned]
-        for name, value in signature.items():
-            if value != earlier[0].signature[name]:
-                raise ValueError(f"warm_start cannot continue after a change to {name}.")
-        return earlier
-
-    def _set_up(self, data: TrainingData, scale: float, rng: np.random.Generator) -> TreeSetup:
-        columns = self._gp_columns()
-        points = data.rows.points[:, columns]
-        options = RegionOptions(
-            self._starting_kernel(points) if len(columns) else self._given_kernel,
-            self.leaf_model,
-            bool(self.single_index),
-            columns,
-            check_leaf_priors(self.leaf_priors),
-            self.min_samples_leaf,
-            self.max_exact_samples,
-            self._kernel_search(START_BUDGET),
-        )
-        fixed_noise = None if self.noise_level is None else self.noise_level / scale / scale
+    def _partition_setup(self, regions: RegionSetup, rng: np.random.Generator) -> TreeSetup:
         return TreeSetup(
-            RegionSetup(options, data, fixed_noise, rng),
+            regions,
             self._columns("split_features"),
             self._categories,
             check_split_prior(self.split_prior),
@@ -418,89 +310,40 @@ default="from_dtype"
             rng,
         )
 
-    def _choose(self, groups: list[TrainingData], rng: np.random.Generator) -> list[Choice]:
-        earlier = self._earlier_chains(len(groups))
-        if earlier[0].n_fits:
-            # A continued chain must not replay the numbers that brought it here.
-            rng = np.random.default_rng([int(rng.integers(2**63)), earlier[0].n_fits])
-        # The same random numbers for each target, so that none depends on the others.
-        scales = self._scaling.scale
-        setups = [
-            self._set_up(data, scale, deepcopy(rng))
-            for data, scale in zip(groups, scales, strict=True)
-        ]
-        if self.optimizer is not None:
-            fits = [setup.leaves.stationary for setup in setups if setup.leaves.stationary]
-            warn_unless_settled([fit.kernel for fit in fits], all(fit.converged for fit in fits))
-
-        schedule = self._schedule()
-        tasks = [
-            setup.tasks(schedule, last.chain_ends)
-            for setup, last in zip(setups, earlier, strict=True)
-        ]
-        chains = run_chains(run_chain, tasks, self._runner)
-
-        self.__dict__.update(over_targets(list(map(describe_chains, setups, chains, scales))))
-        forests = []
-        self.trees_: list[Bunch] = []
-        for target, data in enumerate(groups):
-            forest, tree, kernel = self._gather(
-                target, data, setups[target], chains[target], earlier[target]
-            )
-            forests.append(forest)
-            self.trees_.append(tree)
-            if target == 0:
-                self.tree_ = tree
-                self.kernel_ = self._reported(kernel)
-        return [Choice(forest) for forest in forests]
-
     def _gather(
         self,
         target: int,
         data: TrainingData,
         setup: TreeSetup,
         chains: list[ChainRecord],
-        earlier: WarmStart,
-    ) -> tuple[Forest, Bunch, Kernel]:
-        """Return a target's forest, its most probable tree, and the largest leaf's kernel."""
-        units = setup.leaves.units
-        trees = setup.kept_trees(chains)
-        log_posteriors = [draw.log_posterior for chain in chains for draw in chain.kept]
-        rules, leaves = trees[most_probable(trees, np.array(log_posteriors))]
-        # The user's counts of rows include their copies.
-        rows = data.positions[~data.per_sample(data.is_wild[:, 0], masked=True)]
-        table = data.rows.points[rows]
-        y = data.targets[rows, 0]
+        warm_start: WarmStart,
+        hedge: Hedge | None,
+    ) -> tuple[Forest, dict[str, Any]]:
+        units = setup.regions.units
+        kept = [draw for chain in chains for draw in chain.kept]
+        trees = setup.described(kept)
+        rules, leaves = trees[most_probable(trees, np.array([one.log_posterior for one in kept]))]
+        table, y = counted_rows(data)
         rules = central_rules(rules, table)
         scaling = (self._scaling.offset[target], self._scaling.scale[target])
         tree = describe_tree(rules, leaves, units, table, y, scaling, self._categories)
-        kernel = largest_leaf_kernel(leaves, units, tree, self._gp_columns())
-        ends = [setup.save_end(chain) for chain in chains]
-        warm_start = WarmStart(ends, earlier.signature, earlier.n_fits + 1)
-        solvers = RegionSolvers.for_likelihood(self.max_exact_samples, is_exact=self._keeps_kernel)
-        return Forest(trees, units, solvers, rules, warm_start), tree, kernel
+        largest = int(tree.n_node_samples[rules.left < 0].argmax())
+        return Forest(trees, units, self._solvers, rules, warm_start, hedge), {
+            "tree_": tree,
+            "kernel_": region_kernel(leaves, largest, units, table.shape[1], self._gp_columns()),
+            "split_probability_": setup.split_probability(chains),
+        }
+
+    def _report_partitions(self, found: list[dict[str, Any]]) -> None:
+        self.trees_: list[Bunch] = [one["tree_"] for one in found]
+        self.tree_ = self.trees_[0]
+        self.split_probability_ = per_target(np.array([one["split_probability_"] for one in found]))
 
     @staticmethod
     def _condition(data: TrainingData, learned: Forest, runner: Runner) -> PartitionMixture:
         rules, regions = zip(*learned.trees, strict=True)
-        draws = PartitionDraws(Routes.of(rules), regions)
+        draws = PartitionDraws(Routes.of(rules), regions, learned.hedge)
         return PartitionMixture.condition(data, draws, learned.units, learned.solvers)
-
-    def _rough_marginals(self, rows: Rows, include_noise: bool) -> list[Marginals]:
-        """Use a few of the trees, as large leaves cost a factorisation for each tile."""
-        groups = self._data.split_targets(together=False)
-        step = max(len(self._learned[0].trees) // _N_ROUGH_TREES, 1)
-        thinned = [
-            self._condition(group, learned._replace(trees=learned.trees[::step]), self._runner)
-            for group, learned in zip(groups, self._learned, strict=True)
-        ]
-        return [
-            Marginals.side_by_side([one.marginals(rows, include_noise, True) for one in thinned])
-        ]
-
-    def _check_target(self, target: int) -> None:
-        check_is_fitted(self)
-        check_target(target, len(self.trees_))
 
     def apply(self, X: ArrayLike, target: int = 0) -> Indices:
         """Return the leaf of the most probable tree that each row falls in.
@@ -518,11 +361,7 @@ default="from_dtype"
             Node numbers in `tree_`, or in ``trees_[target]``.
         """
         self._check_target(target)
-        table = self._rows(X).points
-        leaves = np.empty(len(table), dtype=np.intp)
-        for node, rows in self._learned[target].best_rules.descend(table):
-            leaves[rows] = node
-        return leaves
+        return self._learned[target].best_rules.apply(self._rows(X).points)
 
     def export_text(
         self, feature_names: Sequence[str] | None = None, digits: int = 4, target: int = 0
@@ -550,4 +389,6 @@ default="from_dtype"
         names = [str(name) for name in (known if feature_names is None else feature_names)]
         if len(names) != len(known):
             raise ValueError(f"feature_names needs {len(known)} names, got {len(names)}.")
-        return tree_text(self.trees_[target], names, digits, self._posteriors[target].source.table)
+        tree = self.trees_[target]
+        table = self._posteriors[target].source.table
+        return tree_text(tree, names, digits, table, partial(leaf_text, tree, names, digits))

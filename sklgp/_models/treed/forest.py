@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
+from sklgp._mcmc.mixture import Hedge
 from sklgp._mcmc.region import RegionUnits
 from sklgp._mcmc.region_posterior import Regions, RegionSolvers
-
-from .rules import Rules
-from .warm_start import WarmStart
+from sklgp._mcmc.trees.rules import Rules
+from sklgp._mcmc.warm_start import WarmStart
 
 
 class Forest(NamedTuple):
@@ -17,3 +17,4 @@ class Forest(NamedTuple):
     solvers: RegionSolvers
     best_rules: Rules
     warm_start: WarmStart
+    hedge: Hedge | None = None

@@ -1,14 +1,10 @@
-from sklgp._core.simd import Workspace
-from sklgp._core.typing import Floats, Indices
+from sklgp._mcmc.region_moves import RegionMoves
 
 from .problem import TreeProblem
+from .state import State
 
 MOVES: tuple[str, ...]
 FACTORS: tuple[str, ...]
 
-class TreeMoves(Workspace):
-    powers: Floats
-    tallies: Indices
-    is_greedy: bool
-    repairs: bool
-    def __init__(self, problem: TreeProblem, seed: int) -> None: ...
+class TreeMoves(RegionMoves):
+    def __init__(self, problem: TreeProblem, state: State, seed: int) -> None: ...

@@ -1,18 +1,17 @@
 """Reversible-jump moves on the tree. Each edits a copy, which replaces the tree if accepted."""
 
-import numpy as np
+from sklgp._mcmc.region_moves import REGION_MOVES
 
 from libc.math cimport INFINITY, log
 from libc.string cimport memcpy
 
-from sklgp._core.simd cimport Workspace, idx
-from sklgp._mcmc.evidence cimport Evidence
-from sklgp._mcmc.hierarchy cimport RegionPrior
-from sklgp._mcmc.stream cimport Stream
+from sklgp._core.simd cimport idx
+from sklgp._mcmc.metropolis cimport LIKELIHOOD, PRIOR
+from sklgp._mcmc.region_moves cimport Region, RegionMoves
+from sklgp._mcmc.trees.tree cimport Node, Tree
 from .cuts cimport CutProposal
-from .tree cimport Node, Tree
 
-MOVES = ("grow", "prune", "change", "shift", "swap", "rotate", "step", "switch", "shared")
+MOVES = (*REGION_MOVES, "grow", "prune", "change", "shift", "swap", "rotate")
 FACTORS = ("likelihood", "prior", "node", "rule", "relative")
 
 # How often each move is tried. Swaps get the rest. The ratios of `grow` and `prune` assume that
@@ -20,12 +19,6 @@ FACTORS = ("likelihood", "prior", "node", "rule", "relative")
 cdef double GROW_OR_PRUNE_SHARE = 0.72
 cdef double CHANGE_SHARE = 0.07
 cdef double SHIFT_SHARE = 0.14
-
-# A shift is log-uniform from one level up to a reach, so that it suits sharp and vague cuts alike.
-# The reach is the least one plus a share of the column's levels, and that share is capped.
-cdef double LEAST_REACH = 3
-cdef double REACH_SHARE = 0.125
-cdef double MOST_EXTRA_REACH = 50
 
 cdef enum:
     # Each column that a greedy split tries costs a scan, so wide data gets only this many.
@@ -37,47 +30,30 @@ cdef enum:
     ARRANGE_ROW_COST = 5
 
 
-cdef class TreeMoves(Workspace):
-    """Each factor of an acceptance ratio is raised to its entry of `powers`.
+cdef class TreeMoves(RegionMoves):
+    """With `is_greedy`, a new split tries other columns."""
 
-    The likelihood's power is the inverse temperature, and the chain is valid while the others
-    are 1. `tallies` counts each move's attempts, then its successes.
-
-    Two shortcuts are not reversible, and serve the burn-in alone. With `repairs`, a shift removes
-    any leaf that it squeezes too small. With `is_greedy`, a new split tries other columns.
-    """
-
-    def __init__(self, problem, seed):
-        self.evidence = Evidence(problem)
-        self.prior = RegionPrior(problem.priors)
-        self.tree = Tree(problem, self.prior.form_at + 1, self.evidence.fit_size)
-        self.trial = Tree(problem, self.prior.form_at + 1, self.evidence.fit_size)
+    def __init__(self, problem, state, seed):
+        RegionMoves.__init__(self, problem, state, seed, N_MOVES, problem.max_leaves)
+        self.tree = Tree(problem, self.theta_size, self.evidence.fit_size)
+        self.trial = Tree(problem, self.theta_size, self.evidence.fit_size)
         self.cuts = CutProposal(self.evidence, self.tree.n_rows, self.tree.mask_size)
         self.merged = self.indices(self.tree.n_rows)
-        self.stream = Stream(seed)
-        self.powers = np.ones(N_FACTORS)
-        self.tallies = np.zeros((2, N_MOVES), dtype=np.intp)
 
-    cdef void begin(self, int move) noexcept nogil:
-        cdef idx k
-        for k in range(N_FACTORS):
-            self.factors[k] = 0
-        self.move = move
-        # The log of a uniform draw, which the log of the acceptance ratio has to exceed.
-        self.threshold = -self.stream.exponential()
-        self.tallies[0, move] += 1
+    cdef void list_regions(self) noexcept nogil:
+        cdef idx i, node
+        cdef Node* leaf
+        self.n_regions = self.tree.n_leaves
+        for i in range(self.n_regions):
+            node = self.tree.leaves[i]
+            leaf = self.tree.nodes + node
+            self.regions[i] = Region(
+                self.tree.theta(node), self.tree.fit(node), &leaf.evidence,
+                self.tree.rows + leaf.start, leaf.count, False,
+            )
 
-    cdef bint passes(self) noexcept nogil:
-        cdef idx k
-        cdef double total = 0
-        for k in range(N_FACTORS):
-            total += self.powers[k] * self.factors[k]
-        return total > self.threshold
-
-    cdef bint accept(self) noexcept nogil:
-        cdef bint accepted = self.passes()
-        self.tallies[1, self.move] += accepted
-        return accepted
+    cdef double partition_log_prior(self) noexcept nogil:
+        return self.tree.log_prior
 
     cdef int refit(self, Tree tree) except -1 nogil:
         """Score the leaves whose rows have changed."""
@@ -115,7 +91,9 @@ cdef class TreeMoves(Workspace):
         if not self.accept():
             return 0
         self.tree.copy(self.trial)
-        return self.tree.arrange(False)
+        self.tree.arrange(False)
+        self.list_regions()
+        return 1
 
     cdef int grow(self) except -1 nogil:
         """Split a leaf. One child keeps its parameters, and the other gets a relative of them."""
@@ -127,11 +105,7 @@ cdef class TreeMoves(Workspace):
         cdef const double* theta = self.tree.theta(node)
         cdef double heir_share
         self.begin(GROW)
-        if (
-            leaf.count < 2 * self.tree.min_leaf
-            or leaf.depth >= self.tree.log_split.shape[0]
-            or self.tree.n_nodes == self.tree.capacity
-        ):
+        if not self.tree.can_split(node):
             return 0
         heir = self.trial.new_leaf()
         other = self.trial.new_leaf()
@@ -220,59 +194,19 @@ cdef class TreeMoves(Workspace):
             self.factors[RULE] += self.cuts.log_probability(self.tree, node)
             self.conclude()
 
-    cdef int shift(self) except -1 nogil:
-        """Nudge any branch's cut, or send one of its categories the other way."""
-        cdef idx node = self.tree.branches[self.stream.below(self.tree.n_branches)]
-        cdef Node* branch = self.trial.nodes + node
-        cdef idx category, step
-        cdef double reach
-        cdef idx n_levels = self.tree.n_levels[branch.column]
+    cdef int shift(self, idx node) except -1 nogil:
         self.begin(SHIFT)
-        if self.tree.categorical[branch.column]:
-            category = self.stream.below(n_levels)
-            self.trial.mask(node)[category] ^= 1
-        else:
-            reach = LEAST_REACH + min(REACH_SHARE * n_levels, MOST_EXTRA_REACH)
-            step = <idx> self.stream.log_uniform(1, reach)
-            # On a sample of the rows, the levels that occur lie further apart.
-            step *= max(1, self.tree.levels.shape[1] // self.tree.n_rows)
-            branch.cut += step if self.stream.below(2) else -step
+        self.trial.shift(node, self.stream)
         if self.assess():
             self.conclude()
 
     cdef int swap(self, bint keeps_partition) except -1 nogil:
-        """Exchange the rules of a branch and its parent, if that is a move of the kind asked.
-
-        It is a rotation, which keeps the partition, if both cut one numeric column, or if the
-        branch's sibling is its twin, with the same rule.
-        """
+        """Exchange the rules of a branch and its parent, if that is a move of the kind asked."""
         cdef idx node = self.tree.branches[1 + self.stream.below(self.tree.n_branches - 1)]
-        cdef Node* child = self.trial.nodes + node
-        cdef idx parent_node = child.parent
-        cdef Node* parent = self.trial.nodes + parent_node
-        cdef idx sibling = parent.left + parent.right - node
-        cdef bint twins = self.trial.same_rule(node, sibling)
-        cdef bint rotates = child.column == parent.column
-        cdef Node* left = self.trial.nodes + parent.left
-        cdef Node* right = self.trial.nodes + parent.right
-        rotates = rotates and not self.tree.categorical[child.column]
-        if keeps_partition != (twins or rotates):
+        if keeps_partition != self.trial.is_rotation(node):
             return 0
         self.begin(ROTATE if keeps_partition else SWAP)
-        self.trial.exchange_rules(node, parent_node)
-        if twins:
-            self.trial.copy_rule(node, sibling)
-            left.right, right.left = right.left, left.right
-        elif rotates and parent.left == node:
-            parent.left = child.left
-            parent.right = node
-            child.left = child.right
-            child.right = sibling
-        elif rotates:
-            parent.left = node
-            parent.right = child.right
-            child.right = child.left
-            child.left = sibling
+        self.trial.swap(node)
         if self.assess():
             self.conclude()
 
@@ -297,13 +231,16 @@ cdef class TreeMoves(Workspace):
             high = min(high, levels[rows[i]])
         branch.cut = low + self.stream.below(high - low)
 
-    cdef int move_tree(self) except -1 nogil:
+    cdef int move_partition(self) except -1 nogil:
         """Try one move, after some that keep the partition and so cost no factorisation.
 
         A move that the tree is too small for leaves it as it is.
         """
         cdef idx node, column
-        cdef double choice = self.stream.uniform()
+        cdef double choice
+        if self.tree.capacity == 1:
+            return 0
+        choice = self.stream.uniform()
         for _ in range(min(self.tree.n_branches, MAX_SLIDES)):
             self.slide(self.tree.branches[self.stream.below(self.tree.n_branches)])
             # Always rotating would bring a small tree back to where it was.
@@ -322,6 +259,6 @@ cdef class TreeMoves(Workspace):
             column = self.stream.below(self.tree.n_levels.shape[0])
             self.change(node, column if self.stream.below(2) else self.tree.nodes[node].column)
         elif choice < GROW_OR_PRUNE_SHARE + CHANGE_SHARE + SHIFT_SHARE:
-            self.shift()
+            self.shift(self.tree.branches[self.stream.below(self.tree.n_branches)])
         elif self.tree.n_branches > 1:
             self.swap(keeps_partition=False)

@@ -6,9 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sklgp._core.typing import Floats, Indices
+from sklgp._mcmc.region_start import first_parameters
+from sklgp._mcmc.trees.space import LEFT
 
-# The columns of `State.nodes`.
-LEFT, RIGHT, COLUMN, CUT = range(4)
+from .problem import TreeProblem
 
 
 class State(NamedTuple):
@@ -17,7 +18,7 @@ class State(NamedTuple):
     Attributes
     ----------
     nodes : ndarray of shape (n_nodes, 4)
-        The two children, the place among the split columns, and the cut. All are -1 at a leaf.
+        The children and the rules, as in `_mcmc.trees.space`.
     masks : ndarray of shape (n_nodes, n_categories)
         The categories that go left.
     thetas : ndarray of shape (n_nodes, n_parameters)
@@ -37,3 +38,9 @@ class State(NamedTuple):
     @property
     def is_leaf(self) -> NDArray[np.bool_]:
         return self.nodes[:, LEFT] < 0
+
+
+def single_leaf(problem: TreeProblem, fitted: Floats) -> State:
+    """Return a tree of one leaf, whose real parameters are near the `fitted` ones."""
+    masks = np.zeros((1, problem.mask_size), dtype=bool)
+    return State(np.full((1, 4), -1), masks, *first_parameters(problem, fitted))

@@ -1,34 +1,18 @@
-"""Save where a chain ended, and carry that over to other rows."""
-
-from typing import Any, NamedTuple
+"""Save the tree at a chain's end, and carry it over to other rows."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sklgp._core.typing import Floats, Indices
+from sklgp._core.typing import Indices
 from sklgp._data.categories import Categories
-from sklgp._mcmc.parameters import LENGTHS, LINEAR
-from sklgp._mcmc.region import RegionColumns
+from sklgp._mcmc.trees.space import COLUMN, CUT
+from sklgp._mcmc.trees.split_columns import SplitColumns
+from sklgp._mcmc.warm_start import ChainEnd
 
-from .problem import TreeProblem
-from .split_columns import SplitColumns
-from .state import COLUMN, CUT, State
-
-# The fields of a `State`, what `save_state` adds to them, and the chain's "thin".
-ChainEnd = dict[str, Any]
+from .state import State
 
 
-class WarmStart(NamedTuple):
-    """Each chain's end, the settings that must stay as they were, and the fits so far."""
-
-    chain_ends: list[ChainEnd]
-    signature: dict[str, Any]
-    n_fits: int
-
-
-def save_state(
-    state: State, leaf_columns: RegionColumns, splits: SplitColumns, categories: Categories
-) -> ChainEnd:
+def save_state(state: State, splits: SplitColumns, categories: Categories) -> ChainEnd:
     """Describe a chain's end in the user's terms, which outlast the ranks and ranges of X."""
     features = splits.features(state.nodes)
     left_labels = []
@@ -40,45 +24,10 @@ def save_state(
         "features": features,
         "thresholds": splits.thresholds(state.nodes, np.full(len(features), 0.5)),
         "left_labels": left_labels,
-        "leaf_columns": leaf_columns.columns,
-        "length_units": leaf_columns.length_units,
     }
 
 
-def resume_state(
-    saved: ChainEnd,
-    fresh: State,
-    problem: TreeProblem,
-    leaf_columns: RegionColumns,
-    splits: SplitColumns,
-    categories: Categories,
-) -> State:
-    """Carry a saved chain over to these rows. What no longer applies comes from `fresh`."""
-    if len(saved["nodes"]) >= 2 * problem.max_leaves:
-        return fresh
-    nodes, masks = _resume_rules(saved, problem.mask_size, splits, categories)
-    thetas = fresh.thetas.repeat(len(nodes), axis=0)
-    if not np.array_equal(saved["leaf_columns"], leaf_columns.columns):
-        return fresh._replace(nodes=nodes, masks=masks, thetas=thetas)
-
-    priors = problem.priors
-    n_real = len(priors.free)
-    growth = leaf_columns.length_units / saved["length_units"]
-    reals = _in_new_units(saved["thetas"][:, :n_real], growth, problem.kernel.single_index)
-    thetas[:, :n_real] = np.where(priors.free, reals, thetas[:, :n_real])
-    if priors.selects:
-        switches = slice(n_real, -1)
-        thetas[:, switches] = saved["thetas"][:, switches]
-    forms = saved["thetas"][:, -1].astype(np.intp)
-    is_allowed = priors.form_weights[forms - LINEAR] > 0
-    thetas[is_allowed, -1] = forms[is_allowed]
-
-    centers = _in_new_units(saved["centers"], growth, problem.kernel.single_index)
-    centers = np.where(priors.shared_spreads > 0, centers, priors.medians)
-    return State(nodes, masks, thetas, centers, saved["inclusion"])
-
-
-def _resume_rules(
+def resume_rules(
     saved: ChainEnd, mask_size: int, splits: SplitColumns, categories: Categories
 ) -> tuple[Indices, NDArray[np.bool_]]:
     """Return the saved nodes and masks in these levels. A split on a lost column becomes a leaf."""
@@ -98,16 +47,3 @@ def _resume_rules(
         else:
             masks[node, : len(labels)] = [label in saved["left_labels"][node] for label in labels]
     return nodes, masks
-
-
-def _in_new_units(reals: Floats, growth: Floats, single_index: bool) -> Floats:
-    """Return real parameters, on the last axis, for columns whose units grew by these factors."""
-    reals = reals.copy()
-    lengths = reals[..., LENGTHS:]
-    # There is a length scale for each column, or one for columns that share a unit, or none.
-    growth = growth[: lengths.shape[-1]]
-    if single_index:
-        lengths *= growth
-    else:
-        lengths -= np.log(growth)
-    return reals

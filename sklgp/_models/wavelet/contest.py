@@ -4,12 +4,12 @@ import numpy as np
 
 from sklgp._core.typing import Floats, Indices
 from sklgp._fitting.calibration import optimism
+from sklgp._fitting.plain_kriging import from_neighbors
 from sklgp._predictive.normal import normal_crps
 from sklgp._solvers.universal import UniversalKriging
 
 from .posterior import WaveletPosterior
 from .rows import WaveletRows
-from .stationary import from_neighbors
 
 # Paired scores at so many sites show a difference of about 1%.
 _N_PROBES = 2000

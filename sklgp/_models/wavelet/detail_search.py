@@ -7,6 +7,7 @@ from sklearn.gaussian_process.kernels import Kernel
 
 from sklgp._core.typing import Floats
 from sklgp._covariance.kernel_forms import covariance_of_kernel
+from sklgp._data.frame import Frame
 from sklgp._data.sites import Sites
 from sklgp._fitting.calibration import optimism
 from sklgp._fitting.candidates import Candidate
@@ -16,7 +17,6 @@ from sklgp._fitting.noise_field import NoiseField
 
 from .detail import split_noise
 from .detail_likelihood import DetailLikelihood, Trial, mean_square
-from .frame import Frame
 from .whiteness import is_correlated
 
 # Fewer sites cannot tell a kernel's variance, lengths and noise apart.

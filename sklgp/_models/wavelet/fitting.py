@@ -16,6 +16,7 @@ from sklgp._fitting.kernel_draws import is_few
 from sklgp._fitting.kernel_search import KernelSearch
 from sklgp._fitting.noise_field import LOG_LIMITS
 from sklgp._fitting.optimize import Optimizer
+from sklgp._fitting.plain_kriging import LearnedStationary, fit_stationary
 from sklgp._solvers.features import NOISE_FLOOR
 
 from . import sizes
@@ -30,7 +31,6 @@ from .row_noise import RowErrors, refit_noise, starting_noise
 from .rows import RowNoise, WaveletRows
 from .saving import to_learned
 from .second_stage import SecondStage
-from .stationary import LearnedStationary, fit_stationary
 from .sums import Batch, sum_energies, sum_rows
 from .tiles import split_batches
 

@@ -7,6 +7,7 @@ from scipy import sparse
 
 from sklgp._core.covariance import NativeCovariance
 from sklgp._core.typing import Floats, Indices
+from sklgp._data.frame import Frame
 from sklgp._data.labels import label_sites, whole_groups
 from sklgp._predictive.correlation import SameWithinSites
 from sklgp._predictive.covariance_sum import CovarianceSum
@@ -17,7 +18,6 @@ from sklgp._utils.parallel import Runner
 
 from .basis import TAIL
 from .detail import Detail
-from .frame import Frame
 from .grid import GridPosterior
 from .spread import Spread
 

@@ -7,14 +7,14 @@ from sklearn.gaussian_process.kernels import Kernel
 
 from sklgp._core.lattice import Lattice
 from sklgp._core.typing import Floats, Indices
+from sklgp._data.frame import Frame
 from sklgp._data.trend_basis import TrendBasis
 from sklgp._fitting.noise_field import NoiseField
+from sklgp._fitting.plain_kriging import LearnedStationary
 
 from .basis import Basis
-from .frame import Frame
 from .grid import GridPosterior
 from .rows import RowNoise
-from .stationary import LearnedStationary
 
 
 class SolvedGrid(NamedTuple):

@@ -6,6 +6,7 @@ import numpy as np
 
 from sklgp._core.typing import Floats
 from sklgp._data.columns import Rows
+from sklgp._data.frame import Frame
 from sklgp._data.trend_basis import TrendBasis
 from sklgp._fitting.noise_field import NoiseField
 from sklgp._predictive.joint import Correlated, Independent, JointSum, OnRows
@@ -15,7 +16,6 @@ from sklgp._solvers.universal import UniversalKriging
 from sklgp._utils.parallel import Runner, batches
 
 from .detail import Detail, split_noise
-from .frame import Frame
 from .grid import GridPosterior
 from .joint import error_parts
 from .learned import ErrorBars

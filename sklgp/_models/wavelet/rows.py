@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sklgp._core.typing import Floats, Indices
+from sklgp._data.frame import Frame
 from sklgp._data.sites import Sites
 from sklgp._data.training import TrainingData
 from sklgp._data.trend_basis import TrendBasis
@@ -13,7 +14,6 @@ from sklgp._fitting.noise_field import NoiseField
 from sklgp._solvers.trend import in_chunks, least_squares
 
 from .clusters import label_clusters
-from .frame import Frame
 from .pilot import pilot_sides
 from .replicates import SharedErrors
 from .sums import Batch

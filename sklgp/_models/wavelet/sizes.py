@@ -3,10 +3,10 @@
 import numpy as np
 
 from sklgp._core.typing import Floats
+from sklgp._data.frame import Frame
 from sklgp._utils.validation import check_output_size
 
 from .basis import Basis
-from .frame import Frame
 
 # One evaluation of the bound then takes 4e10 operations, and a grid's matrix 128 MB.
 MAX_INDUCING = 4000

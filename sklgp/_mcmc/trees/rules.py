@@ -1,7 +1,7 @@
 """A tree's splits in the user's columns and units, and the rows that they send to each node."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from sklgp._core.typing import Floats, Indices
 
 from .routing import Router
+from .space import LEFT, RIGHT
 from .split_columns import SplitColumns
-from .state import LEFT, RIGHT, State
 
 
 class Rules(NamedTuple):
@@ -40,6 +40,29 @@ class Rules(NamedTuple):
                     is_left = values <= self.threshold[node]
                 sides = [(self.right[node], rows[~is_left]), (self.left[node], rows[is_left])]
                 pending += [side for side in sides if len(side[1])]
+
+    def apply(self, table: Floats) -> Indices:
+        """Return the number of the node at which each row ends."""
+        leaves = np.empty(len(table), dtype=np.intp)
+        for node, rows in self.descend(table):
+            leaves[rows] = node
+        return leaves
+
+    def outline(self) -> dict[str, Any]:
+        """Return the entries of an estimator's `tree_` that depend on the rules alone."""
+        depth = np.zeros(len(self.left), dtype=np.intp)
+        for node in np.flatnonzero(self.left >= 0):
+            depth[[self.left[node], self.right[node]]] = depth[node] + 1
+        return {
+            "node_count": len(depth),
+            "n_leaves": int(np.count_nonzero(self.left < 0)),
+            "max_depth": int(depth.max()),
+            "children_left": self.left,
+            "children_right": self.right,
+            "feature": self.feature,
+            "threshold": self.threshold,
+            "depth": depth,
+        }
 
 
 class Routes(NamedTuple):
@@ -74,18 +97,22 @@ class Routes(NamedTuple):
 
 
 def draw_rules(
-    state: State, leaf_counts: Floats, splits: SplitColumns, rng: np.random.Generator
+    nodes: Indices,
+    masks: NDArray[np.bool_],
+    leaf_counts: Floats,
+    splits: SplitColumns,
+    rng: np.random.Generator,
 ) -> Rules:
     """Place each threshold in its gap, and send unseen categories the way of a random row."""
-    left = state.nodes[:, LEFT].copy()
-    right = state.nodes[:, RIGHT].copy()
+    left = nodes[:, LEFT].copy()
+    right = nodes[:, RIGHT].copy()
     counts = np.zeros(len(left))
-    counts[state.is_leaf] = leaf_counts
-    for node in reversed(np.flatnonzero(~state.is_leaf)):
+    counts[left < 0] = leaf_counts
+    for node in reversed(np.flatnonzero(left >= 0)):
         counts[node] = counts[left[node]] + counts[right[node]]
     # A rule is on a number or on a category, so one uniform draw serves either.
     uniforms = rng.random(len(left))
-    thresholds = splits.thresholds(state.nodes, uniforms)
+    thresholds = splits.thresholds(nodes, uniforms)
     unseen_goes_left = uniforms * counts < counts[left]
-    goes_left = np.column_stack([state.masks, unseen_goes_left])
-    return Rules(left, right, splits.features(state.nodes), thresholds, goes_left)
+    goes_left = np.column_stack([masks, unseen_goes_left])
+    return Rules(left, right, splits.features(nodes), thresholds, goes_left)

@@ -1,7 +1,6 @@
 """A fitted tree as text."""
 
-from collections.abc import Sequence
-from itertools import compress
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from sklearn.utils import Bunch
@@ -17,18 +16,6 @@ def _line(depth: int, text: str) -> str:
     return "|   " * depth + "|--- " + text + "\n"
 
 
-def _leaf_text(tree: Bunch, node: int, names: Sequence[str], digits: int) -> str:
-    curved = list(compress(names, np.isfinite(tree.length_scale[node])))
-    if curved:
-        model = f"GP in {', '.join(curved)}"
-    else:
-        model = "linear" if tree.coef[node].any() else "constant"
-    return (
-        f"leaf {node}: {tree.n_node_samples[node]} rows, mean {tree.value[node]:.{digits}g}, "
-        f"noise std {np.sqrt(tree.noise_level[node]):.{digits}g}, {model}"
-    )
-
-
 def _conditions(tree: Bunch, node: int, name: str, digits: int, values: Floats) -> tuple[str, str]:
     """Return the conditions to go left and right. `values` are those of the node's column."""
     if tree.left_categories[node] is None:
@@ -39,7 +26,9 @@ def _conditions(tree: Bunch, node: int, name: str, digits: int, values: Floats) 
     return f"{name} in {labels}", f"{name} not in {labels}"
 
 
-def tree_text(tree: Bunch, names: Sequence[str], digits: int, table: Floats) -> str:
+def tree_text(
+    tree: Bunch, names: Sequence[str], digits: int, table: Floats, leaf_text: Callable[[int], str]
+) -> str:
     """Return one line per side of a rule, and one per leaf."""
     lines = []
     condition_of: dict[int, str] = {}
@@ -48,7 +37,7 @@ def tree_text(tree: Bunch, names: Sequence[str], digits: int, table: Floats) -> 
             lines.append(_line(tree.depth[node] - 1, condition_of[node]))
         feature = tree.feature[node]
         if feature < 0:
-            lines.append(_line(tree.depth[node], _leaf_text(tree, node, names, digits)))
+            lines.append(_line(tree.depth[node], f"leaf {node}: {leaf_text(node)}"))
         else:
             left, right = _conditions(tree, node, names[feature], digits, table[:, feature])
             condition_of[tree.children_left[node]] = left

@@ -1,14 +1,14 @@
-"""Where a new chain starts: one leaf, with the parameters of one stationary process."""
+"""Where a new chain starts: one region, with the parameters of one stationary process."""
 
 import numpy as np
 
 from sklgp._core.typing import Floats
-from sklgp._mcmc.evidence import Evidence
-from sklgp._mcmc.parameters import LENGTHS, LINEAR
-from sklgp._mcmc.stationary import N_START_ROWS
 
-from .problem import TreeProblem
-from .state import State
+from .evidence import Evidence
+from .parameters import LENGTHS, LINEAR
+from .priors import Priors
+from .region import RegionProblem
+from .stationary import N_START_ROWS
 
 # In standard deviations of the prior. From further out a random walk would take long to return.
 _FARTHEST_START = 4
@@ -23,8 +23,8 @@ _N_SIGN_PASSES = 2
 _LEAST_GAIN = 1e-6
 
 
-def single_leaf(problem: TreeProblem, fitted: Floats) -> State:
-    """Return a tree of one leaf, whose real parameters are near the `fitted` ones."""
+def first_parameters(problem: RegionProblem, fitted: Floats) -> tuple[Floats, Floats, Floats]:
+    """Return the `thetas`, `centers` and `inclusion` of one region, near the `fitted` values."""
     priors = problem.priors
     prior_std = np.hypot(priors.spreads, priors.shared_spreads)
     reach = _FARTHEST_START * prior_std
@@ -43,17 +43,18 @@ def single_leaf(problem: TreeProblem, fitted: Floats) -> State:
     theta = np.concatenate([reals, ~is_idle, [form]])
     if problem.kernel.single_index and has_process:
         _choose_signs(problem, theta)
-
-    return State(
-        nodes=np.full((1, 4), -1),
-        masks=np.zeros((1, problem.mask_size), dtype=bool),
-        thetas=theta[None],
-        centers=priors.medians.copy(),
-        inclusion=np.full(len(is_idle), 0.5),
-    )
+    return theta[None], priors.medians.copy(), np.full(len(is_idle), 0.5)
 
 
-def _choose_signs(problem: TreeProblem, theta: Floats) -> None:
+def without_rough_regions(problem: RegionProblem) -> Priors:
+    """Rule out a rough correlation that is a choice. It would blur a jump that is yet to be cut."""
+    weights = problem.priors.form_weights.copy()
+    if len(weights) > 2:
+        weights[1:][problem.kernel.nus < 1] = 0
+    return problem.priors._replace(form_weights=weights / weights.sum())
+
+
+def _choose_signs(problem: RegionProblem, theta: Floats) -> None:
     """Set the signs of a single index's weights, in place.
 
     A chain could hardly take a weight through zero. The signs start as those of the least squares

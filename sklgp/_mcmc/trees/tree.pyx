@@ -7,6 +7,13 @@ from libc.string cimport memcmp, memcpy
 
 from sklgp._core.selection cimport sort_keys
 from sklgp._core.simd cimport Workspace, idx
+from ..stream cimport Stream
+
+# A shift is log-uniform from one level up to a reach, so that it suits sharp and vague cuts alike.
+# The reach is the least one plus a share of the column's levels, and that share is capped.
+cdef double LEAST_REACH = 3
+cdef double REACH_SHARE = 0.125
+cdef double MOST_EXTRA_REACH = 50
 
 
 cdef inline uint64_t scramble(uint64_t z) noexcept nogil:
@@ -28,7 +35,7 @@ cdef class Tree(Workspace):
         self.categorical = problem.categorical.view(np.uint8)
         self.log_split, self.log_stop, self.log_rule = problem.tree_prior()
         self.min_leaf = problem.min_leaf
-        self.n_rows = len(problem.values)
+        self.n_rows = problem.levels.shape[1]
         self.theta_size = theta_size
         self.fit_size = fit_size
         self.mask_size = problem.mask_size
@@ -43,6 +50,46 @@ cdef class Tree(Workspace):
         self.leaves = self.indices(self.capacity)
         self.branches = self.indices(self.capacity)
         self.twigs = self.indices(self.capacity)
+
+    def load(self, nodes, masks, const double[:, ::1] thetas):
+        """Take the arrays that `dump` returns. `arrange` must follow."""
+        cdef Node* node
+        cdef idx i, k
+        self.n_slots = len(thetas)
+        for i in range(len(thetas)):
+            node = self.nodes + i
+            node.left, node.right, node.column, node.cut = nodes[i]
+            memcpy(self.theta(i), &thetas[i, 0], self.theta_size * sizeof(double))
+            for k in range(self.mask_size):
+                self.mask(i)[k] = masks[i, k]
+
+    def dump(self):
+        """Return the nodes, the categories that go left, and the parameters, in preorder."""
+        cdef idx i, k
+        cdef idx n = self.n_nodes
+        cdef idx[::1] places = np.empty(self.n_slots, dtype=np.intp)
+        cdef idx[:, ::1] nodes = np.full((n, 4), -1, dtype=np.intp)
+        cdef unsigned char[:, ::1] masks = np.zeros((n, self.mask_size), dtype=np.uint8)
+        cdef double[:, ::1] thetas = np.empty((n, self.theta_size))
+        cdef Node* node
+        cdef idx heir
+        for i in range(n):
+            places[self.preorder[i]] = i
+        for i in range(n):
+            heir = self.preorder[i]
+            node = self.nodes + heir
+            if node.left >= 0:
+                nodes[i, 0] = places[node.left]
+                nodes[i, 1] = places[node.right]
+                nodes[i, 2] = node.column
+                nodes[i, 3] = node.cut
+                for k in range(self.mask_size):
+                    masks[i, k] = self.mask(heir)[k]
+            # A branch gets a descendant's parameters, in case a warm start drops its column.
+            while self.nodes[heir].left >= 0:
+                heir = self.nodes[heir].left
+            memcpy(&thetas[i, 0], self.theta(heir), self.theta_size * sizeof(double))
+        return np.asarray(nodes), np.asarray(masks).view(bool), np.asarray(thetas)
 
     cdef double* theta(self, idx node) noexcept nogil:
         return self.thetas + node * self.theta_size
@@ -73,6 +120,24 @@ cdef class Tree(Workspace):
         self.nodes[node].fitted_key = 0
         return node
 
+    cdef bint can_split(self, idx node) noexcept nogil:
+        return (
+            self.nodes[node].count >= 2 * self.min_leaf
+            and self.nodes[node].depth < self.log_split.shape[0]
+            and self.n_nodes < self.capacity
+        )
+
+    cdef bint is_twig(self, idx node) noexcept nogil:
+        cdef Node* here = self.nodes + node
+        return here.left >= 0 and self.nodes[here.left].left < 0 and self.nodes[here.right].left < 0
+
+    cdef idx depth(self) noexcept nogil:
+        cdef idx i
+        cdef idx deepest = 0
+        for i in range(self.n_leaves):
+            deepest = max(deepest, self.nodes[self.leaves[i]].depth)
+        return deepest
+
     cdef bint same_rule(self, idx first, idx second) noexcept nogil:
         cdef idx column = self.nodes[first].column
         if self.nodes[second].left < 0 or self.nodes[second].column != column:
@@ -96,6 +161,57 @@ cdef class Tree(Workspace):
         one.cut, other.cut = other.cut, one.cut
         for k in range(self.mask_size):
             mask[k], other_mask[k] = other_mask[k], mask[k]
+
+    cdef bint is_rotation(self, idx node) noexcept nogil:
+        """Say whether `swap` keeps the partition.
+
+        It does if a branch and its parent cut one numeric column, or if the branch's sibling is
+        its twin, with the same rule.
+        """
+        cdef Node* parent = self.nodes + self.nodes[node].parent
+        if self.same_rule(node, parent.left + parent.right - node):
+            return True
+        return self.nodes[node].column == parent.column and not self.categorical[parent.column]
+
+    cdef void swap(self, idx node) noexcept nogil:
+        """Exchange the rules of a branch and its parent. Doing that again undoes it."""
+        cdef Node* child = self.nodes + node
+        cdef Node* parent = self.nodes + child.parent
+        cdef Node* left = self.nodes + parent.left
+        cdef Node* right = self.nodes + parent.right
+        cdef idx sibling = parent.left + parent.right - node
+        cdef bint twins = self.same_rule(node, sibling)
+        cdef bint rotates = self.is_rotation(node)
+        self.exchange_rules(node, child.parent)
+        if twins:
+            self.copy_rule(node, sibling)
+            left.right, right.left = right.left, left.right
+        elif rotates and parent.left == node:
+            parent.left = child.left
+            parent.right = node
+            child.left = child.right
+            child.right = sibling
+        elif rotates:
+            parent.left = node
+            parent.right = child.right
+            child.right = child.left
+            child.left = sibling
+
+    cdef void shift(self, idx node, Stream stream) noexcept nogil:
+        """Nudge a branch's cut, or send one of its categories the other way. It is symmetric."""
+        cdef Node* branch = self.nodes + node
+        cdef idx category, step
+        cdef double reach
+        cdef idx n_levels = self.n_levels[branch.column]
+        if self.categorical[branch.column]:
+            category = stream.below(n_levels)
+            self.mask(node)[category] ^= 1
+        else:
+            reach = LEAST_REACH + min(REACH_SHARE * n_levels, MOST_EXTRA_REACH)
+            step = <idx> stream.log_uniform(1, reach)
+            # On a sample of the rows, the levels that occur lie further apart.
+            step *= max(1, self.levels.shape[1] // self.n_rows)
+            branch.cut += step if stream.below(2) else -step
 
     cdef void promote(self, idx child, idx node) noexcept nogil:
         """Put a child, with all that is below it, in the place of its parent."""
@@ -163,7 +279,7 @@ cdef class Tree(Workspace):
             child.count = here.count - n_left if i else n_left
             if not self.descend(child - self.nodes, repair):
                 return False
-        if self.nodes[here.left].left < 0 and self.nodes[here.right].left < 0:
+        if self.is_twig(node):
             self.twigs[self.n_twigs] = node
             self.n_twigs += 1
         return True

@@ -1,20 +1,15 @@
-"""Plain kriging of the target itself, which stands in wherever the wavelets know less.
-
-Wavelets only pay on a field that changes its character, and only among the rows: their variances
-are learned there, and say nothing of what lies beyond.
-"""
+"""Plain kriging of the target itself, which stands in wherever another model knows less."""
 
 from typing import NamedTuple
 
 import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
 
+from sklgp._core.typing import Floats, Indices
 from sklgp._covariance.kernel_forms import covariance_of_kernel
 from sklgp._data.sites import Sites
 from sklgp._data.training import TrainingData
 from sklgp._data.trend_basis import TrendBasis
-from sklgp._fitting.kernel_choice import KernelChooser
-from sklgp._fitting.kernel_search import KernelSearch
 from sklgp._solvers.dense import DenseKriging
 from sklgp._solvers.neighbors import NeighborKriging
 from sklgp._solvers.solver import Solver
@@ -22,6 +17,9 @@ from sklgp._solvers.tiles import TileKriging
 from sklgp._solvers.tiling import suits_tiles
 from sklgp._solvers.trend import Trend, fit_trend
 from sklgp._solvers.universal import UniversalKriging
+
+from .kernel_choice import KernelChooser
+from .kernel_search import KernelSearch
 
 # Enough to average heavy noise, and to screen off the other sites in many columns.
 _N_NEIGHBORS = 100
@@ -46,6 +44,15 @@ class LearnedStationary(NamedTuple):
         if self.is_tiled and isinstance(solver, NeighborKriging):
             solver = TileKriging.like(solver)
         return UniversalKriging(solver, self.basis, self.trend)
+
+    def left_out(self, data: TrainingData, probes: Indices) -> tuple[Floats, Floats]:
+        """Return the errors at some rows, each predicted from the others, and their std."""
+        rows = data.table(self.basis).less_trend(self.trend.coefficients)
+        covariance = covariance_of_kernel(self.kernel, rows.points)
+        noise = rows.noise(covariance.noise(rows.points))
+        solver = NeighborKriging(covariance, rows.points, rows.targets, noise, _N_NEIGHBORS)
+        means, field = solver.leave_one_out(probes)
+        return (rows.targets[probes] - means)[:, 0], np.sqrt(field + noise[probes]) + 1e-150
 
 
 def _pooled(kernel: Kernel, basis: TrendBasis, data: TrainingData) -> Sites:

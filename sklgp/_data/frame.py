@@ -1,4 +1,4 @@
-"""From the user's columns to the box that the wavelets cover."""
+"""From the user's columns to a box, which features cover or cells divide."""
 
 from dataclasses import dataclass
 
@@ -26,9 +26,10 @@ class Frame:
     sides: Floats
 
     @classmethod
-    def around(cls, points: Floats) -> "Frame":
-        """Return the map to the unit cube."""
+    def around(cls, points: Floats, among: Indices | None = None) -> "Frame":
+        """Return the map to the unit cube, from all the columns or from those `among` some."""
         columns = np.flatnonzero(varying_columns(points))
+        columns = columns if among is None else among[np.isin(among, columns)]
         stretches = [Stretches.of(points[:, column]) for column in columns]
         return cls(columns, stretches, np.ones(max(len(columns), 1)))
 
@@ -73,6 +74,16 @@ class Frame:
     def __call__(self, points: Floats) -> Floats:
         """Return the points in the box's coordinates."""
         return self.locate(points)[0]
+
+    def restore(self, places: Floats) -> Floats:
+        """Return the values of the varying columns at some places."""
+        values = np.empty((len(places), len(self.columns)))
+        for axis, (stretches, unit) in enumerate(zip(self.stretches, self.units, strict=True)):
+            inside = np.clip(places[:, axis], 0, self.sides[axis])
+            ends = stretches.ends
+            values[:, axis] = np.interp(inside * unit, stretches.close_up(ends), ends)
+            values[:, axis] += (places[:, axis] - inside) * unit
+        return values
 
     def lattice(self, n_nodes: float) -> Lattice:
         """Return a lattice over the box."""

@@ -9,7 +9,7 @@ from sklgp._core.typing import Floats, Indices
 from sklgp._data.categories import Categories
 from sklgp._data.labels import label_sites
 
-from .state import COLUMN
+from .space import COLUMN
 
 
 def within_gap(threshold: float, low: float, high: float) -> float:

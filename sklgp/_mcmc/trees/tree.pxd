@@ -1,6 +1,7 @@
 from libc.stdint cimport uint64_t
 
 from sklgp._core.simd cimport Workspace, idx
+from ..stream cimport Stream
 
 
 cdef struct Node:
@@ -37,9 +38,15 @@ cdef class Tree(Workspace):
     cdef char* mask(self, idx node) noexcept nogil
     cdef void copy(self, Tree other) noexcept nogil
     cdef idx new_leaf(self) noexcept nogil
+    cdef bint can_split(self, idx node) noexcept nogil
+    cdef bint is_twig(self, idx node) noexcept nogil
+    cdef idx depth(self) noexcept nogil
     cdef bint same_rule(self, idx first, idx second) noexcept nogil
     cdef void copy_rule(self, idx source, idx target) noexcept nogil
     cdef void exchange_rules(self, idx first, idx second) noexcept nogil
+    cdef bint is_rotation(self, idx node) noexcept nogil
+    cdef void swap(self, idx node) noexcept nogil
+    cdef void shift(self, idx node, Stream stream) noexcept nogil
     cdef void promote(self, idx child, idx node) noexcept nogil
     cdef idx divide(self, idx node) noexcept nogil
     cdef bint descend(self, idx node, bint repair) noexcept nogil

@@ -1,0 +1,1 @@
+"""Trees of cuts along the axes, for any model that samples them."""

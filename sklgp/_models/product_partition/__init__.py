@@ -1,0 +1,1 @@
+"""Clusters of rows that may overlap in space, each with a regression of its own."""

@@ -1,0 +1,9 @@
+from sklgp._core.typing import Floats
+from sklgp._mcmc.metropolis import Meter
+
+from .problem import ClusterProblem, ClusterState
+
+class Clusters(Meter):
+    def __init__(self, problem: ClusterProblem, state: ClusterState, capacity: int) -> None: ...
+    def log_odds(self, features: Floats) -> Floats: ...
+    def regressions(self) -> tuple[Floats, Floats, Floats]: ...

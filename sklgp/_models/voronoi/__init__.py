@@ -1,0 +1,1 @@
+"""Gaussian processes in regions that are unions of Voronoi cells."""
