@@ -10,8 +10,11 @@ import sklgp
 VARIANTS = {
     "KrigingRegressor": [{"criterion": "loo"}],
     "LocalApproxGPRegressor": [{"n_neighbors": 30}, {"local_fit": "both", "n_neighbors": 30}],
+    "ProductPartitionRegressor": [],
     "StackedSpatialRegressor": [{"partition_size": 50, "halo": 2.0}],
+    "TreedConvolutionRegressor": [{"stationary_weight": 0}],
     "TreedGPRegressor": [{"max_exact_samples": 32, "n_chains": 1, "n_draws": 30, "n_trees": 3}],
+    "VoronoiGPRegressor": [],
     "WaveletSVGPRegressor": [],
 }
 

@@ -21,7 +21,6 @@ from sklgp._fitting.kernel_draws import MAX_SITES_TO_AVERAGE
 from sklgp._fitting.observations.pilot import sample_rows
 from sklgp._fitting.plain_kriging import LearnedStationary, fit_stationary
 from sklgp._fitting.stacking import rival_weight
-from sklgp._mcmc.agreement import are_apart
 from sklgp._mcmc.chains import Schedule, describe_mixing, over_targets, run_chains
 from sklgp._predictive.blended import Blended
 from sklgp._predictive.normal import normal_log_density
@@ -29,11 +28,11 @@ from sklgp._utils.parallel import Runner
 from sklgp._utils.validation import check_number, check_target
 
 from .base import BaseGPRegressor, Choice
-from .convergence import warn_of_chains_apart, warn_unless_settled
+from .convergence import warn_unless_settled
 from .reporting import Estimates, noise_and_trend, per_target
 
-# Under heavy noise it takes so many rows to tell an error of a tenth of its std from one of a fifth.
-_N_PROBES = 4000
+# It takes so many rows to tell an error of a twentieth of the noise from one of a tenth.
+_N_PROBES = 16_000
 
 
 class Blend(NamedTuple):
@@ -159,13 +158,6 @@ class BlendedRegressor(BaseGPRegressor):
             for chains, setup, scale in zip(found, setups, self._scaling.scale, strict=True)
         ]
         self.__dict__.update(over_targets(reports))
-        apart = [
-            report["r_hat_"]["log_posterior"]
-            for report, chains, choice in zip(reports, found, choices, strict=True)
-            if choice.posterior.weight < 1 and are_apart(chains)
-        ]
-        if apart:
-            warn_of_chains_apart(max(apart))
         return choices
 
     def _blend(

@@ -18,8 +18,6 @@ _LEAST_LOG_RATIO = -200.0
 _MAX_MODELS = 20000
 # Enough for weights that are good to about 0.02.
 _N_BOOTSTRAPS = 500
-# Each step gains about the share of the rows that tell the models apart, which may be a hundredth.
-_N_EM_STEPS = 500
 # In nats, at one row.
 _MOST_LEAD = 5.0
 
@@ -42,17 +40,13 @@ def stack_densities(log_densities: Floats) -> tuple[Floats, float]:
     return weights, gap
 
 
-def shrunk_stacking(log_densities: Floats, rows_for_each: float) -> Floats:
+def shrunk_stacking(log_densities: Floats, rows_for_each: int) -> Floats:
     """Return the weights of a few models, as if each were also the only one to explain some rows.
 
-    That is the mode under a Dirichlet prior (Yao, Vehtari and Gelman, 2022), found by EM.
+    That is their mode under a Dirichlet prior (Yao, Vehtari and Gelman, 2022).
     """
-    densities = np.exp(np.maximum(log_densities - log_densities.max(axis=0), _LEAST_LOG_RATIO))
-    weights = np.full(len(densities), 1 / len(densities))
-    for _ in range(_N_EM_STEPS):
-        counts = weights * (densities @ (1 / (weights @ densities))) + rows_for_each
-        weights = counts / counts.sum()
-    return weights
+    own_rows = np.where(np.eye(len(log_densities)), 0, -np.inf).repeat(rows_for_each, axis=1)
+    return stack_densities(np.hstack([log_densities, own_rows]))[0]
 
 
 def is_clear(gains: Floats, least: float = 0.0) -> bool:
@@ -66,7 +60,7 @@ def rival_weight(own: Floats, rival: Floats) -> float:
     A model that is clearly worse gets none, unless mixing it in is a clear gain.
     """
     logs = np.array([own, rival])
-    weights = shrunk_stacking(logs, 1.0)
+    weights = shrunk_stacking(logs, 1)
     mixed = special.logsumexp(logs, axis=0, b=weights[:, None])
     best = logs.sum(axis=1).argmax()
     # Capped, or a loser's few vast misses would make its loss look uncertain.

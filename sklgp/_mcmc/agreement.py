@@ -5,9 +5,7 @@ One that lags a little has too few effective draws, and is run as long again. No
 another's state, so their agreement still means that each found its own way there.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -34,11 +32,11 @@ _SHARE_PER_R_HAT = 12.0
 _SEARCH_SHARE = 1.5
 
 
-def _traces(chains: Sequence[Any]) -> Floats:
+def _traces(chains: list[ChainRecord]) -> Floats:
     return np.array([chain.summaries[:, 0] for chain in chains])
 
 
-def are_apart(chains: Sequence[Any]) -> bool:
+def are_apart(chains: list[ChainRecord]) -> bool:
     """Say whether several chains have settled on different partitions."""
     return len(chains) > 1 and r_hat(_traces(chains)) > _APART
 

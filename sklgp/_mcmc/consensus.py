@@ -40,7 +40,7 @@ def group_certainty(typical: Indices, labels: Indices) -> Floats:
 
 
 def counterparts(typical: Indices, labels: Indices) -> Floats:
-    """Return the share of each of a draw's groups that lies in each group of a typical partition."""
+    """Return the share of each of a draw's groups that lies in each of the typical ones."""
     shared = _shared_rows(labels, typical)
     return shared / shared.sum(axis=1, keepdims=True)
 

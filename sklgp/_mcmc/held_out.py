@@ -32,7 +32,7 @@ _N_JUDGED = 4
 _N_PICKS = 8
 # Each chain counts as the best for so many more rows. Every tree has seen the rows that judge it,
 # so they cannot show what the chains' variety is worth.
-_ROWS_FOR_EACH = 25.0
+_ROWS_FOR_EACH = 25
 
 
 def _folds(data: TrainingData) -> list[tuple[Indices, Indices]]:
@@ -100,7 +100,7 @@ def _nearest_share(
         draws = setup.for_prediction(2 * chain.kept)._replace(hedge=hedge)
         logs = _log_densities(setup, draws, solvers, data, fold)
         by_fold.append(special.logsumexp(logs.reshape(2, _N_PICKS, -1), axis=1))
-    return float(shrunk_stacking(np.hstack(by_fold), 1.0)[1])
+    return float(shrunk_stacking(np.hstack(by_fold), 1)[1])
 
 
 def hedge_chains(

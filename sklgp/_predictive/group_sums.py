@@ -43,7 +43,7 @@ class GroupSums:
         return replace(self, weight=self.weight * weight)
 
     def summing(self) -> tuple[Indices, sparse.csr_array]:
-        """Return the groups that have rows here, and the matrix that sums one target's over each."""
+        """Return the groups that have rows here, and the matrix of one target's sums."""
         present, groups = np.unique(self.groups, return_inverse=True)
         return present, sparse.csr_array(
             (self.coefficients[:, 0], (groups, np.arange(len(groups))))

@@ -42,9 +42,14 @@ def run_chain(
 
     summaries = np.empty((schedule.n_draws, len(SUMMARIES)))
     kept = []
+    overdraft = 0.0
     draws_to_keep = set(schedule.kept_draws(number))
     for draw in range(schedule.n_draws):
-        sampler.run(thin)
+        overdraft += sampler.run(thin) - allowance
+        if overdraft > _WORK_MEMORY * allowance and thin > 1 and not schedule.thin:
+            # The chain has come to slower trees. This can happen only a few times.
+            thin //= 2
+            overdraft = 0.0
         sampler.summarize(summaries[draw])
         if draw in draws_to_keep:
             kept.append((sampler.state(), sampler.noise, sampler.log_posterior))

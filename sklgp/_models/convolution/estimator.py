@@ -58,7 +58,7 @@ default="from_dtype"
         takes what rows that are left out prefer. 0 gives the bumps alone.
     n_chains : int, default=4
         The number of independent chains, at most 1,000.
-    n_burn : int, default=100
+    n_burn : int, default=50
         The draws that each chain discards first, from 0 to 1,000,000.
     n_draws : int, default=100
         The draws that each chain then records in `trace_`, at most 1,000,000. A trace that would
@@ -199,7 +199,7 @@ default="from_dtype"
         noise_level: float | None = None,
         stationary_weight: float | str = "auto",
         n_chains: int = 4,
-        n_burn: int = 100,
+        n_burn: int = 50,
         n_draws: int = 100,
         thin: int | None = None,
         n_trees: int = 12,

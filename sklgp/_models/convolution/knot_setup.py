@@ -8,8 +8,6 @@ from sklgp._core.typing import Indices
 from sklgp._data.training import TrainingData
 from sklgp._estimator.blending import Sampled
 from sklgp._mcmc.chains import Schedule
-from sklgp._mcmc.trees.rules import Rules
-from sklgp._mcmc.trees.space import COLUMN, CUT, LEFT, RIGHT
 from sklgp._predictive.normal import normal_log_density
 from sklgp._solvers.features import NOISE_FLOOR
 
@@ -21,9 +19,10 @@ from .start import first_tree
 
 # A level's least variance is this share of the error with which its rows would fix one weight. Any
 # less would change no prediction, and still cost time.
-_LEAST_SIGNAL = 0.03
-# The greatest, for residuals of unit size. Bumps that nearly cancel need large weights.
-_MOST_VARIANCE = 300.0
+_LEAST_SIGNAL = 0.15
+# The greatest, for residuals of unit size. With more, bumps that nearly cancel could follow
+# detail that is too fine for them, and would swing wildly in gaps.
+_MOST_VARIANCE = 30.0
 _USE_PRIOR = 0.35
 # By the dimension. One factorisation of so many knots takes a few hundredths of a second.
 MAX_KNOTS = (20_000, 5000, 2000)
@@ -85,14 +84,8 @@ class KnotSetup:
         ]
 
     def _draw(self, tree: KnotTree, scale: float) -> KnotDraw:
-        nodes = tree.nodes
-        is_leaf = nodes[:, LEFT] < 0
-        thresholds = np.where(is_leaf, np.nan, nodes[:, CUT] + 0.5)
-        no_categories = np.zeros((len(nodes), 1), dtype=bool)
-        left, right, columns = nodes[:, [LEFT, RIGHT, COLUMN]].T.copy()
-        rungs = tree.rungs[is_leaf]
-        variances = (rungs > 0) * np.exp(self.problem.log_base + RUNG * rungs)
-        return KnotDraw(Rules(left, right, columns, thresholds, no_categories), variances, scale)
+        rules = tree.rules()
+        return KnotDraw(rules, self.problem.variances(tree.rungs[rules.left < 0]), scale)
 
     def finish(self, chains: list[KnotChain], probes: Indices) -> Sampled:
         trees, scales, log_posteriors = zip(

@@ -39,7 +39,7 @@ def _frame(points: Floats, metric: Floats) -> Frame:
     if not len(whole.columns):
         return whole
     speeds = np.linalg.norm(np.atleast_2d(metric), axis=0)[whole.columns] * whole.units + 1e-300
-    halvings = np.round(np.log2(speeds.max() / speeds))
+    halvings = np.floor(np.log2(speeds.max() / speeds))
     order = np.argsort(halvings, kind="stable")[:MAX_COLUMNS]
     order = order[halvings[order] < _IDLE_HALVINGS]
     sides = 0.5 ** np.minimum(halvings[order], _MOST_HALVINGS)

@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 from scipy import sparse
 
 from sklgp._core.typing import Floats, Indices
+from sklgp._mcmc.trees.rules import Rules
 from sklgp._mcmc.trees.space import TreeSpace
 
 # A variance is a multiple of the noise, whose log is a whole number of these steps above a base.
@@ -22,6 +24,12 @@ class KnotTree(NamedTuple):
 
     nodes: Indices
     rungs: Floats
+
+    def rules(self) -> Rules:
+        """Return the cuts, as thresholds between the nodes of the finest lattice."""
+        left, right, columns, cuts = self.nodes.T.copy()
+        thresholds = np.where(left < 0, np.nan, cuts + 0.5)
+        return Rules(left, right, columns, thresholds, np.zeros((len(left), 1), dtype=bool))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,3 +57,6 @@ class KnotProblem(TreeSpace):
     @property
     def max_leaves(self) -> int:
         return min(super().max_leaves, MAX_KNOT_LEAVES)
+
+    def variances(self, rungs: Floats) -> Floats:
+        return (rungs > 0) * np.exp(self.log_base + RUNG * rungs)

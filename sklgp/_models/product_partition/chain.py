@@ -16,7 +16,7 @@ from .sampler import SUMMARIES, ClusterSampler
 _N_FIRST_CLUSTERS = 10
 _ROWS_PER_FIRST_CLUSTER = 10
 # A split or a merge costs about a sweep of the rows. The burn-in has the most use for them.
-_SPLITS_WHILE_BURNING = 3
+_SPLITS_WHILE_BURNING = 2
 _SPLITS_PER_SWEEP = 1
 
 
@@ -52,7 +52,8 @@ def run_chain(problem: ClusterProblem, schedule: Schedule, number: int, seed: in
     kept = []
     draws_to_keep = set(schedule.kept_draws(number))
     for draw in range(schedule.n_draws):
-        sampler.run(thin, _SPLITS_PER_SWEEP, records=True)
+        # Successive draws are much alike, so every other one gives the left-out densities.
+        sampler.run(thin, _SPLITS_PER_SWEEP, records=draw % 2 == 0)
         sampler.summarize(summaries[draw])
         if draw in draws_to_keep:
             kept.append(sampler.state())

@@ -279,7 +279,7 @@ default="from_dtype"
             )
         if self.cohesion in COHESIONS[:2] and n_rows > _MAX_ROWS_FOR_DISTANCES:
             raise ValueError(
-                f"cohesion={self.cohesion!r} takes time in the square of the rows, and its limit is "
+                f"cohesion={self.cohesion!r} compares all pairs of rows, and its limit is "
                 f'{_MAX_ROWS_FOR_DISTANCES:,}. Use "auxiliary" for {n_rows:,}.'
             )
 

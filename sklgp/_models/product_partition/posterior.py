@@ -125,7 +125,7 @@ class ClusterPosterior:
         return TASK_COST * (width * n_components / _BATCH_COMPONENTS + n_pairs / _BATCH_PAIRS)
 
     def chances(self, draw: int, features: Floats) -> Floats:
-        """Return each row's chance to join each of a draw's clusters, with shape (clusters, rows)."""
+        """Return the rows' chances to join a draw's clusters, with shape (clusters, rows)."""
         return special.softmax(self._clusters[draw].log_odds(features), axis=1).T
 
     def marginals(self, rows: Rows, include_noise: bool, with_spread: bool) -> Marginals:

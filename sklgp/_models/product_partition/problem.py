@@ -1,6 +1,6 @@
 """One target's rows and priors as the sampler reads them, and where its chain is."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ class ClusterPriors(NamedTuple):
     """The mean and std of the normal prior of each shared parameter. A std of 0 fixes it.
 
     A cluster's coefficients are normal about shared ones, with a variance for each term. Its log
-    noise is normal about a centre, with some spread. The units are those of least squares residuals.
+    noise is normal about a centre, with some spread. y is in units of its residuals.
     """
 
     coefficient: tuple[float, float] = (0.0, 1.0)
@@ -51,7 +51,7 @@ class ClusterProblem:
     cohesion: str
     concentration: float
     learns_noise: bool = True
-    priors: ClusterPriors = ClusterPriors()
+    priors: ClusterPriors = field(default_factory=ClusterPriors)
     max_clusters: int = MAX_CLUSTERS
 
     def start(self, labels: Indices) -> ClusterState:

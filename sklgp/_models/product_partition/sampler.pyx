@@ -362,19 +362,21 @@ cdef class ClusterSampler(Metropolis):
         cdef idx* spare = self.clusters.slots + self.clusters.n_clusters
         cdef bint splits = one == other
         cdef bint is_accepted = False
-        cdef double log_chance
         cdef double* log_noises = self.clusters.log_noises
         if first == second or (splits and self.clusters.n_clusters == self.max_clusters):
             return 0
         self.begin(SPLIT if splits else MERGE)
         n = self.involve(first, second)
-        log_chance = self.allocate(spare, n, splits)
+        if splits:
+            self.factors[ALLOCATION] = -self.allocate(spare, n, True)
         n_first = self.sort_sides(n)
-        if log_chance > -INFINITY:
-            self.factors[ALLOCATION] = -log_chance if splits else log_chance
+        if self.factors[ALLOCATION] < INFINITY:
             self.enter(spare[2], self.members, n, log_noises[one], not splits)
             self.enter(spare[0], self.members, n_first, log_noises[one], splits)
             self.enter(spare[1], self.members + n_first, n - n_first, log_noises[other], splits)
+            # The chance of the reverse split can only lower a merge's ratio, so it comes last.
+            if not splits and self.passes():
+                self.factors[ALLOCATION] = self.allocate(spare, n, False)
             is_accepted = self.accept()
         if is_accepted and splits:
             other = spare[0]
