@@ -26,6 +26,12 @@ ALL = DEFAULTS + [
 ]
 
 
+def short_chains(make, **lengths):
+    """Return those of these settings that an estimator has. `n_kept` stands for `n_trees` too."""
+    lengths["n_trees"] = lengths["n_kept"]
+    return {name: lengths[name] for name in lengths.keys() & make().get_params()}
+
+
 def require_parameter(make, name):
     if name not in make().get_params():
         pytest.skip(f"This estimator has no {name}.")

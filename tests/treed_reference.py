@@ -8,7 +8,7 @@ from sklgp._mcmc.grouping import Grouping
 from sklgp._mcmc.priors import Priors, check_leaf_priors
 from sklgp._mcmc.region_kernel import RegionKernel
 from sklgp._models.treed.problem import TreeProblem
-from sklgp._models.treed.start import single_leaf
+from sklgp._models.treed.state import single_leaf
 
 
 def make_problem(points, y, levels=None, leaf_model="gp_llm", leaf_priors=None, **changes):

@@ -75,3 +75,10 @@ cdef inline idx key_rank(uint64_t key) noexcept nogil:
 
 cdef inline idx key_row(uint64_t key) noexcept nogil:
     return key & 0xFFFFFFFFU
+
+
+cdef inline uint64_t scramble(uint64_t z) noexcept nogil:
+    """Hash an integer, by the output function of SplitMix64. Zero gives zero."""
+    z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9ULL
+    z = (z ^ (z >> 27)) * 0x94D049BB133111EBULL
+    return z ^ (z >> 31)

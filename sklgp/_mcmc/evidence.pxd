@@ -1,3 +1,5 @@
+from libc.stdint cimport uint64_t
+
 from sklgp._core.block cimport Block
 from sklgp._core.patch cimport Patch
 from sklgp._core.simd cimport Correlation, idx
@@ -42,6 +44,10 @@ cdef class Evidence(Meter):
     cdef double prior_variance, noise_floor
     cdef idx* stamps
     cdef idx* members
+    # For each row, a hash of its last block and parameters; and its errors and that block's log|K|.
+    cdef uint64_t theta_key
+    cdef uint64_t* keys
+    cdef double* saved
     cdef double* row
     cdef double* posterior
 

@@ -14,10 +14,12 @@ from scipy.special import gammaln
 from sklgp._core.patch import matern_family
 
 from libc.math cimport INFINITY, M_PI, exp, log
+from libc.stdint cimport uint64_t
 from libc.string cimport memcpy, memset
 
 from sklgp._core.block cimport Block
 from sklgp._core.patch cimport Patch, describe
+from sklgp._core.selection cimport scramble
 from sklgp._core.simd cimport MAX_LANES, Correlation, idx, padded, row_stride
 from .metropolis cimport Meter
 
@@ -172,6 +174,9 @@ cdef class Evidence(Meter):
         self.block = Block(self.patch, self.width)
         self.stamps = self.indices(n_rows)
         self.members = self.indices(capacity)
+        if n_rows > self.max_exact:
+            self.keys = <uint64_t*> self.indices(n_rows)
+            self.saved = self.doubles(n_rows * (self.width + 1))
         self.row = self.doubles(self.width)
         self.posterior = self.doubles(self.fit_size)
 
@@ -213,13 +218,36 @@ cdef class Evidence(Meter):
     cdef int absorb_block(
         self, const idx* rows, idx n, idx first, const double* theta, double* fit
     ) except -1 nogil:
-        """Add the rows from `first` on, given those before."""
+        """Add the rows from `first` on, given those before.
+
+        A move of a border changes few of a large region's blocks, so each row's last result is kept.
+        """
         cdef idx i
+        cdef uint64_t key = self.theta_key + first
+        cdef bint is_known = self.keys != NULL
+        cdef double log_det
+        cdef double* saved
+        for i in range(n if is_known else 0):
+            key += scramble(rows[i] + 1)
+        for i in range(first, n if is_known else 0):
+            is_known &= self.keys[rows[i]] == key
+        if is_known:
+            fit[0] += self.saved[rows[first] * (self.width + 1) + self.width]
+            for i in range(first, n):
+                memcpy(self.row, self.saved + rows[i] * (self.width + 1), self.width * sizeof(double))
+                absorb(fit + 1, self.width, self.row, 1)
+            return self.charge(n * (LINEAR_ROW_COST + self.width ** 2))
         if not self.factorize(rows, n, theta):
             fit[0] = INFINITY
             return 0
-        fit[0] += self.block.log_determinant(first)
+        log_det = self.block.log_determinant(first)
+        fit[0] += log_det
         for i in range(first, n):
+            if self.keys != NULL:
+                self.keys[rows[i]] = key
+                saved = self.saved + rows[i] * (self.width + 1)
+                memcpy(saved, self.block.whitened(i), self.width * sizeof(double))
+                saved[self.width] = log_det
             absorb(fit + 1, self.width, self.block.whitened(i), 1)
 
     cdef int summarize(
@@ -234,6 +262,7 @@ cdef class Evidence(Meter):
         cdef idx start = 0
         cdef idx n_exact = min(n, self.max_exact)
         cdef double own_noise, per_known, noise
+        cdef uint64_t bits = 0
         cdef double last_noise = -1
         cdef double log_noise = 0
         cdef bint curved = self.patch.configure(theta)
@@ -251,6 +280,10 @@ cdef class Evidence(Meter):
                 absorb(fit + 1, self.width, self.row, 1 / noise)
                 self.charge(LINEAR_ROW_COST + self.width ** 2)
             return 0
+        self.theta_key = 0
+        for i in range(LENGTHS + 2 * self.patch.n_lengths + 1):
+            memcpy(&bits, theta + i, sizeof(double))
+            self.theta_key = scramble(self.theta_key + bits + 1)
         self.absorb_block(rows, n_exact, 0, theta, fit)
         if n == n_exact:
             return 0

@@ -29,10 +29,12 @@ _N_FOLDS = 4
 _MOST_HELD_OUT = 2000
 # The draws that stand for a chain.
 _N_JUDGED = 4
+# A new chain needs this burn-in to find its borders, and then so many draws to try the rows nearby.
+_LEAST_BURN = 20
 _N_PICKS = 8
 # Each chain counts as the best for so many more rows. Every tree has seen the rows that judge it,
 # so they cannot show what the chains' variety is worth.
-_ROWS_FOR_EACH = 25
+_ROWS_FOR_EACH = 10
 
 
 def _folds(data: TrainingData) -> list[tuple[Indices, Indices]]:
@@ -89,9 +91,15 @@ def _nearest_share(
 
     A border looks perfect at the rows that placed it, so this takes new chains without them.
     """
-    folds = _folds(data)
+    folds = _folds(data)[: schedule.n_chains]
     setups = [set_up(data.take(kept)) for kept, _ in folds]
-    brief = replace(schedule, n_chains=1, n_draws=_N_PICKS, n_kept=_N_PICKS)
+    brief = replace(
+        schedule,
+        n_chains=1,
+        n_burn=max(schedule.n_burn, _LEAST_BURN),
+        n_draws=_N_PICKS,
+        n_kept=_N_PICKS,
+    )
     chains = runner.map(run_chain, [setup.tasks(brief)[0] for setup in setups], "Validating")
     by_fold = []
     for setup, chain, fold in zip(setups, chains, folds, strict=True):

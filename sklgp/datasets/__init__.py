@@ -7,6 +7,7 @@ from ._generators import (
     make_gaussian_field,
     make_sine_then_linear,
 )
+from ._partitions import make_front, make_overlapping_groups, make_ripples
 from ._satellite import fetch_satellite_temps
 
 __all__ = [
@@ -14,6 +15,9 @@ __all__ = [
     "make_blocks",
     "make_borehole",
     "make_exp2d",
+    "make_front",
     "make_gaussian_field",
+    "make_overlapping_groups",
+    "make_ripples",
     "make_sine_then_linear",
 ]

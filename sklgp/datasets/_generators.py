@@ -9,7 +9,7 @@ from sklgp._models.kriging.estimator import KrigingRegressor
 from sklgp._utils.validation import as_floats, check_count, check_output_size, make_generator
 
 # A column of this many rows takes 800 MB, and a formula needs several at once.
-_MAX_SAMPLES = 100_000_000
+MAX_SAMPLES = 100_000_000
 # A random field costs more, as each row is drawn given its neighbours.
 _MAX_FIELD_SAMPLES = 10_000_000
 # One row then takes 8 MB.
@@ -28,7 +28,7 @@ _BOREHOLE_RANGES = {
 }
 
 
-def _rows(
+def uniform_rows(
     X: ArrayLike | None,
     n_samples: int,
     n_features: int,
@@ -37,7 +37,7 @@ def _rows(
 ) -> Floats:
     """Return the caller's rows, or uniform ones between the limits."""
     if X is None:
-        check_count("n_samples", n_samples, 1, most=_MAX_SAMPLES)
+        check_count("n_samples", n_samples, 1, most=MAX_SAMPLES)
         check_output_size("X", int(n_samples) * int(n_features), "Lower n_samples.")
         return rng.uniform(*limits, (n_samples, n_features))
     rows = as_floats("X", X)
@@ -46,7 +46,8 @@ def _rows(
     return rows
 
 
-def _with_noise(y: Floats, noise: float, rng: np.random.Generator) -> Floats:
+def with_noise(y: Floats, noise: float, rng: np.random.Generator) -> Floats:
+    """Add normal noise of this standard deviation."""
     if as_floats("noise", noise).ndim or noise < 0:
         raise ValueError(f"noise must be a standard deviation, got {noise!r}.")
     return y + noise * rng.standard_normal(len(y))
@@ -80,10 +81,10 @@ def make_sine_then_linear(
         The outputs.
     """
     rng = make_generator(random_state)
-    rows = _rows(X, n_samples, 1, (0, 20), rng)
+    rows = uniform_rows(X, n_samples, 1, (0, 20), rng)
     x = rows[:, 0]
     y = np.where(x <= 9.6, np.sin(np.pi * x / 5) + np.cos(4 * np.pi * x / 5) / 5, x / 10 - 1)
-    return rows, _with_noise(y, noise, rng)
+    return rows, with_noise(y, noise, rng)
 
 
 def make_exp2d(
@@ -114,9 +115,9 @@ def make_exp2d(
         The outputs.
     """
     rng = make_generator(random_state)
-    rows = _rows(X, n_samples, 2, (-2, 6), rng)
+    rows = uniform_rows(X, n_samples, 2, (-2, 6), rng)
     y = rows[:, 0] * np.exp(-(rows**2).sum(axis=1))
-    return rows, _with_noise(y, noise, rng)
+    return rows, with_noise(y, noise, rng)
 
 
 def make_blocks(
@@ -149,12 +150,12 @@ def make_blocks(
         The outputs.
     """
     rng = make_generator(random_state)
-    rows = _rows(X, n_samples, 2, (0, 1), rng)
+    rows = uniform_rows(X, n_samples, 2, (0, 1), rng)
     east, north = rows.T
     left = np.where(north <= 0.6, 2 * east + north, 3 + np.sin(20 * east) * np.cos(8 * north))
     right = np.where(north <= 0.3, -2, 2 - 2 * east + north)
     y = np.where(east <= 0.4, left, right)
-    return rows, _with_noise(y, noise, rng)
+    return rows, with_noise(y, noise, rng)
 
 
 def make_borehole(
@@ -188,7 +189,7 @@ def make_borehole(
         The outputs.
     """
     rng = make_generator(random_state)
-    rows = _rows(X, n_samples, 8, (0, 1), rng)
+    rows = uniform_rows(X, n_samples, 8, (0, 1), rng)
     if ((rows < 0) | (rows > 1)).any():
         raise ValueError("X must lie in the unit cube, which is mapped to the physical ranges.")
     low, high = np.array(list(_BOREHOLE_RANGES.values())).T
@@ -201,7 +202,7 @@ def make_borehole(
     in_borehole = 2 * inputs["length"] * upper / (radius**2 * inputs["conductivity"])
     resistance = in_aquifers + in_borehole
     y = 2 * np.pi * upper * (inputs["upper_head"] - inputs["lower_head"]) / resistance
-    return rows, _with_noise(y, noise, rng)
+    return rows, with_noise(y, noise, rng)
 
 
 def make_gaussian_field(
@@ -243,10 +244,10 @@ def make_gaussian_field(
     rng = make_generator(random_state)
     if X is None:
         check_count("n_samples", n_samples, 1, most=_MAX_FIELD_SAMPLES)
-        rows = _rows(None, n_samples, n_features, (0, 1), rng)
+        rows = uniform_rows(None, n_samples, n_features, (0, 1), rng)
     else:
         rows = as_floats("X", X)
     # An unfitted model draws from its prior.
     prior = KrigingRegressor(Matern(0.2) if kernel is None else kernel)
     y = prior.sample_y(rows, 1, rng)[:, 0]
-    return rows, _with_noise(y, noise, rng)
+    return rows, with_noise(y, noise, rng)

@@ -4,6 +4,7 @@
 again on other axes.
 """
 
+from ._clusters import ClusterDisplay
 from ._diagnostics import IntervalCalibrationDisplay, StackingWeightsDisplay, TraceDisplay
 from ._predictions import BandDisplay, SurfaceDisplay
 from ._sensitivity import MainEffectsDisplay, SobolDisplay
@@ -12,6 +13,7 @@ from ._tree import plot_tree
 
 __all__ = [
     "BandDisplay",
+    "ClusterDisplay",
     "IntervalCalibrationDisplay",
     "LocalDesignDisplay",
     "MainEffectsDisplay",

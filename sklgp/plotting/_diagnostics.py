@@ -30,20 +30,20 @@ class TraceDisplay(Display):
     def from_estimator(
         cls,
         estimator: Any,
-        names: Sequence[str] = ("log_posterior", "n_leaves"),
+        names: Sequence[str] | None = None,
         *,
         target: int | None = None,
         ax: Any = None,
         **style: Any,
     ) -> Self:
-        """Draw entries of a treed model's `trace_`.
+        """Draw entries of a sampled model's `trace_`.
 
         Parameters
         ----------
-        estimator : fitted TreedGPRegressor, bare or wrapped
-            The model.
-        names : sequence of str, default=("log_posterior", "n_leaves")
-            The entries to draw.
+        estimator : fitted estimator, bare or wrapped
+            A model that samples partitions, such as TreedGPRegressor.
+        names : sequence of str, default=None
+            The entries to draw. None means the log posterior and the number of parts.
         target : int, default=None
             The column of y, if there are several.
         ax : array of matplotlib axes, default=None
@@ -56,7 +56,9 @@ class TraceDisplay(Display):
         display : TraceDisplay
             The drawn display.
         """
-        trace = model_with(estimator, "trace_", "TreedGPRegressor").trace_
+        trace = model_with(estimator, "trace_", "TreedGPRegressor or another sampler").trace_
+        if names is None:
+            names = ["log_posterior", next(name for name in trace if name.startswith("n_"))]
         wanted = [names] if isinstance(names, str) else list(names)
         index = Target(estimator, target).index
         if not wanted or set(wanted) - set(trace):

@@ -18,7 +18,7 @@ from ._view import Features, View
 
 @dataclass(eq=False)
 class PartitionDisplay(Display):
-    """The borders between the leaves of a treed model's most probable tree.
+    """The borders of a model's most probable partition: its leaves, or its Voronoi regions.
 
     Draw it on the axes of a :class:`SurfaceDisplay` or a :class:`BandDisplay`.
 
@@ -27,7 +27,7 @@ class PartitionDisplay(Display):
     grids : sequence of one or two ndarray
         The values of the columns on the x axis and, optionally, the y axis.
     leaves : ndarray of shape (len(grids[1]), len(grids[0])) or (1, len(grids[0]))
-        The leaf at each point.
+        The leaf or the region at each point.
     labels : sequence of str
         The names of those columns.
     """
@@ -49,12 +49,12 @@ class PartitionDisplay(Display):
         ax: Any = None,
         **style: Any,
     ) -> Self:
-        """Find the leaves on a slice through the inputs, and draw their borders.
+        """Find the partition on a slice through the inputs, and draw its borders.
 
         Parameters
         ----------
-        estimator : fitted TreedGPRegressor, bare or wrapped
-            The model.
+        estimator : fitted estimator, bare or wrapped
+            A TreedGPRegressor, a VoronoiGPRegressor or a TreedConvolutionRegressor.
         X : array-like of shape (n_samples, n_features), default=None
             Rows that set the ranges. None means the training rows, which a pipeline lacks.
         features : int or str, or a pair of them, default=None
@@ -75,7 +75,7 @@ class PartitionDisplay(Display):
         display : PartitionDisplay
             The drawn display.
         """
-        model = model_with(estimator, "tree_", "TreedGPRegressor")
+        model = model_with(estimator, "apply", "TreedGPRegressor or another model of regions")
         if features is None:
             features = [0, 1] if len(column_names(estimator)) > 1 else [0]
         surrogate = Target(estimator, target)

@@ -23,7 +23,8 @@ _STEPS_PER_RANGE = 500
 def _describe(tree: Bunch, node: int, names: Sequence[str], table: np.ndarray) -> str:
     """Return a leaf's summary, or a split's rule."""
     if tree.children_left[node] < 0:
-        mean = number_text(tree.value[node], np.ptp(tree.value) / _STEPS_PER_RANGE or np.inf)
+        spread = np.nanmax(tree.value) - np.nanmin(tree.value)
+        mean = number_text(tree.value[node], spread / _STEPS_PER_RANGE or np.inf)
         noise = np.sqrt(tree.noise_level[node])
         return f"leaf {node}\n{tree.n_node_samples[node]} rows\nmean {mean}\nnoise {noise:.2g}"
     column = tree.feature[node]
@@ -50,7 +51,7 @@ def plot_tree(
 
     Parameters
     ----------
-    estimator : fitted TreedGPRegressor, bare or wrapped
+    estimator : fitted TreedGPRegressor or TreedConvolutionRegressor, bare or wrapped
         The model. The rules and means are those of the X and y that it saw.
     feature_names : sequence of str, default=None
         None means the names that it was fitted with.

@@ -12,6 +12,8 @@ from sklgp import datasets
         (datasets.make_sine_then_linear, [[2.5], [15]], [1.2, 0.5]),
         (datasets.make_exp2d, [[1, 0], [-1, 1]], [np.exp(-1), -np.exp(-2)]),
         (datasets.make_blocks, [[0.1, 0.2], [0, 0.9], [0.9, 0.1], [0.5, 0.5]], [0.4, 3, -2, 1.5]),
+        (datasets.make_front, [[0.5, 0.5], [0, 0.5]], [2.313397, 0.420735]),
+        (datasets.make_ripples, [[0.2, 0], [1, 1]], [np.sin(0.8), 1.304422]),
         (datasets.make_borehole, [[0.5] * 8], [70.8729]),
     ],
 )
@@ -35,3 +37,9 @@ def test_a_field_has_its_kernels_covariance():
     whitened = np.linalg.solve(np.linalg.cholesky(kernel(X)), y)
     assert X.shape == (1000, 3)
     assert_allclose([whitened.mean(), whitened.std()], [0, 1], atol=0.08)
+
+
+def test_each_of_the_overlapping_groups_has_its_line():
+    X, y, groups = datasets.make_overlapping_groups(4000, random_state=0)
+    lines = [np.polyfit(X[groups == group, 2], y[groups == group], 1) for group in range(4)]
+    assert_allclose(lines, [[1, 0], [-1, 3], [0, -3], [2, 6]], atol=0.05)

@@ -17,7 +17,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from common import make_data, rmse, truth
-from estimators import ALL, DEFAULTS, require_parameter
+from estimators import ALL, DEFAULTS, require_parameter, short_chains
 from sklgp._estimator import saved_state
 
 X, y = make_data()
@@ -26,13 +26,12 @@ every_variant = pytest.mark.parametrize("make", ALL)
 defaults_only = pytest.mark.parametrize("make", DEFAULTS)
 
 
-def briefly(model):
+def briefly(make):
     """The checks are of the interface, so one short chain or one grid is enough."""
-    short = {"n_chains": 1, "n_draws": 20, "n_trees": 5, "n_shifts": 1}
-    return model.set_params(**{name: short[name] for name in short.keys() & model.get_params()})
+    return make(**short_chains(make, n_chains=1, n_burn=12, n_draws=10, n_kept=3, n_shifts=1))
 
 
-@parametrize_with_checks([briefly(entry.values[0]()) for entry in DEFAULTS])
+@parametrize_with_checks([briefly(entry.values[0]) for entry in DEFAULTS])
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 

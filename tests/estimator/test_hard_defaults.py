@@ -99,7 +99,8 @@ def test_a_steep_column_does_not_swallow_the_noise_of_a_leaf(make):
     model = make().fit(rows[:200], values[:200])
     mean, std = answer(model, rows[200:])
     assert rmse(mean, values[200:]) < 0.062 and 0.045 < std.mean() < 0.07
-    assert_allclose(np.nanmean(model.tree_.coef[:, 2]), 1e7, atol=0.2)
+    regions = model.tree_ if hasattr(model, "tree_") else model.regions_
+    assert_allclose(np.nanmean(regions.coef[:, 2]), 1e7, atol=0.2)
 
 
 def test_a_weak_broad_signal_is_found_under_heavy_noise(make):
@@ -133,8 +134,9 @@ def test_daily_and_yearly_cycles(make):
     load = 2 * np.sin(2 * np.pi * hours[:, 0] / 24) + 3 * np.sin(2 * np.pi * hours[:, 0] / 8760)
     load += rng.normal(0, 0.3, 8760)
     hidden = rng.random(8760) < 0.1
-    # The exact GP is cubic in the rows, so it gets the first weeks.
-    used = ~hidden & (hours[:, 0] < (1000 if "criterion" in make().get_params() else 8760))
+    # The exact GP is cubic in the rows and cells are slow, so those get the first weeks.
+    is_slow = {"criterion", "join_cells"} & make().get_params().keys()
+    used = ~hidden & (hours[:, 0] < (1000 if is_slow else 8760))
     hidden &= hours[:, 0] < 1000
     assert rmse(make().fit(hours[used], load[used]).predict(hours[hidden]), load[hidden]) < 0.55
 
@@ -187,8 +189,8 @@ def test_the_function_of_a_rough_noisy_field_is_covered(make):
 
 
 def test_more_sparse_bits_than_rows(make):
-    if "gp_features" in make().get_params():
-        pytest.skip("A leaf models at most 100 columns.")
+    if {"gp_features", "cohesion"} & make().get_params().keys():
+        pytest.skip("A region or a cluster takes fewer columns.")
     rng = np.random.default_rng(0)
     bits = (rng.random((500, 256)) < rng.uniform(0.01, 0.15, 256)).astype(float)
     weights = rng.normal(0, 0.6, 256)

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from common import make_data, rmse, truth
-from estimators import DEFAULTS, require_parameter
+from estimators import DEFAULTS, require_parameter, short_chains
 from sklgp import KrigingRegressor, OutlierWarning, StackedSpatialRegressor
 from sklgp.design import variance_reduction
 from sklgp.metrics import neg_crps_scorer
@@ -19,10 +19,7 @@ every_estimator = pytest.mark.parametrize("make", DEFAULTS)
 
 def brief(make, **options):
     """Return an estimator whose chains, if it has any, are short."""
-    short = (
-        {"n_chains": 2, "n_draws": 20, "n_trees": 8} if "n_chains" in make().get_params() else {}
-    )
-    return make(**short, **options)
+    return make(**short_chains(make, n_chains=1, n_draws=40, n_kept=8), **options)
 
 
 @every_estimator
@@ -35,7 +32,7 @@ def test_codes_and_a_glitch_are_as_if_dropped(make):
     assert caught[0].filename == __file__
     assert_array_equal(model.dropped_, np.arange(6))
     assert rmse(mean / [1, 2], truth(Z)[:, None]) < 0.04 and np.median(std[:, 1]) < 0.15
-    if not hasattr(model, "tree_"):
+    if not hasattr(model, "linear_probability_"):
         assert abs(model.predict([[1e6, 1e6]])[0, 1] - 1) < 3
 
 

@@ -23,7 +23,7 @@ from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_info
 
 from common import make_data, rmse, truth, unaligned
-from estimators import ALL, DEFAULTS, require_parameter
+from estimators import ALL, DEFAULTS, require_parameter, short_chains
 
 X, y = make_data()
 Z, _ = make_data(60, seed=1)
@@ -163,8 +163,8 @@ def test_a_far_row_changes_no_other(make, distance):
 
 @defaults_only
 def test_a_million_queries_take_bounded_memory(make):
-    # Averaging over fewer trees saves time, and changes nothing in how rows are batched.
-    options = {"n_trees": 8} if "n_trees" in make().get_params() else {}
+    # Averaging over fewer draws saves time, and changes nothing in how rows are batched.
+    options = short_chains(make, n_kept=4)
     model, queries = (
         make(**options).fit(X[:100], y[:100]),
         np.random.default_rng(0).random((10**6, 2)),

@@ -69,7 +69,7 @@ def test_a_family_follows_the_scale_of_y(make, family, unit):
 
 @pytest.mark.parametrize("white", [WhiteKernel(9.0, "fixed"), WhiteKernel(20.0, (9.0, 100.0))])
 def test_fixed_values_and_bounds_bind(make, white):
-    if make.__name__.startswith("Treed") and white.n_dims:
+    if "leaf_priors" in make().get_params() and white.n_dims:
         pytest.skip("Its chains only start from a noise that is not fixed.")
     model = make(C(100.0) * RBF(0.3) + white).fit(X, y - 300)
     assert model.kernel_.k2.noise_level == pytest.approx(9)

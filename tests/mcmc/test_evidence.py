@@ -109,6 +109,14 @@ def test_a_large_region_has_the_core_vecchia_likelihood():
     assert_allclose(Evidence(problem).log_evidence(rows, no_trend), -loss, atol=1e-5)
 
 
+def test_remembered_blocks_change_no_digit():
+    problem = grouped_problem(400, max_exact=32)
+    used, theta = Evidence(problem), np.array([-6.0, 0, 0, 0, -1, 0.5, 1, 1, 1])
+    for border, noise in [(0.7, -6), (0.7, -6), (0.71, -6), (0.71, -5), (0.7, -5), (0.7, -6)]:
+        rows, theta[0] = np.flatnonzero(problem.points[:, 0] < border), noise
+        assert used.log_evidence(rows, theta) == Evidence(problem).log_evidence(rows, theta)
+
+
 def test_vecchia_blocks_are_near_the_exact_evidence():
     problem = grouped_problem(600, max_exact=64)
     theta, rows = np.array([-6.0, 0, 0, 0, -1, 0.5, 1, 1, 1]), np.arange(600)

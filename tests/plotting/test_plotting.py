@@ -212,3 +212,28 @@ sklgp.plotting.BandDisplay.from_estimator(model)
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert "pip install matplotlib" in result.stderr
+
+
+def test_a_slanted_border_and_its_traces():
+    values = 5 * (ROWS[:, 1] > ROWS[:, 0]) + 0.1 * np.random.default_rng(0).normal(size=120)
+    model = sklgp.VoronoiGPRegressor(split_features=[0, 1], n_chains=1).fit(X, values)
+    across, up = plotting.PartitionDisplay.from_estimator(model).lines_[0].get_data()
+    assert np.nanmax(np.abs(across - up)) < 0.08 and np.nanmax(across) > 0.9
+    assert plotting.TraceDisplay.from_estimator(model).ax_[1].get_ylabel() == "n_regions"
+
+
+def test_clusters():
+    rows, values, _ = sklgp.datasets.make_overlapping_groups(200, random_state=0)
+    frame = pd.DataFrame(rows, columns=NAMES)
+    model = sklgp.ProductPartitionRegressor(spatial_features=[0, 1], n_chains=1)
+    pipeline = make_pipeline(StandardScaler(), model).fit(frame, values)
+    display = plotting.ClusterDisplay.from_estimator(pipeline, frame)
+    assert_array_equal(display.scatter_.get_offsets(), rows[:, :2])
+    largest = rows[model.labels_ == 0, :2]
+    offsets = display.ellipses_[0].get_xydata() - largest.mean(axis=0)
+    assert_allclose(
+        (offsets @ np.linalg.inv(np.cov(largest.T, bias=True)) * offsets).sum(axis=1), 4
+    )
+    assert_drawn_as_typed(display.figure_, NAMES[0], NAMES[1])
+    with pytest.raises(ValueError, match="training rows"):
+        plotting.ClusterDisplay.from_estimator(pipeline, frame[:50])

@@ -15,7 +15,7 @@ from sklearn.model_selection import cross_val_score
 from threadpoolctl import threadpool_info
 
 from common import make_data
-from estimators import DEFAULTS
+from estimators import DEFAULTS, short_chains
 from sklgp import StackedSpatialRegressor, TreedGPRegressor
 from sklgp._utils.parallel import Runner
 
@@ -49,8 +49,8 @@ def on_cluster(client):
 @pytest.mark.parametrize("make", DEFAULTS)
 def test_the_cluster_gives_the_local_result(client, make):
     (X, y), (Z, _) = make_data(300), make_data(30000, seed=1)
-    # A few trees still make several chains and several batches.
-    options = {"n_draws": 20, "n_trees": 4} if make is TreedGPRegressor else {}
+    # A few draws still make several chains and several batches.
+    options = short_chains(make, n_draws=20, n_kept=4)
     expected = make(**options).fit(X, y).predict(Z, return_std=True)
     with on_cluster(client):
         actual = make(**options).fit(X, y).predict(Z, return_std=True)

@@ -5,7 +5,7 @@ import numpy as np
 from libc.stdint cimport uint64_t
 from libc.string cimport memcmp, memcpy
 
-from sklgp._core.selection cimport sort_keys
+from sklgp._core.selection cimport scramble, sort_keys
 from sklgp._core.simd cimport Workspace, idx
 from ..stream cimport Stream
 
@@ -14,13 +14,6 @@ from ..stream cimport Stream
 cdef double LEAST_REACH = 3
 cdef double REACH_SHARE = 0.125
 cdef double MOST_EXTRA_REACH = 50
-
-
-cdef inline uint64_t scramble(uint64_t z) noexcept nogil:
-    """Hash an integer, by the output function of SplitMix64. Zero gives zero."""
-    z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9ULL
-    z = (z ^ (z >> 27)) * 0x94D049BB133111EBULL
-    return z ^ (z >> 31)
 
 
 cdef class Tree(Workspace):

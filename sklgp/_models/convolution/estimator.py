@@ -250,7 +250,7 @@ default="from_dtype"
     def _set_up(
         self, data: TrainingData, stationary: LearnedStationary, rng: np.random.Generator
     ) -> KnotSetup:
-        layout = Layout.of(data, stationary, self.n_levels)
+        layout = Layout.of(data, stationary, self.n_levels, self.noise_level is None)
         return KnotSetup(data, layout, check_split_prior(self.split_prior), self.max_depth, rng)
 
     @staticmethod

@@ -31,6 +31,8 @@ _CELLS_PER_ROOT = 20
 MAX_CELLS = (2**14, 2**14, 2**12)
 # In standard deviations. The clip keeps the trend's variance finite.
 _FARTHEST = 1e30
+# Known noise below this share of the learned one may as well be scaled with it.
+_NEGLIGIBLE = 0.01
 
 
 def _frame(points: Floats, metric: Floats) -> Frame:
@@ -77,7 +79,11 @@ class Layout(NamedTuple):
 
     @classmethod
     def of(
-        cls, data: TrainingData, stationary: LearnedStationary, n_levels: int | None
+        cls,
+        data: TrainingData,
+        stationary: LearnedStationary,
+        n_levels: int | None,
+        learns_noise: bool,
     ) -> "Layout":
         """Choose the columns and the levels, and guess the noise, from a stationary fit."""
         points = data.rows.points
@@ -92,7 +98,7 @@ class Layout(NamedTuple):
             coefficients,
             unit,
             noise,
-            not data.has_noise_variance and data.known_noise.max() <= 0.01 * noise * unit * unit,
+            learns_noise and data.known_noise.max() <= _NEGLIGIBLE * noise * unit * unit,
         )
 
     @property

@@ -21,8 +21,9 @@ from .sampler import KnotSampler
 
 # A level's variance is sought among rungs this far apart.
 _STEP = 4
-# Of a bump that is not in use, about this share cannot be made from those that are.
-_FREE_SHARE = 0.5
+# Bumps that are not in use each claim all of a signal that they would share. So a box is also tried
+# with a variance that is this many rungs lower.
+_OVERCOUNT = 8
 # A box must promise so many nats, which is about what the prior asks for one cut.
 _LEAST_GAIN = 10.0
 # The search ends after so many boxes in a row have failed, or so much work, in rough nanoseconds.
@@ -78,7 +79,7 @@ def _likelihoods(problem: KnotProblem, variances: Floats, noise: float) -> tuple
     diagonal = sparse.eye_array(len(means), format="csr") * 0.0
     factor.add_covariance(diagonal, 1.0)
     squares = products.diagonal()
-    s = _FREE_SHARE * squares[:n_knots]
+    s = squares[:n_knots].copy()
     q = (squares * means - products @ means - means @ products)[:n_knots]
     used = np.flatnonzero(variances)
     doubts = np.maximum(diagonal.data[used], 1e-300)
@@ -158,13 +159,15 @@ def _take_a_box(sampler: KnotSampler, problem: KnotProblem, levels: range) -> bo
     tree = sampler.state()
     boxes = sorted(_boxes(problem, tree, sampler.noise, levels), key=lambda box: -box.gain)
     for box in boxes[:_MOST_FAILURES]:
+        if box.gain < _LEAST_GAIN:
+            break
         nowhere = np.full(len(box.low), -1)
-        whole = _with_box(tree, box._replace(low=nowhere, high=nowhere), problem.n_levels)
-        cut = _with_box(tree, box, problem.n_levels)
-        trials = (
-            [whole, cut] if len(whole.nodes) < len(cut.nodes) < 2 * problem.max_leaves else [whole]
-        )
-        if box.gain > _LEAST_GAIN and any([sampler.try_tree(*trial) for trial in trials]):
+        variants = [box._replace(low=nowhere, high=nowhere), box]
+        if box.inner - _OVERCOUNT >= problem.lowest[box.level]:
+            variants += [one._replace(inner=box.inner - _OVERCOUNT) for one in variants]
+        trials = [_with_box(tree, variant, problem.n_levels) for variant in variants]
+        # All are tried, so that the best one stands.
+        if sum(sampler.try_tree(*one) for one in trials if len(one.nodes) < 2 * problem.max_leaves):
             return True
     return False
 

@@ -66,7 +66,7 @@ cdef class NormalMarginal(Cohesion):
         self.copies = copies
         self.power = power
         n = copies * np.arange(len(features) + 2)
-        constants = multigammaln((n_dims + n) / 2, n_dims) + n_dims / 2 * (
+        constants = multigammaln((n_dims + n) / 2, n_dims) + n_dims / 2.0 * (
             n_dims * log(PRIOR_SCALE) - np.log1p(n / PRIOR_ROWS) - n * np.log(np.pi)
         )
         self.constants = constants - multigammaln(n_dims / 2.0, n_dims)

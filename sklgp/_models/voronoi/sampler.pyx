@@ -20,11 +20,9 @@ SUMMARIES = (*REGION_SUMMARIES, "n_regions", "n_cells")
 
 # The constants below set how fast the chain mixes. None changes its stationary distribution.
 
-# How often each move is tried. Shifts get the rest. Births and deaths must be equally likely.
-cdef double BIRTH_OR_DEATH_SHARE = 0.4
-cdef double PAIR_SHARE = 0.1
-cdef double RELABEL_SHARE = 0.03
-cdef double SPLIT_OR_MERGE_SHARE = 0.02
+# How often moves are tried: births or deaths, pairs, relabellings, and splits or merges. Shifts
+# get the rest.
+SHARES = (0.4, 0.1, 0.03, 0.02)
 # A greedy burn-in starts from many regions, and spends this share of its moves on merging them.
 cdef double GREEDY_MERGE_SHARE = 0.2
 # A step's size is log-uniform, from a share of the rows' spacing along a line up to this.
@@ -50,9 +48,11 @@ cdef class CellSampler(CellJudge):
     cdef Cells saved
     cdef Division saved_division
     cdef readonly idx n_marks
+    cdef readonly double[::1] shares
 
     def __init__(self, problem, state, seed):
         CellJudge.__init__(self, problem, state, seed)
+        self.shares = np.array(SHARES)
         self.saved = Cells(problem.places, self.max_cells)
         self.saved_division = Division(
             0, self.division.capacity, self.theta_size, self.evidence.fit_size
@@ -258,15 +258,15 @@ cdef class CellSampler(CellJudge):
             return 0
         if self.joins and self.is_greedy and self.stream.uniform() < GREEDY_MERGE_SHARE:
             return self.split_or_merge()
-        if choice < BIRTH_OR_DEATH_SHARE:
+        if choice < self.shares[0]:
             return self.birth() if self.stream.below(2) else self.death()
-        choice -= BIRTH_OR_DEATH_SHARE
-        if choice < PAIR_SHARE:
+        choice -= self.shares[0]
+        if choice < self.shares[1]:
             return self.move_pair()
-        choice -= PAIR_SHARE
-        if self.joins and choice < RELABEL_SHARE:
+        choice -= self.shares[1]
+        if self.joins and choice < self.shares[2]:
             return self.relabel()
-        if self.joins and choice < RELABEL_SHARE + SPLIT_OR_MERGE_SHARE:
+        if self.joins and choice < self.shares[2] + self.shares[3]:
             return self.split_or_merge()
         return self.shift()
 

@@ -22,6 +22,18 @@ def rows_by_leaf(rules, table):
     return {places[node]: rows for node, rows in rules.descend(table) if rules.left[node] < 0}
 
 
+def routed(model, draw):
+    """Return the places by which a draw routes the queries: their own, or nearby rows'."""
+    hedge = model._learned[0].hedge
+    if hedge is None or hedge.picks[draw] < 0:
+        return Z
+    squares = (((Z[:, None] - X) * hedge.metric) ** 2).sum(axis=2)
+    nearest = np.argsort(squares, axis=1)[:, :8]
+    ends = np.cumsum(1 / np.take_along_axis(squares, nearest, axis=1), axis=1)
+    picked = (ends > hedge.picks[draw] * ends[:, -1:]).argmax(axis=1)
+    return np.where(hedge.metric > 0, X[nearest[np.arange(len(Z)), picked]], Z)
+
+
 def dense_draw(model, draw):
     """Return a draw's mean, covariance with noise and degrees of freedom, by the textbook."""
     mixture = model._posteriors[0].source
@@ -30,7 +42,7 @@ def dense_draw(model, draw):
     columns = mixture.units.columns
     members = rows_by_leaf(rules, mixture.table)
     mean, degrees, covariance = np.empty(len(Z)), np.empty(len(Z)), np.zeros((len(Z), len(Z)))
-    for leaf, queries in rows_by_leaf(rules, Z).items():
+    for leaf, queries in rows_by_leaf(rules, routed(model, draw)).items():
         rows, factors, n = members[leaf], leaves.factors[leaf], len(members[leaf])
         points = np.vstack([sites.points[rows], columns.points(Z[queries])])
         points = points @ factors[:, None] if model.single_index else points * factors

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
 from sklgp import TreedGPRegressor
+from sklgp._mcmc.trees.rules import Rules
 from sklgp._models.treed.best_tree import central_rules, most_probable
-from sklgp._models.treed.rules import Rules
 
 NOISE = np.random.default_rng(0).normal(0, 0.01, 40)
 IS_HIGH = np.arange(40) >= 20

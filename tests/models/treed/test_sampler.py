@@ -124,7 +124,7 @@ def test_trees_have_their_enumerated_probabilities(power):
     problem = tiny_problem()
     trees, accepted = sample_trees(problem, N_DRAWS, {"likelihood": power})
     assert distance(trees, power) < TOLERANCE
-    assert min(accepted[move] for move in MOVES[:6]) > 20
+    assert min(accepted[move] for move in MOVES[3:]) > 20
 
 
 @pytest.mark.parametrize(

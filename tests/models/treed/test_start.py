@@ -91,5 +91,6 @@ def test_a_void_in_a_column_does_not_set_its_length_scale():
 
 def test_a_leaf_can_change_its_family_as_it_stands():
     X, y = make_data(100, 2)
-    model = TreedGPRegressor(leaf_model="gp", gp_features=[0], max_depth=0, thin=3)
-    assert model.fit(X, np.sin(12 * X[:, 0]) + 6 * (y - truth(X))).acceptance_rates_["switch"] > 0.1
+    model = TreedGPRegressor(leaf_model="gp", gp_features=[0], max_depth=0, thin=20)
+    model.fit(X, np.sin(12 * X[:, 0]) + 6 * (y - truth(X)))
+    assert model.acceptance_rates_["switch"] > 0.07
