@@ -13,7 +13,7 @@ from measure import Row, Run, scores, timed
 from problems import Split
 
 PYTHON_PEERS = ("MuyGPyS", "GPBoost", "scikit-learn")
-R_PEERS = ("laGP", "tgp", "gstat")
+R_PEERS = ("laGP", "tgp", "gstat", "ppmSuite")
 _MUYGPYS_BATCH = 2000
 
 

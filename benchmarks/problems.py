@@ -1,6 +1,6 @@
 """The benchmarks' data, split into training and test rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -63,6 +63,12 @@ def relief(folder: Path, n_rows: int) -> Split:
 def head(X: np.ndarray, y: np.ndarray, n_rows: int) -> Split:
     """Train on the first rows, and test on the rest."""
     return Split(X[:n_rows], y[:n_rows], X[n_rows:], y[n_rows:])
+
+
+def simulated(make: Callable, n_rows: int, n_test: int, seed: int, **options: object) -> Split:
+    """Split the rows of a generator that can also give them without noise."""
+    X, y = make(n_rows + n_test, random_state=seed, **options)
+    return head(X, y, n_rows)._replace(truth=make(X=X[n_rows:], **options | {"noise": 0})[1])
 
 
 def borehole() -> Split:

@@ -14,6 +14,7 @@ import local
 import loops
 import maps
 import page
+import partitions
 import responses
 import stacked
 import structure
@@ -30,6 +31,7 @@ MODULES = [
     structure,
     kriging,
     treed,
+    partitions,
     stacked,
     wavelet,
     design,

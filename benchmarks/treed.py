@@ -19,9 +19,9 @@ from measure import (
     table,
     timed,
 )
-from problems import Split, read_folds
+from problems import Split, read_folds, simulated
 from sklgp import TreedGPRegressor
-from sklgp.datasets import make_blocks
+from sklgp.datasets import make_blocks, make_exp2d
 
 TGP_MODELS = {
     "sin": "btgp",
@@ -34,9 +34,9 @@ TGP_MODELS = {
 }
 
 
-def run_tgp(name: str, data: Split) -> Run:
+def run_tgp(name: str, data: Split, seed: int = 1) -> Run:
     """Fit and predict with tgp's defaults."""
-    seconds, result = peers.run_r("tgp.R", data, TGP_MODELS[name], 1, False)
+    seconds, result = peers.run_r("tgp.R", data, TGP_MODELS[name], seed, False)
     return Run(seconds, *result.T)
 
 
@@ -100,6 +100,46 @@ def mixing(folder: Path) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
+def agreement(folder: Path) -> pd.DataFrame:
+    """Chains that agree.
+
+    R-hat of the log posterior over ten seeds, and the seconds of a fit.
+    """
+    rows = []
+    for name in ("blocks", "transonic", "exp2d"):
+        (data,) = read_folds(folder, name)
+        fits = [
+            timed(TreedGPRegressor(random_state=seed).fit, data.X, data.y) for seed in range(10)
+        ]
+        r_hats = [model.r_hat_["log_posterior"] for _, model in fits]
+        figures = {"Median R-hat": np.median(r_hats), "Worst R-hat": max(r_hats)}
+        rows.append({"Data": name, **figures, "Seconds": np.median([one[0] for one in fits])})
+    return pd.DataFrame(rows)
+
+
+def exp2d(folder: Path) -> pd.DataFrame:
+    """The error on exp2d.
+
+    RMSE over 20 seeds of the chains on the file's rows, and over 20 new sets of 200 rows from
+    ``make_exp2d`` with the same noise.
+    """
+    problems = {
+        "exp2d": read_folds(folder, "exp2d") * 20,
+        "new rows": [simulated(make_exp2d, 200, 1000, seed, noise=0.01) for seed in range(20)],
+    }
+    rows = []
+    for name, splits in problems.items():
+        runs = {
+            "sklgp": lambda data, seed: fit_and_predict(TreedGPRegressor(random_state=seed), data),
+            "tgp": lambda data, seed: run_tgp("exp2d", data, seed + 1),
+        }
+        for model in ["sklgp", "tgp"] if peers.version("tgp") else ["sklgp"]:
+            errors = [scores(runs[model](one, k), one)["RMSE"] for k, one in enumerate(splits)]
+            figures = {"RMSE": np.mean(errors), "Median RMSE": np.median(errors)}
+            rows.append({"Data": name, "Model": model, **figures, "Worst RMSE": max(errors)})
+    return pd.DataFrame(rows)
+
+
 def structure(folder: Path) -> pd.DataFrame:
     """What the posterior finds.
 
@@ -130,8 +170,8 @@ def scale(_: Path) -> pd.DataFrame:
 
     ``make_blocks``, with 2,000 other rows to predict.
     """
-    rows = [in_new_process(run_blocks, n_rows) for n_rows in (2000, 20000)]
+    rows = [in_new_process(run_blocks, n_rows) for n_rows in (2000, 10_000, 100_000)]
     return table(rows, "Rows", "RMSE", "Seconds", "Peak MB")
 
 
-CASES = [tgp, mixing, structure, scale]
+CASES = [tgp, exp2d, mixing, agreement, structure, scale]

@@ -2,7 +2,7 @@
 Compare the estimators on spatial blocks
 ========================================
 
-Score all five estimators and scikit-learn's GP on 400 heights of real terrain. Each fold holds out
+Score five estimators and scikit-learn's GP on 400 heights of real terrain. Each fold holds out
 whole blocks, which tests how well a model fills gaps.
 """
 

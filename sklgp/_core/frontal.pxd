@@ -13,6 +13,8 @@ cdef class Frontal(Workspace):
     cdef double* front
     cdef double* update
 
-    cdef idx gather(self, const double* added, idx* pivots, idx n_pivots, idx n_held) noexcept nogil
+    cdef idx gather(
+        self, const double* added, const idx* pivots, idx n_pivots, idx n_held
+    ) noexcept nogil
     cdef int make_room(self, idx n_members) except -1 nogil
     cdef int eliminate(self, const double* added, void* panels) except -1 nogil

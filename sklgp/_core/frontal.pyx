@@ -35,7 +35,9 @@ cdef class Frontal(Workspace):
         self.members = self.indices(self.size)
         self.earlier = self.indices(self.size)
 
-    cdef idx gather(self, const double* added, idx* pivots, idx n_pivots, idx n_held) noexcept nogil:
+    cdef idx gather(
+        self, const double* added, const idx* pivots, idx n_pivots, idx n_held
+    ) noexcept nogil:
         """List the next front in order: what the last one holds, and what the pivots touch.
 
         A member's entry of `places` is 1 more than its place, and any other variable's is 0.
@@ -165,7 +167,7 @@ cdef class QuadraticForms(Workspace):
 
         It is fastest if rows with the same variables come together.
         """
-        cdef idx row, i, entry, place
+        cdef idx row, i, variable, entry, place
         cdef idx n_used = 0
         cdef idx width = variables.shape[1]
         cdef idx stride = row_stride(width)
@@ -188,7 +190,8 @@ cdef class QuadraticForms(Workspace):
                             places[own[i]] = n_used
                     memset(block, 0, n_used * stride * sizeof(double))
                     for i in range(n_used):
-                        for entry in range(self.starts[own[used[i]]], self.starts[own[used[i]] + 1]):
+                        variable = own[used[i]]
+                        for entry in range(self.starts[variable], self.starts[variable + 1]):
                             place = places[self.columns[entry]] - 1
                             if place >= 0:
                                 block[i * stride + place] = self.entries[entry] * (1 + (place != i))

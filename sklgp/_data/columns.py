@@ -102,6 +102,14 @@ def to_unit_sphere(longitude: Floats, latitude: Floats) -> Floats:
     return np.column_stack([radius * np.cos(east), radius * np.sin(east), np.sin(north)])
 
 
+def unbroken_longitudes(longitudes: Floats) -> Floats:
+    """Add whole turns, so that they lie within half a turn of their mean direction."""
+    east = np.radians(longitudes)
+    middle = np.degrees(np.arctan2(np.sin(east).mean(), np.cos(east).mean()))
+    middle += 360 * np.round((longitudes[0] - middle) / 360)
+    return longitudes - 360 * np.round((longitudes - middle) / 360)
+
+
 def sphere_tangents(longitude: Floats, latitude: Floats) -> Floats:
     """Return how those points move for a degree of each, with shape (rows, 2, 3)."""
     east = np.radians(longitude)

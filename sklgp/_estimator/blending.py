@@ -20,7 +20,7 @@ from sklgp._fitting.budgets import QUICK
 from sklgp._fitting.kernel_draws import MAX_SITES_TO_AVERAGE
 from sklgp._fitting.observations.pilot import sample_rows
 from sklgp._fitting.plain_kriging import LearnedStationary, fit_stationary
-from sklgp._fitting.stacking import rival_weight
+from sklgp._fitting.stacking import is_clear, rival_weight
 from sklgp._mcmc.chains import Schedule, describe_mixing, over_targets, run_chains
 from sklgp._predictive.blended import Blended
 from sklgp._predictive.normal import normal_log_density
@@ -45,14 +45,15 @@ class Blend(NamedTuple):
 class Sampled(NamedTuple):
     """What a model makes of one target's chains.
 
-    Its `record` has a last field `blend`, still to be filled. `left_out` has its log density at
-    some rows, each given the others, and `errors` their standardised errors if it has any.
+    Its `record` has a last field `blend`, still to be filled. The rest describe some rows, each
+    given the others: the log densities, the errors, and their `std` if they are normal.
     """
 
     record: Any
     posterior: Any
-    left_out: Floats
+    log_densities: Floats
     errors: Floats
+    std: Floats | None
 
 
 class ChainSetup(Protocol):
@@ -100,6 +101,11 @@ class BlendedRegressor(BaseGPRegressor):
             check_number("stationary_weight", weight, 0)
             if float(weight) > 1:
                 raise ValueError(f"stationary_weight must be at most 1, got {weight!r}.")
+            if self.noise_level == 0 and weight != 1:
+                raise ValueError(
+                    'noise_level=0 needs stationary_weight="auto" or 1, as only the stationary '
+                    "process can pass through every row."
+                )
         self._schedule()
 
     def _schedule(self) -> Schedule:
@@ -116,13 +122,16 @@ class BlendedRegressor(BaseGPRegressor):
     def _averages_few_rows(self) -> bool:
         return super()._averages_few_rows() and all(one.weight == 1 for one in self._posteriors)
 
-    def _weight(self, n_rows: int, own: Floats, stationary: Floats) -> float:
+    def _weight(self, own: Sampled, errors: Floats, std: Floats) -> float:
+        """Return the weight of a stationary process that has these left-out errors."""
         if not isinstance(self.stationary_weight, str):
             return float(self.stationary_weight)
         # Only a process passes through exact rows, and a handful of rows can judge nothing.
-        if self.noise_level == 0 or n_rows <= MAX_SITES_TO_AVERAGE:
+        if self.noise_level == 0 or len(errors) <= MAX_SITES_TO_AVERAGE:
             return 1.0
-        return rival_weight(own, stationary)
+        weight = rival_weight(own.log_densities, normal_log_density(errors, std))
+        # Narrow modes can win on density, though the mean between them is much further off.
+        return max(weight, 0.5) if is_clear(own.errors**2 - errors**2) else weight
 
     def _choose(self, groups: list[TrainingData], rng: np.random.Generator) -> list[Choice]:
         self._check_points(groups[0])
@@ -171,12 +180,16 @@ class BlendedRegressor(BaseGPRegressor):
         probes = probes[~data.is_wild[probes, 0]]
         sampled = setup.finish(chains, probes)
         errors, std = stationary.left_out(data, probes) if len(probes) > 1 else np.ones((2, 0))
-        weight = self._weight(len(probes), sampled.left_out, normal_log_density(errors, std))
+        weight = self._weight(sampled, errors, std)
         posterior = Blended(
             sampled.posterior, stationary.condition(data) if weight else None, weight
         )
         record = sampled.record._replace(blend=Blend(stationary, weight))
-        return Choice(record, posterior, errors / std if weight > 0.5 else sampled.errors)
+        if weight > 0.5:
+            return Choice(record, posterior, errors / std)
+        # A mixture has tails of its own.
+        is_normal = sampled.std is not None
+        return Choice(record, posterior, sampled.errors / sampled.std if is_normal else np.empty(0))
 
     @classmethod
     def _condition(cls, data: TrainingData, learned: Any, runner: Runner) -> Blended:  # type: ignore[override]

@@ -66,8 +66,8 @@ def warn_of_each_bound(kernel: Kernel) -> None:
 def warn_of_chains_apart(r_hat: float) -> None:
     """Give one warning for all the targets whose chains disagree."""
     warnings.warn(
-        f"The chains disagree (R-hat {r_hat:.1f}), as when no partition fits the data well. "
-        "Predictions are weighed on held-out rows, but the reported partition and its "
+        f"The chains disagree (R-hat {r_hat:.1f}): they have found different partitions. "
+        "Predictions weigh those on held-out rows, but the reported partition and its "
         "probabilities depend on random_state. A higher n_burn may help.",
         ConvergenceWarning,
         stacklevel=caller_level(),

@@ -419,6 +419,8 @@ def migrate(state: Plain, estimator_type: type) -> Plain:
         state |= describe_responses([Response()] * n_targets)
         if name not in ("TreedGPRegressor", "WaveletSVGPRegressor"):
             state["structure_"] = []
+        if name == "TreedGPRegressor":
+            state["chain_weights_"] = np.ones(state["thin_"].shape) / state["thin_"].shape[-1]
         if name in ("KrigingRegressor", "LocalApproxGPRegressor"):
             state["directions_"] = None
         state["dropped_"] = state.setdefault("outliers_", np.empty(0, dtype=np.intp))

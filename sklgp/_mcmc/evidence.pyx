@@ -220,7 +220,7 @@ cdef class Evidence(Meter):
     ) except -1 nogil:
         """Add the rows from `first` on, given those before.
 
-        A move of a border changes few of a large region's blocks, so each row's last result is kept.
+        A border's move changes few of a large region's blocks, so each row's last result is kept.
         """
         cdef idx i
         cdef uint64_t key = self.theta_key + first
@@ -234,7 +234,8 @@ cdef class Evidence(Meter):
         if is_known:
             fit[0] += self.saved[rows[first] * (self.width + 1) + self.width]
             for i in range(first, n):
-                memcpy(self.row, self.saved + rows[i] * (self.width + 1), self.width * sizeof(double))
+                saved = self.saved + rows[i] * (self.width + 1)
+                memcpy(self.row, saved, self.width * sizeof(double))
                 absorb(fit + 1, self.width, self.row, 1)
             return self.charge(n * (LINEAR_ROW_COST + self.width ** 2))
         if not self.factorize(rows, n, theta):

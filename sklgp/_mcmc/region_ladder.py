@@ -19,8 +19,8 @@ _REFERENCE_ROWS = 200
 # single region, which has only a few parameters to explore, it stops at the reference rows.
 _LARGEST_SIZE = 4
 # The least allowance. A chain that moves between partitions needs more, to weigh them well.
-_LEAST_WORK = 1.5e5
-_LEAST_LIVELY_WORK = 4.5e5
+_LEAST_WORK = 1.2e5
+_LEAST_LIVELY_WORK = 3.6e5
 # Few rows allow few partitions, so rounds beyond one for every so many are not worth their time.
 _ROWS_PER_ROUND = 10
 _MOST_ROUNDS_RANGE = (2, 30)

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sklgp._adapters.target import Target
-from sklgp._adapters.wrappers import model_with
+from sklgp._adapters.wrappers import model_with, unwrap
 from sklgp._core.typing import Floats, Indices
+from sklgp._data.columns import unbroken_longitudes
 
 from ._canvas import VERBATIM, Display, label_axes, with_defaults
 from ._view import Features, View
@@ -50,7 +51,7 @@ class ClusterDisplay(Display):
         estimator: Any,
         X: ArrayLike | None = None,
         *,
-        features: Features = (0, 1),
+        features: Features | None = None,
         target: int | None = None,
         ax: Any = None,
         **style: Any,
@@ -63,8 +64,9 @@ class ClusterDisplay(Display):
             The model.
         X : array-like of shape (n_samples, n_features), default=None
             The training rows, which only a pipeline needs.
-        features : pair of int or str, default=(0, 1)
-            The columns on the x and y axes. They need not be spatial.
+        features : pair of int or str, default=None
+            The columns on the x and y axes. None means the first two spatial ones, and then
+            covariates. In a pipeline it means the first two.
         target : int, default=None
             The column of y, if there are several.
         ax : matplotlib axes, default=None
@@ -79,13 +81,22 @@ class ClusterDisplay(Display):
         """
         model = model_with(estimator, "clusters_", "ProductPartitionRegressor")
         index = Target(estimator, target).index
+        described = model.clusters_[index] if isinstance(model.clusters_, list) else model.clusters_
+        if features is None:
+            if model.n_features_in_ < 2:
+                raise ValueError("ClusterDisplay needs two columns, and the model has one.")
+            first = [] if unwrap(estimator).steps else described.features.tolist()
+            features = list(dict.fromkeys([*first, 0, 1]))[:2]
         view = View(estimator, X, features)
         view.require(2)
         clusters = np.atleast_2d(model.labels_)[index]
         if len(view.points) != len(clusters):
             raise ValueError("X must be the training rows.")
-        described = model.clusters_[index] if isinstance(model.clusters_, list) else model.clusters_
-        return cls(view.points, clusters, described.certainty, view.labels).plot(ax, **style)
+        points = view.points
+        if model.coordinates == "lonlat":
+            for axis in np.flatnonzero(np.equal(view.columns, described.features[0])):
+                points[:, axis] = unbroken_longitudes(points[:, axis])
+        return cls(points, clusters, described.certainty, view.labels).plot(ax, **style)
 
     def _draw(self, axes: Any, **style: Any) -> None:
         (ax,) = axes

@@ -67,7 +67,7 @@ def plot_tree(
     boxes : list of matplotlib text
         One for each node, in the order of `tree_`.
     """
-    model = model_with(estimator, "trees_", "TreedGPRegressor")
+    model = model_with(estimator, "trees_", "TreedGPRegressor or TreedConvolutionRegressor")
     tree = model.trees_[Target(estimator, target).index]
     names = column_names(model) if feature_names is None else list(feature_names)
     if len(names) != model.n_features_in_:

@@ -19,6 +19,7 @@ from common import make_data, random_field, unaligned
 from estimators import ALL, DEFAULTS
 from sklgp._data.tracks import Tracks
 from sklgp._estimator.saved_state import FORMAT_KEY
+from sklgp._mcmc.mixture import Hedge
 from sklgp._predictive.across_targets import Ties
 from sklgp._predictive.links import Warp
 from sklgp._predictive.response import Episode, Events
@@ -128,7 +129,9 @@ def test_the_manual_names_every_saved_field():
     models = [pickle.loads(path.read_bytes())[0] for path in STORED]
     models.append(sklgp.WaveletSVGPRegressor(n_shifts=1).fit(*make_data(20)))
     models.append(sklgp.WaveletSVGPRegressor(n_inducing=9).fit(*make_data(20)))
-    kinds = (Warp, Steps, Events, Episode, Effects, Levels, Cycle, Axis, Tracks)
+    names_of_new = ("VoronoiGP", "ProductPartition", "TreedConvolution")
+    models += [getattr(sklgp, f"{name}Regressor")().fit(*make_data(20)) for name in names_of_new]
+    kinds = (Hedge, Warp, Steps, Events, Episode, Effects, Levels, Cycle, Axis, Tracks)
     names = {name for kind in (*kinds, TargetComponents, Ties, Coregion) for name in kind._fields}
     for model in models:
         state = model.__getstate__()

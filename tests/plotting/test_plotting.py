@@ -222,6 +222,16 @@ def test_a_slanted_border_and_its_traces():
     assert plotting.TraceDisplay.from_estimator(model).ax_[1].get_ylabel() == "n_regions"
 
 
+def test_clusters_across_the_date_line_are_drawn_in_their_spatial_columns():
+    rows, values, _ = sklgp.datasets.make_overlapping_groups(100, random_state=0)
+    table = np.column_stack([rows[:, 2], (rows[:, 0] + 359) % 360 - 180, rows[:, 1]])
+    model = sklgp.ProductPartitionRegressor(
+        spatial_features=[1, 2], coordinates="lonlat", n_chains=1
+    )
+    display = plotting.ClusterDisplay.from_estimator(model.fit(table, values))
+    assert_allclose(np.ptp(display.points, axis=0), np.ptp(rows[:, :2], axis=0))
+
+
 def test_clusters():
     rows, values, _ = sklgp.datasets.make_overlapping_groups(200, random_state=0)
     frame = pd.DataFrame(rows, columns=NAMES)

@@ -35,8 +35,11 @@ def rows_for_total(y: Floats) -> tuple[Indices, Floats]:
 def shift_for_total(
     response: Response, batches: Sequence[Marginals], y: Floats, weights: Floats
 ) -> float:
-    """Return the shift, given the distributions of z at those rows. It is at most their std."""
-    std = float(weights @ np.concatenate([batch.total_std()[:, 0] for batch in batches]))
+    """Return the shift, given the distributions of z at those rows.
+
+    It is at most their median std, or a few doubtful rows would move many that are known exactly.
+    """
+    std = float(np.median(np.concatenate([batch.total_std()[:, 0] for batch in batches])))
 
     def excess(stds: float) -> float:
         shifted = (batch.moved(stds * std) for batch in batches)

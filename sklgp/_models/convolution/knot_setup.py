@@ -105,4 +105,4 @@ class KnotSetup:
         errors = (data.targets[probes, 0] - mean) / free
         std = np.sqrt(noise / free + between)
         record = KnotDraws(layout, draws, best)
-        return Sampled(record, posterior, normal_log_density(errors, std), errors / std)
+        return Sampled(record, posterior, normal_log_density(errors, std), errors, std)

@@ -187,12 +187,12 @@ cdef class KnotSampler(Metropolis):
 
     cdef int change_rungs(self, int move) except -1 nogil:
         """Move one level of a leaf, take it in or out, or let it trade places with the next."""
-        cdef double* rungs = self.trial.theta(self.tree.leaves[self.stream.below(self.tree.n_leaves)])
+        cdef idx leaf = self.tree.leaves[self.stream.below(self.tree.n_leaves)]
+        cdef double* rungs = self.trial.theta(leaf)
         cdef idx level = self.stream.below(self.n_levels)
-        cdef idx k
         if move == STEP:
             # The first level in use from a random one on, which the step does not change.
-            for k in range(self.n_levels):
+            for _ in range(self.n_levels):
                 level = level if rungs[level] else (level + 1) % self.n_levels
             if not rungs[level]:
                 return 0
@@ -249,6 +249,7 @@ cdef class KnotSampler(Metropolis):
         cdef Node* twig = self.trial.nodes + node
         cdef const double* source = self.tree.theta(node)
         cdef double* rungs
+        cdef bint is_dropped
         self.begin(GROW)
         if n_gaps == 0 or not self.tree.can_split(node):
             return 0
@@ -258,7 +259,8 @@ cdef class KnotSampler(Metropolis):
         for level in range(self.n_levels):
             self.trial.theta(heir)[level] = rungs[level] = source[level]
             if self.stream.uniform() < self.redrawn_share:
-                rungs[level] = 0 if source[level] and self.stream.below(2) else self.draw_rung(level)
+                is_dropped = source[level] != 0 and self.stream.below(2)
+                rungs[level] = 0 if is_dropped else self.draw_rung(level)
         twig.left = heir if self.stream.below(2) else other
         twig.right = heir + other - twig.left
         twig.column = column
@@ -288,6 +290,7 @@ cdef class KnotSampler(Metropolis):
 
     cdef int move_once(self) except -1 nogil:
         """Try one move. One that the tree is too small for leaves it as it is."""
+        cdef idx node
         cdef double choice = self.stream.uniform()
         self.meter.charge(EDIT_KNOT_COST * self.tree.n_rows)
         self.trial.copy(self.tree)
@@ -305,7 +308,8 @@ cdef class KnotSampler(Metropolis):
             return self.prune()
         if choice < GROW_OR_PRUNE_SHARE + SHIFT_SHARE:
             self.begin(SHIFT)
-            self.trial.shift(self.tree.branches[self.stream.below(self.tree.n_branches)], self.stream)
+            node = self.tree.branches[self.stream.below(self.tree.n_branches)]
+            self.trial.shift(node, self.stream)
         elif self.tree.n_branches > 1:
             self.begin(SWAP)
             self.trial.swap(self.tree.branches[1 + self.stream.below(self.tree.n_branches - 1)])
@@ -322,7 +326,7 @@ cdef class KnotSampler(Metropolis):
         return self.meter.work - before
 
     def try_tree(self, nodes, rungs):
-        """Go to a tree if it has a higher posterior, and say whether it has. It is not reversible."""
+        """Go to a tree if it has a higher posterior, and say whether it has."""
         cdef bint is_better = False
         self.trial.load(nodes, np.zeros((len(nodes), 0)), rungs)
         with nogil:

@@ -21,11 +21,12 @@ _SPLITS_PER_SWEEP = 1
 
 
 class ClusterChain(NamedTuple):
-    """What one chain did after its burn-in. `inverse_densities` are means over its draws."""
+    """What one chain did after its burn-in. Left-out figures are means over its draws."""
 
     summaries: Floats
     kept: list[ClusterState]
     inverse_densities: Floats
+    errors: Floats
     tallies: Indices
     thin: int
 
@@ -57,5 +58,5 @@ def run_chain(problem: ClusterProblem, schedule: Schedule, number: int, seed: in
         sampler.summarize(summaries[draw])
         if draw in draws_to_keep:
             kept.append(sampler.state())
-    inverse_densities = np.asarray(sampler.inverse_densities) / sampler.n_recorded
-    return ClusterChain(summaries, kept, inverse_densities, np.array(sampler.tallies), thin)
+    inverses, errors = np.array([sampler.inverse_densities, sampler.errors]) / sampler.n_recorded
+    return ClusterChain(summaries, kept, inverses, errors, np.array(sampler.tallies), thin)

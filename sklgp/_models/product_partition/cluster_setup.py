@@ -57,4 +57,6 @@ class ClusterSetup:
         plain = self._left_out([run_chain(whole, _ONE_CLUSTER, 0, int(self._rng.integers(2**63)))])
         record = ClusterDraws(self._view, draws, typical, float(np.nanmean(left_out - plain)))
         posterior = ClusterPosterior.condition(self._data, record)
-        return Sampled(record, posterior, left_out[probes], np.empty(0))
+        errors = np.empty(len(left_out))
+        errors[self._order] = self.unit * np.mean([chain.errors for chain in chains], axis=0)
+        return Sampled(record, posterior, left_out[probes], errors[probes], std=None)

@@ -8,7 +8,7 @@ cdef class Clusters(Meter):
     cdef const double[::1] y, known_noise
     cdef Cohesion spatial, divisor, covariates
     cdef idx n_rows, n_terms, n_clusters, capacity, scratch_size
-    cdef double log_concentration, noise_floor, row_cost
+    cdef double log_concentration, noise_floor, most_log_noise, row_cost
     cdef bint learns_noise
     cdef double* coefficients
     cdef double* log_variances
@@ -34,7 +34,7 @@ cdef class Clusters(Meter):
     cdef void fill(self, idx slot, const idx* rows, idx n) noexcept nogil
     cdef void refill_values(self, idx slot, const idx* rows, idx n) noexcept nogil
     cdef double predict(self, idx slot, idx row, double* variance) noexcept nogil
-    cdef double log_density(self, idx slot, idx row) noexcept nogil
+    cdef double log_density(self, idx slot, idx row, double* residual) noexcept nogil
     cdef double fit(self, idx slot) noexcept nogil
     cdef double evidence(self, idx slot, const idx* rows, idx n) noexcept nogil
     cdef double cohesion(self, idx slot) noexcept nogil

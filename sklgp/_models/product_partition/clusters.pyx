@@ -17,9 +17,6 @@ from sklgp._mcmc.metropolis cimport Meter
 from .cohesions cimport Cohesion
 from .small_algebra cimport add_outer, factorize, whiten
 
-# Log noises are clipped here, so that their exponentials stay finite.
-cdef double LOG_LIMIT = 100
-
 
 cdef class Clusters(Meter):
     """The first `n_clusters` of `slots` hold rows, and the others are free."""
@@ -34,6 +31,8 @@ cdef class Clusters(Meter):
         self.known_noise = problem.known_noise
         self.learns_noise = problem.learns_noise
         self.noise_floor = NOISE_FLOOR
+        # Tied values have no noise, which spreads the prior so wide that it needs an upper end.
+        self.most_log_noise = 2 * log(1 + np.ptp(problem.y))
         self.log_concentration = log(problem.concentration)
         self.n_rows, self.n_terms = problem.terms.shape
         self.capacity = capacity
@@ -74,7 +73,8 @@ cdef class Clusters(Meter):
     cdef void set_noise(self, idx slot, double log_noise) noexcept nogil:
         """Change the weight of the rows that are added from now on."""
         self.log_noises[slot] = log_noise
-        self.noises[slot] = self.noise_floor + self.learns_noise * exp(min(log_noise, LOG_LIMIT))
+        self.noises[slot] = self.noise_floor
+        self.noises[slot] += self.learns_noise * exp(min(log_noise, self.most_log_noise))
 
     cdef void clear(self, idx slot) noexcept nogil:
         cdef idx size = (self.n_terms + 1) ** 2
@@ -116,7 +116,8 @@ cdef class Clusters(Meter):
             for j in range(i + 1):
                 factor[i * size + j] = products[i * (size + 1) + j]
             factor[i * size + i] += self.precisions[i]
-            whitened[i] = products[size * (size + 1) + i] + self.precisions[i] * self.coefficients[i]
+            whitened[i] = products[size * (size + 1) + i]
+            whitened[i] += self.precisions[i] * self.coefficients[i]
         self.log_dets[slot] = factorize(factor, size)
         whiten(factor, size, whitened)
 
@@ -157,12 +158,12 @@ cdef class Clusters(Meter):
             residual -= self.vector[k] * self.whitened[slot * self.n_terms + k]
         return residual
 
-    cdef double log_density(self, idx slot, idx row) noexcept nogil:
-        """Return that of the y of a row which is not in the cluster."""
+    cdef double log_density(self, idx slot, idx row, double* residual) noexcept nogil:
+        """Return that of the y of a row which is not in the cluster, and write its residual."""
         cdef double variance
-        cdef double residual = self.predict(slot, row, &variance)
+        residual[0] = self.predict(slot, row, &variance)
         variance += self.noises[slot] + self.known_noise[row]
-        return -(log(2 * M_PI * variance) + residual * residual / variance) / 2
+        return -(log(2 * M_PI * variance) + residual[0] ** 2 / variance) / 2
 
     cdef double fit(self, idx slot) noexcept nogil:
         """Return the part of a cluster's log evidence that the shared parameters change."""

@@ -92,12 +92,13 @@ cdef class NormalMarginal(Cohesion):
         cdef idx size = self.n_dims
         cdef double worth = PRIOR_ROWS + self.copies * self.counts[slot]
         cdef const double* sums = self.sums + slot * size
+        cdef const double* scatter = self.scatters + slot * size * size
         cdef double* means = self.means + slot * size
         cdef double* factor = self.factors + slot * size * size
         for i in range(size):
             means[i] = sums[i] / worth
             for j in range(i + 1):
-                factor[i * size + j] = self.scatters[(slot * size + i) * size + j] - means[i] * sums[j]
+                factor[i * size + j] = scatter[i * size + j] - means[i] * sums[j]
             factor[i * size + i] += PRIOR_SCALE
         self.log_dets[slot] = factorize(factor, size)
 

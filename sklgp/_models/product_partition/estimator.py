@@ -117,7 +117,8 @@ default="from_dtype"
     labels_ : ndarray of shape (n_samples,) or (n_targets, n_samples)
         Each training row's cluster in the most typical draw, or -1 if the row was set aside.
     clusters_ : :class:`~sklearn.utils.Bunch`, or a list of them for several targets
-        Those clusters, the largest first. `n_clusters` is their number. The rest have a row each.
+        Those clusters, the largest first. `n_clusters` is their number, and `features` lists the
+        spatial columns. The rest have a row for each cluster.
 
         n_samples : ndarray of int
             Its number of rows.
@@ -314,6 +315,7 @@ default="from_dtype"
             described = describe_clusters(
                 posterior, typical, labels[-1], places, data.on_sphere, n_covariates, scaling
             )
+            described.features = self._roles.spatial
             described.noise_level += self._fixed_noise or 0.0
             clusters.append(described)
         return super()._describe(data) | {

@@ -109,7 +109,8 @@ class ClusterPosterior:
         unit = self.view.unit
         for clusters, draw in zip(self._clusters, self.draws, strict=True):
             coefficients, roots, noises = clusters.regressions()
-            noises[-1] = np.exp(draw.noise_center + np.exp(2 * draw.log_noise_spread) / 2)
+            # A new cluster has the prior's mean, but no more noise than all the rows together.
+            noises[-1] = np.exp(min(draw.noise_center + np.exp(2 * draw.log_noise_spread) / 2, 0))
             noises *= self.problem.learns_noise
             found.append(
                 Lines(self.view.coefficients + unit * coefficients, unit * roots, unit**2 * noises)

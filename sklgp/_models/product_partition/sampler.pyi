@@ -9,6 +9,7 @@ SUMMARIES: tuple[str, ...]
 
 class ClusterSampler(Metropolis):
     inverse_densities: Floats
+    errors: Floats
     n_recorded: int
     def __init__(self, problem: ClusterProblem, state: ClusterState, seed: int) -> None: ...
     def run(

@@ -50,16 +50,20 @@ cdef double FINEST_SHARED_STEP = 0.02
 
 
 cdef class ClusterSampler(Metropolis):
-    """`inverse_densities` adds up each row's 1 / p(y | the other rows), over `n_recorded` sweeps."""
+    """Over `n_recorded` sweeps, each row is predicted from the others.
+
+    `inverse_densities` sums the inverse of its density, and `errors` sums its error.
+    """
 
     cdef Clusters clusters
     cdef const double[:, ::1] priors
     cdef idx max_clusters
     cdef double noise_center, noise_spread, pass_cost
-    cdef readonly double[::1] inverse_densities
+    cdef readonly double[::1] inverse_densities, errors
     cdef readonly idx n_recorded
     cdef double* odds
     cdef double* weights
+    cdef double* residuals
     cdef double* scratch
     cdef idx* members
     cdef idx* stops
@@ -77,8 +81,10 @@ cdef class ClusterSampler(Metropolis):
         self.noise_spread = exp(state.log_noise_spread)
         self.pass_cost = 5 * n_rows if problem.cohesion in ("centroid", "diameter") else 0
         self.inverse_densities = np.zeros(n_rows)
+        self.errors = np.zeros(n_rows)
         self.odds = self.doubles(capacity)
         self.weights = self.doubles(capacity)
+        self.residuals = self.doubles(capacity)
         self.scratch = self.doubles(self.clusters.scratch_size)
         self.members = self.indices(n_rows)
         self.stops = self.indices(capacity)
@@ -102,10 +108,11 @@ cdef class ClusterSampler(Metropolis):
     cdef double weigh(self, idx row, const idx* slots, idx n_slots) noexcept nogil:
         """Fill `odds` with a row's log prior odds, and `weights` with its posterior chances."""
         cdef idx i
-        self.clusters.weigh(&self.clusters.features[row, 0], slots, n_slots, self.odds, self.scratch)
+        cdef const double* point = &self.clusters.features[row, 0]
+        self.clusters.weigh(point, slots, n_slots, self.odds, self.scratch)
         for i in range(n_slots):
             self.weights[slots[i]] = self.odds[slots[i]] + self.powers[LIKELIHOOD] * (
-                self.clusters.log_density(slots[i], row)
+                self.clusters.log_density(slots[i], row, self.residuals + slots[i])
             )
         return self.normalize(slots, n_slots, self.weights)
 
@@ -130,6 +137,8 @@ cdef class ClusterSampler(Metropolis):
             self.inverse_densities[row] += exp(
                 min(self.normalize(slots, n_slots, self.odds) - log_total, 500)
             )
+            for i in range(n_slots):
+                self.errors[row] += self.odds[slots[i]] * self.residuals[slots[i]]
         remainder = self.stream.uniform()
         for i in range(n_slots):
             if self.weights[slots[i]] > 0 and remainder >= 0:
@@ -324,7 +333,7 @@ cdef class ClusterSampler(Metropolis):
         return total
 
     cdef idx involve(self, idx first, idx second) noexcept nogil:
-        """List two rows, and then the others of their clusters in random order, with their sides."""
+        """List two rows, then the others of their clusters in random order, and their sides."""
         cdef idx row, place, label
         cdef idx n = 2
         self.involved[0] = first

@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.utils import Bunch
 
 from sklgp._core.typing import Floats, Indices
+from sklgp._data.columns import unbroken_longitudes
 from sklgp._data.labels import rows_by_label
 from sklgp._data.training import TargetScaling
 from sklgp._estimator.reporting import noise_and_trend
@@ -24,11 +25,7 @@ def typical_labels(posterior: ClusterPosterior, typical: int) -> Indices:
 def _ellipse(places: Floats, on_sphere: bool) -> tuple[Floats, Floats]:
     """Return the mean and the covariance of some places. A longitude may cross the date line."""
     if on_sphere:
-        east = np.radians(places[:, 0])
-        middle = np.degrees(np.arctan2(np.sin(east).mean(), np.cos(east).mean()))
-        middle += 360 * np.round((places[0, 0] - middle) / 360)
-        places = places.copy()
-        places[:, 0] = middle + (places[:, 0] - middle + 180) % 360 - 180
+        places = np.column_stack([unbroken_longitudes(places[:, 0]), places[:, 1:]])
     offsets = places - places.mean(axis=0)
     return places.mean(axis=0), offsets.T @ offsets / len(places)
 

@@ -74,5 +74,8 @@ class CellSetup(PartitionSetup):
         return Tessellations(self.frame, partitions)
 
     def border_shares(self, chains: list[ChainRecord]) -> Floats:
-        """Cells can follow a front of any shape, so their borders need no blur."""
-        return np.zeros(self.regions.table.shape[1])
+        shares = np.zeros(self.regions.table.shape[1])
+        shares[self.frame.columns] = np.mean(
+            [len(draw.thetas) > 1 for chain in chains for draw in chain.kept]
+        )
+        return shares

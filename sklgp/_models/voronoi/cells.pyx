@@ -53,7 +53,7 @@ cdef class Cells(Workspace):
         memcpy(self.squares, other.squares, self.n_rows * sizeof(double))
 
     cdef void measure(self, const double* point, idx step) noexcept nogil:
-        """Fill `measured` with the rows' squared distances. The point's entries are a step apart."""
+        """Fill `measured` with the squared distances to a point whose entries are a step apart."""
         self.loops.point_distances(
             self.places, self.stride, self.n_dims, self.n_rows, point, step, self.measured
         )

@@ -173,7 +173,7 @@ cdef class CellJudge(RegionMoves):
         self.evidence.charge(SEARCH_ROW_COST * self.cells.n_rows)
 
     cdef int screen(self, idx n_moved) except -1 nogil:
-        """Run the first stage, and return whether the move goes on. The rows are in random order."""
+        """Run the first stage, and return whether the move goes on. Rows are in random order."""
         cdef idx i, row, region
         cdef double before, after
         cdef double total = 0

@@ -146,3 +146,22 @@ def test_limits_are_refused():
         ProductPartitionRegressor(cohesion="centroid").fit(*make_data(5001))
     with pytest.raises(ValueError, match="limit is 50 of each"):
         ProductPartitionRegressor().fit(*make_data(60, 51))
+
+
+@pytest.mark.parametrize("kind", ["plateau", "rounded", "classes"])
+def test_tied_values_leave_means_and_spreads_of_the_size_of_y(kind):
+    rng = np.random.default_rng(1)
+    rows = rng.random((600, 2))
+    values = {
+        "plateau": (rows[:, 0] > 0.5) * rng.normal(5, 0.5, 600),
+        "rounded": np.round(5 * rows[:, 0] + rows[:, 1] + rng.normal(0, 0.1, 600)),
+        "classes": 1.0 * (rows[:, 0] > rows[:, 1]),
+    }[kind]
+    model = ProductPartitionRegressor(n_chains=1).fit(rows[:300], values[:300])
+    assert model.score(rows[300:], values[300:]) > 0.8
+    assert model.predict(rows[300:], return_std=True)[1].max() < 1.3 * values.std()
+
+
+def test_exact_rows_need_the_stationary_process():
+    with pytest.raises(ValueError, match="noise_level=0 needs"):
+        ProductPartitionRegressor(noise_level=0, stationary_weight=0.5).fit(X, y)

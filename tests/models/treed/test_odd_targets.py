@@ -75,3 +75,11 @@ def test_peaks_without_noise_and_thin_regimes_are_kept():
     values[np.argsort(rows[:, 4])[:9]] += 30
     values[7] -= 30
     assert_array_equal(TreedGPRegressor(**brief).fit(rows, values).outliers_, [7])
+
+
+def test_doubt_at_a_front_does_not_shift_exact_rows_elsewhere():
+    rows = np.random.default_rng(1).random((400, 2))
+    values = rows[:, 0] + 2 * (rows.sum(axis=1) > 1)
+    model = TreedGPRegressor(n_chains=1).fit(rows[:200], values[:200])
+    assert model.bounds_[0] == 0
+    assert np.median(np.abs(model.predict(rows[200:]) - values[200:])) < 1e-6
