@@ -192,7 +192,7 @@ class BlendedRegressor(BaseGPRegressor):
         return Choice(record, posterior, sampled.errors / sampled.std if is_normal else np.empty(0))
 
     @classmethod
-    def _condition(cls, data: TrainingData, learned: Any, runner: Runner) -> Blended:  # type: ignore[override]
+    def _condition(cls, data: TrainingData, learned: Any, runner: Runner) -> Blended:
         stationary, weight = learned.blend
         own = cls._condition_own(data, learned)
         return Blended(own, stationary.condition(data) if weight else None, weight)

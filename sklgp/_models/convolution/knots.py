@@ -43,7 +43,8 @@ class Knots:
     @cached_property
     def _table(self) -> tuple[Indices, Indices]:
         """Each knot's level, and its index along each axis, level after level."""
-        indices = [np.indices(self.shape(one)).reshape(len(self.sides), -1) for one in self.levels]
+        shapes = [tuple(self.shape(level)) for level in self.levels]
+        indices = [np.indices(shape).reshape(len(shape), -1) for shape in shapes]
         return np.repeat(self.levels, [one.shape[1] for one in indices]), np.hstack(indices)
 
     @property

@@ -40,7 +40,7 @@ class Design(NamedTuple):
     variables: Indices
     values: Floats
     is_inside: np.ndarray
-    addresses: Indices | None
+    addresses: Indices
 
 
 @dataclass(frozen=True)

@@ -120,7 +120,7 @@ def _boxes(problem: KnotProblem, tree: KnotTree, noise: float, levels: range) ->
             options = np.r_[present, 0, problem.lowest[level] : problem.highest + 1 : _STEP]
             t = problem.variances(options)[:, None]
             gains = (q_squared[own] * t / (1 + s[own] * t) - np.log1p(s[own] * t)) / 2
-            nodes = problem.levels[:, own]
+            nodes = problem.levels[:, own].astype(np.intp)
             inner, outer = np.maximum(gains - gains[1], 0).sum(axis=1).argmax(), 1
             for _ in range(2):
                 low, high = _best_box(nodes, gains[inner] - gains[outer])

@@ -203,8 +203,8 @@ default="from_dtype"
     >>> X = rng.random((150, 2))
     >>> y = X[:, 0] + 3 * (X[:, 1] > X[:, 0]) + rng.normal(0, 0.05, 150)
     >>> model = VoronoiGPRegressor().fit(X, y)
-    >>> print(model.regions_.n_regions, model.predict([[0.2, 0.3], [0.3, 0.2]]).round(1))
-    2 [3.2 0.3]
+    >>> print(model.regions_.n_regions, model.predict([[0.4, 0.6], [0.6, 0.4]]).round(1))
+    2 [3.4 0.6]
     """
 
     _kept_name = "n_kept"
