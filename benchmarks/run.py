@@ -16,6 +16,7 @@ import maps
 import page
 import partitions
 import responses
+import sparse
 import stacked
 import structure
 import treed
@@ -34,6 +35,7 @@ MODULES = [
     partitions,
     stacked,
     wavelet,
+    sparse,
     design,
     loops,
 ]

@@ -13,7 +13,7 @@ import peers
 import problems
 from measure import Row, comparison, evaluate, in_new_process, peak_megabytes, table, timed
 from problems import Split, read_map
-from sklgp import LocalApproxGPRegressor, WaveletSVGPRegressor
+from sklgp import FourierSVGPRegressor, LocalApproxGPRegressor, WaveletSVGPRegressor
 from sklgp.kernels import Gibbs
 
 LocalGibbs = partial(LocalApproxGPRegressor, Gibbs() + WhiteKernel())
@@ -40,11 +40,13 @@ def precipitation(folder: Path) -> pd.DataFrame:
     The first 20,000 rows of ``us_precipitation``, in mm, with test rows that are spread uniformly
     or fill a patch. Entries are the mean and standard error of five seeds. "stationary" is
     ``LocalApproxGPRegressor`` with a given exponential kernel, and "Gibbs" is the same estimator
-    with ``Gibbs() + WhiteKernel()``.
+    with ``Gibbs() + WhiteKernel()``. "Fourier" is held to 2,000 features. By default it would hand
+    so rough a field over to kriging.
     """
     models = {
         "stationary": partial(stationary, 0.5, 2),
         "Gibbs": LocalGibbs,
+        "Fourier": partial(FourierSVGPRegressor, n_inducing=2000),
         "Haar": partial(WaveletSVGPRegressor, wavelet="haar"),
         "db4": WaveletSVGPRegressor,
     }

@@ -8,10 +8,12 @@ import sklgp
 
 # Each name has the settings that send small data down its other code paths.
 VARIANTS = {
+    "FourierSVGPRegressor": [{"n_inducing": 150}],
     "KrigingRegressor": [{"criterion": "loo"}],
     "LocalApproxGPRegressor": [{"n_neighbors": 30}, {"local_fit": "both", "n_neighbors": 30}],
     "ProductPartitionRegressor": [],
     "StackedSpatialRegressor": [{"partition_size": 50, "halo": 2.0}],
+    "TaperedGPRegressor": [{"n_inducing": 20}],
     "TreedConvolutionRegressor": [{"stationary_weight": 0}],
     "TreedGPRegressor": [{"max_exact_samples": 32, "n_chains": 1, "n_draws": 30, "n_trees": 3}],
     "VoronoiGPRegressor": [],

@@ -6,6 +6,7 @@ from .typing import Floats, Indices
 TABULATED_MATERN_FAMILY: int
 PERIODIC_FAMILY: int
 RATIONAL_QUADRATIC_FAMILY: int
+COMPACT_FAMILIES: dict[str, int]
 RELATIVE_NOISE_FLOOR: float
 
 class Patch(Workspace):

@@ -8,6 +8,7 @@ from libc.math cimport fabs
 from libc.string cimport memcpy
 
 from .simd cimport (
+    BOHMAN,
     GAUSSIAN,
     MATERN_12,
     MATERN_32,
@@ -17,7 +18,11 @@ from .simd cimport (
     PANEL,
     PERIODIC,
     RATIONAL_QUADRATIC,
+    SPHERICAL,
     TABULATED,
+    TRUNCATED_POWER,
+    WENDLAND_1,
+    WENDLAND_2,
     Correlation,
     idx,
     padded,
@@ -27,6 +32,13 @@ from .simd cimport (
 PERIODIC_FAMILY = PERIODIC
 RATIONAL_QUADRATIC_FAMILY = RATIONAL_QUADRATIC
 TABULATED_MATERN_FAMILY = TABULATED
+COMPACT_FAMILIES = {
+    "spherical": SPHERICAL,
+    "wendland1": WENDLAND_1,
+    "wendland2": WENDLAND_2,
+    "bohman": BOHMAN,
+    "power": TRUNCATED_POWER,
+}
 RELATIVE_NOISE_FLOOR = noise_floor(1)
 
 # The step of central differences in a log stretch. Their error goes as its square.

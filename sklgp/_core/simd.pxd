@@ -9,6 +9,11 @@ cdef extern from "loops.h" nogil:
         MATERN_52
         MATERN_72
         GAUSSIAN
+        SPHERICAL
+        WENDLAND_1
+        WENDLAND_2
+        BOHMAN
+        TRUNCATED_POWER
         RATIONAL_QUADRATIC
         TABULATED
         PERIODIC

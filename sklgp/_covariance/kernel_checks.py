@@ -5,11 +5,11 @@ from sklearn.gaussian_process import kernels
 from sklearn.gaussian_process.kernels import ConstantKernel, Kernel, WhiteKernel
 
 from sklgp._core.typing import Floats
-from sklgp.kernels import FreeMatern, Gibbs, RotatedMatern
+from sklgp.kernels import FreeMatern, Gibbs, RotatedMatern, Taper
 
 from .gibbs_parts import adapt_kernel, leaves
 
-_POSITIVE = ("length_scale", "nu", "alpha", "periodicity")
+_POSITIVE = ("length_scale", "nu", "alpha", "periodicity", "support")
 _NOT_NEGATIVE = ("constant_value", "noise_level")
 # In a user's own kernel, those names may mean anything.
 _KNOWN_KERNELS = (
@@ -22,6 +22,7 @@ _KNOWN_KERNELS = (
     FreeMatern,
     Gibbs,
     RotatedMatern,
+    Taper,
 )
 
 
@@ -49,7 +50,8 @@ def check_kernel(kernel: Kernel, points: Floats, on_sphere: bool) -> None:
         )
         if not is_valid:
             raise ValueError(f"kernel__{path} must be a positive number, got {value!r}.")
-        if name == "length_scale" and on_sphere and values.size not in (1, points.shape[1]):
+        is_length = name in ("length_scale", "support")
+        if is_length and on_sphere and values.size not in (1, points.shape[1]):
             raise ValueError(
                 f"kernel__{path} needs 1 or {points.shape[1]} entries, because "
                 'coordinates="lonlat" turns longitude and latitude into three columns.'

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial, reduce
 from typing import TypeAlias
 
 import numpy as np
@@ -37,7 +38,7 @@ from sklgp._core.patch import (
 )
 from sklgp._core.typing import Floats
 from sklgp._data.inputs import is_numeric_table
-from sklgp.kernels import FreeMatern, Gibbs, RotatedMatern
+from sklgp.kernels import FreeMatern, Gibbs, RotatedMatern, Taper
 from sklgp.kernels._gibbs import FIELDS
 from sklgp.kernels._rotated import above_diagonal, sheared_map
 
@@ -107,6 +108,10 @@ class NativeForm:
             places = self._register(kernel)
             places = {"shape": places["length_scale"], "length_scale": places["periodicity"]}
             return [_Term([], family=PERIODIC_FAMILY, places=places)]
+        if kind is Taper and (kernel.is_radial or self.n_dims == 1):
+            family, shape = kernel.profile(self.n_dims)
+            places = {"length_scale": self._register(kernel)["support"]}
+            return [_Term([], family=family, places=places | {"shape": self._fix(shape)})]
         if kind not in (RBF, Matern, FreeMatern, RotatedMatern, RationalQuadratic):
             raise _NotNativeError
         places = self._register(kernel)
@@ -119,11 +124,15 @@ class NativeForm:
             places["shape"] = places["nu"]
         elif kind is not RationalQuadratic and (nu <= MAX_NU or nu == np.inf):
             family = matern_family(nu)
-            places["shape"] = [len(self._values)]
-            self._values.append(nu)
+            places["shape"] = self._fix(nu)
         else:
             raise _NotNativeError
         return [_Term([], family=family, places=places)]
+
+    def _fix(self, value: float) -> list[int]:
+        """Append a number that is no hyperparameter, and return its place."""
+        self._values.append(value)
+        return [len(self._values) - 1]
 
     def _register(self, kernel: Kernel) -> dict[str, list[int]]:
         """Append a leaf's hyperparameters, in theta's order, and return their places."""
@@ -209,6 +218,37 @@ class DotForm:
         return gradient[: len(theta)]
 
 
+class ColumnProductForm:
+    """A `Taper` that is a product over the columns: one native term for each."""
+
+    has_noise = False
+
+    def __init__(self, kernel: Taper, n_dims: int) -> None:
+        self.kernel = kernel
+        self.n_dims = n_dims
+        self.n_parameters = n_dims * (2 + n_dims)
+
+    def _supports(self, theta: Floats | None) -> Floats:
+        is_given = theta is None or not len(theta)
+        return np.full(self.n_dims, np.ravel(self.kernel.support) if is_given else np.exp(theta))
+
+    def covariance(self, theta: Floats | None = None) -> PartCovariance:
+        """Return the covariance at `theta`, or at the kernel's own values."""
+        family, shape = self.kernel.profile(1)
+        correlation = (np.array([family], dtype=np.intp), np.ones(1), np.array([shape]))
+        factors: list[PartCovariance] = [
+            NativeCovariance(*correlation, row[None], 0.0)
+            for row in np.diag(1 / self._supports(theta))
+        ]
+        return reduce(partial(PairCovariance, is_product=True), factors)
+
+    def theta_gradient(self, theta: Floats, gradient: Floats) -> Floats:
+        """Convert a gradient in the native patch's parameters, then the white noise's variance."""
+        in_maps = gradient[:-1].reshape(self.n_dims, -1)[:, 2:].diagonal()
+        in_supports = -in_maps / self._supports(theta)
+        return in_supports if len(theta) > 1 else np.full(len(theta), in_supports.sum())
+
+
 class PairForm:
     """A sum, a product or a whole power, whose parts have native forms of their own."""
 
@@ -252,7 +292,9 @@ class PairForm:
         return out
 
 
-def _part_form(kernel: Kernel, n_dims: int) -> NativeForm | DotForm | PairForm:
+def _part_form(kernel: Kernel, n_dims: int) -> NativeForm | DotForm | ColumnProductForm | PairForm:
+    if type(kernel) is Taper and not (kernel.is_radial or n_dims == 1):
+        return ColumnProductForm(kernel, n_dims)
     if type(kernel) is DotProduct:
         return DotForm(kernel, n_dims)
     try:
@@ -310,7 +352,7 @@ class ObjectForm:
         return ObjectCovariance(kernel, self.n_dims)
 
 
-KernelForm: TypeAlias = NativeForm | DotForm | PairForm | GibbsForm | ObjectForm
+KernelForm: TypeAlias = NativeForm | DotForm | ColumnProductForm | PairForm | GibbsForm | ObjectForm
 
 
 def kernel_form(kernel: Kernel, points: Floats) -> KernelForm:

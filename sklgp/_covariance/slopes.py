@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sklgp._core.covariance import Covariance, DotCovariance, NativeCovariance, PairCovariance
-from sklgp._core.patch import TABULATED_MATERN_FAMILY, correlate, matern_family
+from sklgp._core.patch import COMPACT_FAMILIES, TABULATED_MATERN_FAMILY, correlate, matern_family
 from sklgp._core.typing import Floats
 
 # A kernel with no formula for its slopes gets central differences, over this share of the points'
@@ -16,6 +16,7 @@ from sklgp._core.typing import Floats
 # limit.
 _STEP_SHARE = 1e-3
 _ROUGH_GROWTH = 4 / 3
+_KINKED = (matern_family(0.5), COMPACT_FAMILIES["spherical"], COMPACT_FAMILIES["power"])
 
 
 class CovarianceSlopes(NamedTuple):
@@ -32,7 +33,7 @@ class CovarianceSlopes(NamedTuple):
 
 def _slope_at_zero(family: int, shape: float) -> float:
     """Return a correlation's derivative in the squared distance, where that is zero."""
-    if family == matern_family(0.5) or (family == TABULATED_MATERN_FAMILY and shape <= 1):
+    if family in _KINKED or (family == TABULATED_MATERN_FAMILY and shape <= 1):
         return -np.inf
     if family == TABULATED_MATERN_FAMILY:
         return -shape / (2 * (shape - 1))

@@ -17,14 +17,15 @@ from sklgp._solvers.tiles import TileKriging
 from sklgp._solvers.tiling import suits_tiles
 from sklgp._solvers.trend import Trend, fit_trend
 from sklgp._solvers.universal import UniversalKriging
+from sklgp._utils.parallel import Runner
 
-from .kernel_choice import KernelChooser
+from .kernel_choice import KernelChoice, KernelChooser
 from .kernel_search import KernelSearch
 
 # Enough to average heavy noise, and to screen off the other sites in many columns.
 _N_NEIGHBORS = 100
 # Up to here, one factorisation costs less than a few hundred queries' own.
-_MAX_EXACT = 1000
+MAX_EXACT = 1000
 # So many sites set an unknown mean as well as their field lets any do.
 _N_SITES_FOR_MEAN = 2000
 
@@ -39,7 +40,7 @@ class LearnedStationary(NamedTuple):
     is_tiled: bool = False
 
     def condition(self, data: TrainingData) -> UniversalKriging:
-        sites = _pooled(self.kernel, self.basis, data).less_trend(self.trend.coefficients)
+        sites = pooled_sites(self.kernel, self.basis, data).less_trend(self.trend.coefficients)
         solver = _solver(self.kernel, sites, self.n_neighbors)
         if self.is_tiled and isinstance(solver, NeighborKriging):
             solver = TileKriging.like(solver)
@@ -55,7 +56,8 @@ class LearnedStationary(NamedTuple):
         return (rows.targets[probes] - means)[:, 0], np.sqrt(field + noise[probes]) + 1e-150
 
 
-def _pooled(kernel: Kernel, basis: TrendBasis, data: TrainingData) -> Sites:
+def pooled_sites(kernel: Kernel, basis: TrendBasis, data: TrainingData) -> Sites:
+    """Return the sites, with their rows weighed by the noise that a kernel gives them."""
     rows = data.table(basis)
     return rows.pool(data.site_labels, covariance_of_kernel(kernel, rows.points).noise(rows.points))
 
@@ -86,16 +88,28 @@ def fit_stationary(
     choice = KernelChooser(data.table(basis.as_asked()), data.site_labels, search).choose(
         kernel, rng
     )
-    fitted = choice.kernel
-    if choice.defaults:
-        kernels, (best, *_), *_ = choice.defaults
-        best = best.amplified(choice.defaults.inflation(best, len(data.targets)))
-        fitted = kernels.kernel(best, all_columns=True)
-    sites = _pooled(fitted, basis, data)
-    n_neighbors = None if len(sites) <= _MAX_EXACT else _N_NEIGHBORS
+    fitted = inflated_kernel(choice, len(data.targets))
+    return learn_trend(fitted, data, basis, search.runner), choice.converged
+
+
+def inflated_kernel(choice: KernelChoice, n_rows: int) -> Kernel:
+    """Return the best kernel. A default one gets the variance that new rows will need."""
+    if not choice.defaults:
+        return choice.kernel
+    kernels, (best, *_), *_ = choice.defaults
+    best = best.amplified(choice.defaults.inflation(best, n_rows))
+    return kernels.kernel(best, all_columns=True)
+
+
+def learn_trend(
+    fitted: Kernel, data: TrainingData, basis: TrendBasis, runner: Runner
+) -> LearnedStationary:
+    """Complete a fitted kernel with its trend and its way of kriging."""
+    sites = pooled_sites(fitted, basis, data)
+    n_neighbors = None if len(sites) <= MAX_EXACT else _N_NEIGHBORS
     if not len(basis.as_asked().terms):
         sites = sites.take(np.arange(min(len(sites), _N_SITES_FOR_MEAN)))
     solver = _solver(fitted, sites, n_neighbors)
-    trend = fit_trend(solver, sites, search.runner, basis.intercept_std)
+    trend = fit_trend(solver, sites, runner, basis.intercept_std)
     is_tiled = suits_tiles(sites.points)
-    return LearnedStationary(fitted, basis, trend, n_neighbors, is_tiled), choice.converged
+    return LearnedStationary(fitted, basis, trend, n_neighbors, is_tiled)

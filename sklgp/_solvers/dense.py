@@ -1,39 +1,29 @@
 """Kriging from every training point, with one factorisation for all queries."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg
 
 from sklgp._core.covariance import Covariance, IndefiniteKernelError, noise_floor
 from sklgp._core.dense import cholesky
-from sklgp._core.typing import Floats, Indices
+from sklgp._core.typing import Floats
 from sklgp._data.columns import nearest_zero
 from sklgp._data.inputs import is_numeric_table
-from sklgp._data.labels import sums_by_label, whole_groups
-from sklgp._predictive.correlation import Blocks, Correlation, standard_normal
+from sklgp._predictive.correlation import Blocks
 from sklgp._predictive.covariance_sum import row_blocks
-from sklgp._predictive.sequential import distinct_sites
-from sklgp._utils.linalg import inverse_from_factor, jittered_cholesky, solve_lower
+from sklgp._utils.linalg import inverse_from_factor, solve_lower
 from sklgp._utils.parallel import Runner, batches, product_batches, stop_if_cancelled
 
-from .neighbors import NearbyErrors
-from .solver import Solver, less_trend
-
-# Small groups of queries share one covariance, of about this many sites.
-_SITES_AT_ONCE = 256
+from .exact import ExactSolver
 
 
-class DenseKriging(Solver):
-    """The exact posterior. `factor` is the Cholesky factor of K, and `dual` is K^-1 `values`.
+class DenseKriging(ExactSolver):
+    """The exact posterior. `factor` is the Cholesky factor of K.
 
     Without `floor`, `noise` is taken as it is, though K may then fail to factorise. The work of
     an `earlier` solver of the same covariance is reused, if its points and noise come first here.
     """
-
-    # Exact draws need a factorisation over the queries, which takes about a second at this size.
-    max_exact_draws = 5000
 
     def __init__(
         self,
@@ -102,6 +92,14 @@ class DenseKriging(Solver):
         """Return the inverse of K."""
         return inverse_from_factor(self.factor.copy(order="F"))
 
+    def precision_diagonal(self) -> Floats:
+        """Return the diagonal of that."""
+        return self.precision().diagonal().copy()
+
+    @property
+    def log_determinant(self) -> float:
+        return float(2 * np.log(self.factor.diagonal()).sum())
+
     def whiten(self, cross: Floats) -> Floats:
         """Return the factor's inverse times ``cross.T``, which it may overwrite."""
         return linalg.lapack.dtrtrs(self.factor, cross.T, lower=True, overwrite_b=True)[0]
@@ -116,7 +114,6 @@ class DenseKriging(Solver):
         return means, np.maximum(self.covariance.variance(queries) - explained, 0)
 
     def error_covariance(self, queries: Floats) -> tuple[Floats, Blocks]:
-        """Do as `Correlation.covariance`. The noise floor keeps the result positive definite."""
         n_points = len(self.points)
         whitened = np.empty((len(queries), n_points))
         for part in product_batches(len(queries), n_points * (n_points + 1000)):
@@ -137,64 +134,5 @@ class DenseKriging(Solver):
 
         return np.sqrt(variances), blocks()
 
-    def error_correlation(self, queries: Floats, runner: Runner) -> Correlation:
-        return _ExactErrors(self, queries, runner)
-
     def whitened(self, runner: Runner) -> Iterator[Floats]:
         yield solve_lower(self.factor, self.values)
-
-    def subtract_trend(self, coefficients: Floats) -> None:
-        super().subtract_trend(coefficients)
-        self.dual = less_trend(self.dual, coefficients)
-
-
-@dataclass(frozen=True)
-class _ExactErrors:
-    """The exact correlation, save in draws or sums at so many sites that it would be slow."""
-
-    solver: DenseKriging
-    queries: Floats
-    runner: Runner
-
-    def covariance(self) -> tuple[Floats, Blocks]:
-        return self.solver.error_covariance(self.queries)
-
-    def sample(self, n_samples: int, rng: np.random.Generator) -> tuple[Floats, Indices]:
-        sites, labels, _ = distinct_sites(self.queries)
-        if len(sites) > self.solver.max_exact_draws:
-            return NearbyErrors(self.solver.whole, self.queries, self.runner).sample(n_samples, rng)
-        std, blocks = self.solver.error_covariance(sites)
-        correlation = np.zeros((len(sites), len(sites)), order="F")
-        for part, block in blocks:
-            stop_if_cancelled()
-            correlation[part, : part.stop] = block / std[part, None] / std[: part.stop]
-        # Where variances are mere rounding error, so are the correlations between them.
-        root, jitter = jittered_cholesky(correlation)
-        draws = standard_normal(rng, (n_samples, len(sites))).T
-        scale = (1 + jitter) ** -0.5
-        for part in product_batches(n_samples, root.size / 2):
-            draws[:, part] = linalg.blas.dtrmm(scale, root, draws[:, part], lower=True)
-        return draws, labels
-
-    def sum_variances(self, groups: Indices, coefficients: Floats) -> Floats:
-        sites, labels, groups = distinct_sites(self.queries, groups)
-        coefficients = sums_by_label(labels, coefficients)
-        variances = np.zeros((groups[-1] + 1, coefficients.shape[1]))
-        is_large = np.bincount(groups)[groups] > self.solver.max_exact_draws
-        if is_large.any():
-            nearby = NearbyErrors(self.solver.whole, sites[is_large], self.runner)
-            found = nearby.sum_variances(groups[is_large], coefficients[is_large])
-            variances[: len(found)] = found
-        small = np.flatnonzero(~is_large)
-        for lot in whole_groups(groups[small], _SITES_AT_ONCE):
-            rows = small[lot]
-            own = groups[rows]
-            std, blocks = self.solver.error_covariance(sites[rows])
-            scaled = coefficients[rows] / std[:, None]
-            for part, block in blocks:
-                stop_if_cancelled()
-                block *= own[part, None] == own[: part.stop]
-                # Earlier columns stand for their mirror image too.
-                block[:, : part.start] *= 2
-                np.add.at(variances, own[part], scaled[part] * (block @ scaled[: part.stop]))
-        return np.maximum(variances, 0)

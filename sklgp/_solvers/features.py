@@ -15,6 +15,8 @@ from sklgp._core.patch import RELATIVE_NOISE_FLOOR
 from sklgp._core.typing import Floats, Indices
 from sklgp._utils.parallel import stop_if_cancelled
 
+# One evaluation of the bound then takes 4e10 operations, and its matrix 128 MB.
+MAX_INDUCING = 4000
 # The prior variance of a standardised covariate's coefficient. For targets of unit size it is flat.
 TREND_VARIANCE = 1e4
 # The least noise, for targets of unit size. The bound is a difference of sums over up to millions

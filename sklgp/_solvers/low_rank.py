@@ -41,14 +41,30 @@ class LowRankKriging(DenseKriging):
         return self.whole.whitened(runner)
 
 
+def _pivoter(
+    covariance: Covariance, points: Floats, noise: Floats, most_rank: int
+) -> tuple[Pivoter, Indices, Floats]:
+    """Return a pivoter, and the arrays in which it puts the pivots and their features."""
+    features = np.zeros((most_rank, -(-len(points) // _LANES) * _LANES))
+    pivots = np.empty(most_rank, dtype=np.intp)
+    patch = covariance.patch(points, points[:0], len(points))
+    return Pivoter(patch, 1 / noise, features, pivots), pivots, features
+
+
+def informative_points(covariance: Covariance, points: Floats, most_rank: int) -> Indices:
+    """Choose points in turn, each the least known given the others, while any is unknown."""
+    floor = noise_floor(covariance.variance(points))
+    pivoter, pivots, _ = _pivoter(covariance, points, floor, most_rank)
+    for rank in range(0, most_rank, _FIRST_RANK):
+        stop_if_cancelled()
+        pivoter.run(min(rank + _FIRST_RANK, most_rank), len(points))
+    return pivots[: pivoter.rank]
+
+
 def _pivot(
     covariance: Covariance, points: Floats, noise: Floats, most_rank: int, tolerance: float
 ) -> tuple[Indices, Floats] | None:
-    features = np.zeros((most_rank, -(-len(points) // _LANES) * _LANES))
-    pivots = np.empty(most_rank, dtype=np.intp)
-    pivoter = Pivoter(
-        covariance.patch(points, points[:0], len(points)), 1 / noise, features, pivots
-    )
+    pivoter, pivots, features = _pivoter(covariance, points, noise, most_rank)
     pivoter.run(min(_FIRST_RANK, most_rank), tolerance)
     while pivoter.missed > tolerance:
         stop_if_cancelled()

@@ -8,7 +8,13 @@ import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
 
 from sklgp._core import vecchia
-from sklgp._core.covariance import GibbsCovariance, NativeCovariance, ObjectCovariance, noise_floor
+from sklgp._core.covariance import (
+    Covariance,
+    GibbsCovariance,
+    NativeCovariance,
+    ObjectCovariance,
+    noise_floor,
+)
 from sklgp._core.typing import Floats
 from sklgp._covariance.kernel_forms import KernelForm, ObjectForm, kernel_form
 from sklgp._data.sites import Sites
@@ -47,7 +53,7 @@ class VecchiaLikelihood:
         self._ranks = used
         self.n_rows = sum(float(part.weights @ part.n_scored) for part in blocks)
         self.is_exact = bool(blocks[0].n_scored[0] == len(sites))
-        self.scatter = _Scatter(sites, self.n_rows / len(sites)) if sites.replicates else None
+        self.scatter = Scatter(sites, self.n_rows / len(sites)) if sites.replicates else None
 
     def through(self, seen: Callable[[Floats], Floats]) -> "VecchiaLikelihood":
         """Return the same terms, for kernels that see a function of the points."""
@@ -80,7 +86,7 @@ class VecchiaLikelihood:
         return loss
 
 
-class _Scatter:
+class Scatter:
     """The squares of the replicates' deviations, summed for each level of known noise.
 
     All of them are used, at the `weight` that the sampled terms give to a site.
@@ -97,8 +103,11 @@ class _Scatter:
         # From the density of the rows to that of their mean and their deviations.
         self._log_jacobian = -weight * sites.n_targets * np.log(sites.shares).sum() / 2
 
-    def add_loss(self, covariance: NativeCovariance, gradient: Floats) -> float:
+    def add_loss(self, covariance: Covariance, gradient: Floats) -> float:
         """Return the deviations' negative log likelihood, and add its gradient."""
+        if isinstance(covariance, GibbsCovariance):
+            return self.add_loss(covariance.stationary, gradient[covariance.fields.size :])
+        assert isinstance(covariance, NativeCovariance)
         floor = noise_floor(covariance.variances.sum())
         noise = np.maximum(covariance.white + self._known_noise, floor)
         ratios = self._squares / noise
@@ -140,9 +149,5 @@ class VecchiaLoss(KernelLoss):
         if isinstance(self.form, ObjectForm) or isinstance(covariance, ObjectCovariance):
             return loss, gradient[:-1]
         if scatter := self._likelihood.scatter:
-            if isinstance(covariance, GibbsCovariance):
-                loss += scatter.add_loss(covariance.stationary, gradient[covariance.fields.size :])
-            else:
-                assert isinstance(covariance, NativeCovariance)
-                loss += scatter.add_loss(covariance, gradient)
+            loss += scatter.add_loss(covariance, gradient)
         return loss, self.form.theta_gradient(theta, gradient) if differentiate else theta

@@ -112,6 +112,44 @@ INLINE void periodic(double length, idx n, double *values, double *slope, double
     }
 }
 
+/* Correlations that are zero from a distance t of 1. The shape is an exponent: that of 1 - t in
+ * Wendland's, and that of t in the truncated power. Where there is a kink, its slope is 0. */
+INLINE void compact(int family, double shape, idx n, double *values, double *slope) {
+    const double pi = 3.141592653589793;
+    for (idx i = 0; i < round_up(n); i++) {
+        double t = sqrt(values[i]);
+        double rest = 1 - t;
+        double value = 0;
+        double derivative = 0;
+        if (t < 1 && family == SPHERICAL) {
+            value = rest * rest * (1 + t / 2);
+            derivative = t > 0 ? -0.75 * rest * (1 + t) / t : 0;
+        } else if (t < 1 && family == BOHMAN) {
+            double sine = sin(pi * t);
+            value = rest * cos(pi * t) + sine / pi;
+            derivative = -pi / 2 * rest * (t > 0 ? sine / t : pi);
+        } else if (t < 1 && family == TRUNCATED_POWER) {
+            double power = pow(t, shape);
+            double outer = 1 / (2 - shape);
+            double lower = pow(1 - power, outer - 1);
+            value = lower * (1 - power);
+            derivative = t > 0 ? -outer * shape / 2 * lower * power / values[i] : 0;
+        } else if (t < 1) {
+            double lower = 1;
+            for (int k = 1; k < shape; k++) lower *= rest;
+            value = 1 + shape * t;
+            derivative = -shape * (shape + 1) / 2 * lower;
+            if (family == WENDLAND_2) {
+                value += (shape * shape - 1) / 3 * t * t;
+                derivative *= (shape + 2) / (3 * shape) * (1 + (shape - 1) * t);
+            }
+            value *= lower * rest;
+        }
+        values[i] = value;
+        if (slope) slope[i] = derivative;
+    }
+}
+
 /* Horner's rule, for a row's polynomial and its derivative. See matern.py for the layout. */
 INLINE void tabulated(const Correlation *form, idx n, double *values, double *slope,
                       double *shape_slope) {
@@ -173,8 +211,11 @@ TARGET static void correlate(const Correlation *form, idx n, double *values, dou
     case TABULATED:
         tabulated(form, n, values, slope, shape_slope);
         break;
-    default:
+    case RATIONAL_QUADRATIC:
         rational_quadratic(form->shape, n, values, slope, shape_slope);
+        break;
+    default:
+        compact(form->family, form->shape, n, values, slope);
     }
 }
 

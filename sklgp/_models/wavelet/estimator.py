@@ -18,6 +18,7 @@ from sklgp._estimator.base import BaseGPRegressor, Choice
 from sklgp._estimator.convergence import warn_unless_settled
 from sklgp._estimator.reporting import noise_and_trend, per_target
 from sklgp._fitting.budgets import QUICK
+from sklgp._solvers.features import MAX_INDUCING
 from sklgp._utils.parallel import Runner, batches
 from sklgp._utils.validation import check_count, check_option, check_target
 
@@ -26,7 +27,7 @@ from .filters import scaling_filter
 from .fitting import WaveletFitter, WaveletOptions
 from .learned import Learned
 from .posterior import WaveletPosterior
-from .sizes import MAX_INDUCING, MAX_LEVELS, MAX_SHIFTS
+from .sizes import MAX_LEVELS, MAX_SHIFTS
 from .summaries import (
     fitted_estimates,
     kernel_of,

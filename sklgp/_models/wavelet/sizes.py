@@ -8,8 +8,6 @@ from sklgp._utils.validation import check_output_size
 
 from .basis import Basis
 
-# One evaluation of the bound then takes 4e10 operations, and a grid's matrix 128 MB.
-MAX_INDUCING = 4000
 # The finest cells are then a millionth of the box.
 MAX_LEVELS = 20
 # These limits refuse, with a reason, what would otherwise exhaust time or memory.

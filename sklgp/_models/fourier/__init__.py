@@ -1,0 +1,1 @@
+"""Variational Fourier features: `FourierSVGPRegressor`."""
