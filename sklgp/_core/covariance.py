@@ -196,12 +196,14 @@ PartCovariance: TypeAlias = NativeCovariance | DotCovariance | PairCovariance
 class GibbsCovariance(_Compiled):
     """A `stationary` covariance of one term, whose amplitude and length change over space.
 
-    `fields` holds the nodes of their log factors, in two rows.
+    `fields` holds the nodes of their log factors, in two rows. Any `noise_field` holds those of the
+    log std of further noise, in units of the term's own std.
     """
 
     stationary: NativeCovariance
     lattice: Lattice
     fields: Floats
+    noise_field: Floats | None = None
 
     @property
     def white(self) -> float:
@@ -218,8 +220,25 @@ class GibbsCovariance(_Compiled):
         factors = np.exp(np.clip(logs, -MAX_LOG_FACTOR, MAX_LOG_FACTOR))
         return self.stationary.variance(points) * factors * factors
 
+    def _varying_noise(self, points: Floats) -> Floats:
+        if self.noise_field is None:
+            return np.zeros(len(points))
+        logs = self.lattice.evaluate(points, self.noise_field)
+        return self.stationary.variance(points) * np.exp(
+            2 * np.clip(logs, -MAX_LOG_FACTOR, MAX_LOG_FACTOR)
+        )
+
     def noise(self, points: Floats) -> Floats:
-        return self.stationary.noise(points)
+        return self.stationary.noise(points) + self._varying_noise(points)
+
+    def add_noise_gradient(self, points: Floats, slopes: Floats, gradient: Floats) -> None:
+        """Add what slopes in each point's noise give the noise field and the log variance.
+
+        The gradient is in that field's nodes, and then in the patch's parameters.
+        """
+        in_logs = slopes * self._varying_noise(points)
+        gradient[: self.lattice.size] += 2 * in_logs @ self.lattice.matrix(points)
+        gradient[self.lattice.size + self.fields.size] += in_logs.sum()
 
     def cost(self, size: int, n_columns: int | None = None) -> float:
         """Estimate the multiply-adds to factorise `size` rows, across `n_columns` points."""

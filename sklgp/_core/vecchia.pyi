@@ -10,6 +10,7 @@ def negative_log_likelihood(
     noise: Floats,
     noise_slopes: Floats,
     gradient: Floats | None,
+    in_noise: Floats | None = None,
 ) -> float: ...
 def whiten(
     patch: Patch, blocks: Indices, n_scored: Indices, values: Floats, noise: Floats, out: Floats

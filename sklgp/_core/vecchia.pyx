@@ -37,11 +37,13 @@ def negative_log_likelihood(
     const double[:] noise,
     const double[:] noise_slopes,
     double[::1] gradient,
+    double[::1] in_noise=None,
 ):
     """Return the loss, summed over the columns of `values`, or infinity if it has none.
 
     Unless it is None, `gradient` is added to: the patch's parameters, then one parameter in
-    which each row's noise has the derivative `noise_slopes`.
+    which each row's noise has the derivative `noise_slopes`. Any `in_noise` gets the slopes in
+    each row's own noise.
     """
     cdef idx b, i, size, first
     cdef idx n_values = values.shape[1]
@@ -70,6 +72,10 @@ def negative_log_likelihood(
                 patch.parameter_gradient(block.weights, block.stride, block_gradient)
                 for i in range(size):
                     block_noise_slopes[i] = noise_slopes[blocks[b, i]]
+                    if in_noise is not None and not block.floored[i]:
+                        in_noise[blocks[b, i]] += (
+                            block_weights[b] * block.weights[i * block.stride + i]
+                        )
                 block_gradient[patch.n_parameters] = block.noise_gradient(block_noise_slopes)
                 for i in range(patch.n_parameters + 1):
                     gradient[i] += block_weights[b] * block_gradient[i]

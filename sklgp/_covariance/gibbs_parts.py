@@ -16,6 +16,8 @@ from sklgp._core.typing import Floats, Indices
 from sklgp.kernels._gibbs import FIELDS, Gibbs
 
 _MEAN_PRECISION = 1000.0
+# Just enough to keep the penalty definite.
+_LEVEL_PRECISION = 1e-3
 
 
 def _operands(kernel: Kernel) -> tuple[str, ...]:
@@ -69,9 +71,12 @@ def free_fields(kernel: Kernel) -> Iterator[tuple[Gibbs, dict[str, Indices]]]:
     """Yield each adapted `Gibbs`, and the entries of theta that hold each of its fitted fields."""
     for leaf, start in leaves(kernel):
         if isinstance(leaf, Gibbs):
-            size = leaf.lattice.size
-            names = [name for name in FIELDS if not getattr(leaf, f"hyperparameter_{name}").fixed]
-            yield leaf, {name: start + i * size + np.arange(size) for i, name in enumerate(names)}
+            places = {}
+            for spec in leaf.hyperparameters:
+                if spec.name in FIELDS and not spec.fixed:
+                    places[spec.name] = start + np.arange(spec.n_elements)
+                start += spec.n_elements * (not spec.fixed)
+            yield leaf, places
 
 
 def field_precision(kernel: Kernel) -> Floats:
@@ -81,8 +86,14 @@ def field_precision(kernel: Kernel) -> Floats:
         # The logs of the squared factors are smooth, and each field averages about zero.
         precision = 4 * (gibbs.stiffness or 1) * gibbs.lattice.precision()
         precision += _MEAN_PRECISION / max(len(precision), 1) ** 2
-        for entries in places.values():
+        for name, entries in places.items():
             out[np.ix_(entries, entries)] = precision
+            if name == "noise_field":
+                # No other parameter sets its level, so that is left free.
+                pull = precision.sum(axis=1)
+                out[np.ix_(entries, entries)] -= np.outer(pull, pull) / (
+                    pull.sum() + _LEVEL_PRECISION
+                )
     return out
 
 

@@ -319,8 +319,9 @@ class GibbsForm:
         ((gibbs, places),) = free_fields(kernel)
         self._lattice = gibbs.lattice
         self._is_field = field_mask(kernel)
-        self._fields = np.array([getattr(gibbs, name) for name in FIELDS], dtype=np.float64)
-        self._is_free = np.repeat([name in places for name in FIELDS], self._lattice.size)
+        names = [name for name in FIELDS if getattr(gibbs, name) is not None]
+        self._fields = np.array([getattr(gibbs, name) for name in names], dtype=np.float64)
+        self._is_free = np.repeat([name in places for name in names], self._lattice.size)
 
     def covariance(self, theta: Floats | None = None) -> GibbsCovariance:
         """Return the covariance at `theta`, or at the kernel's own values."""
@@ -328,13 +329,14 @@ class GibbsForm:
         if theta is not None:
             fields.ravel()[self._is_free] = theta[self._is_field]
             theta = theta[~self._is_field]
-        return GibbsCovariance(self._stationary.covariance(theta), self._lattice, fields)
+        stationary = self._stationary.covariance(theta)
+        return GibbsCovariance(stationary, self._lattice, fields[:2], *fields[2:])
 
     def theta_gradient(self, theta: Floats, gradient: Floats) -> Floats:
-        """Convert a gradient in the native patch's parameters, then the white noise's variance."""
+        """Convert a gradient in any noise field, the patch's parameters and the white noise."""
         in_fields, rest = np.split(gradient, [self._fields.size])
         out = np.empty(len(theta))
-        out[self._is_field] = in_fields[self._is_free]
+        out[self._is_field] = np.roll(in_fields, 2 * self._lattice.size)[self._is_free]
         out[~self._is_field] = self._stationary.theta_gradient(theta[~self._is_field], rest)
         return out
 

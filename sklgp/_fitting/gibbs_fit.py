@@ -15,7 +15,7 @@ from sklgp._covariance.gibbs_parts import (
     replace_gibbs,
 )
 from sklgp._solvers.kernel_loss import KernelLoss
-from sklgp.kernels import Gibbs
+from sklgp.kernels._gibbs import FIELDS, Gibbs
 
 from .optimize import Optimizer
 from .spline_field import PenalisedLoss
@@ -54,18 +54,23 @@ def _curvature(kernel: Kernel, points: Floats, n_rows: float) -> Floats:
         weights = gibbs.lattice.matrix(sample).toarray()
         nu = min(gibbs.smoothness, 2.5)
         free = [spec for spec in gibbs.hyperparameters if not spec.fixed]
-        # The changes in each row's log amplitude and log length, for the kernel's own theta.
-        rates = [np.zeros((2, len(sample), spec.n_elements)) for spec in free]
+        # The changes in each row's log amplitude, length and noise, for the kernel's own theta.
+        rates = [np.zeros((3, len(sample), spec.n_elements)) for spec in free]
         for spec, rate in zip(free, rates, strict=True):
-            is_length = spec.name.startswith("length")
-            plain = 1 / spec.n_elements if is_length else 0.5
-            rate[int(is_length)] = weights if spec.name in places else plain
-        amplitude, length = np.concatenate([np.empty((2, len(sample), 0)), *rates], axis=2)
+            if spec.name in places:
+                rate[FIELDS.index(spec.name)] = weights
+            elif spec.name == "length_scale":
+                rate[1] = 1 / spec.n_elements
+            else:
+                rate[[0, 2] if "noise_field" in places else 0] = 0.5
+        amplitude, length, noise = np.concatenate([np.empty((3, len(sample), 0)), *rates], axis=2)
         innovation = amplitude - nu * length
+        information = innovation.T @ innovation + _APART * length.T @ length
+        if "noise_field" in places:
+            # The innovation and the noise then share what the rows say.
+            information = (information + noise.T @ noise) / 2
         own = slice(starts[id(gibbs)], starts[id(gibbs)] + gibbs.n_dims)
-        out[own, own] += (innovation.T @ innovation + _APART * length.T @ length) * (
-            2 * n_rows / len(sample)
-        )
+        out[own, own] += information * 2 * n_rows / len(sample)
     return out
 
 

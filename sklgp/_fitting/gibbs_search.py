@@ -1,4 +1,4 @@
-"""Choose what a kernel's Gibbs parts leave open: lengths, lattices, smoothness and stiffness."""
+"""Choose what a kernel's Gibbs parts leave open: lattices, smoothness, stiffness and noise."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.gaussian_process.kernels import Kernel
+from sklearn.gaussian_process.kernels import Kernel, WhiteKernel
 
 from sklgp._core.covariance import noise_floor
 from sklgp._core.typing import Floats
@@ -39,28 +39,60 @@ _LENGTH_FACTORS = (2.0, 0.5, 0.1, 0.02, 1e-3, 1e-5)
 # Every third term is held out, if that makes enough of them for a comparison.
 _HELD_OUT_STEP = 3
 _LEAST_HELD_OUT = 8
+# Judging a term is far cheaper than fitting it, and a few rough places hold most of the squared
+# error. So the terms that judge are drawn from a sample of this many times the size.
+_JUDGED_FACTOR = 4
 # A loss per row that shows that looser fields only overfit.
 _OVERFIT = 0.01
-# A rough kernel never overshoots into gaps, so a smoother one must lower the squared error by
-# this many standard errors, or the loss per row by this much.
+# The standard errors by which a choice must lower the squared error, or the loss. The terms that
+# judge share rows with those that fit, which flatters the loss of a more flexible kernel.
 _LEAST_Z = 1.0
-_DECISIVE_GAIN = 0.05
+_LEAST_LOSS_Z = 2.0
+# The share of the white noise that a noise field starts with.
+_VARYING_SHARE = 0.9
 # Larger squared standardised errors count by their log, so that no single row decides.
 _LARGEST_PLAIN_SQUARE = 6.0
 
 
 class _Trial(NamedTuple):
-    """A fitted kernel, its loss per held-out row, and each of those rows' weighted error."""
+    """A fitted kernel, and each held-out row's weighted loss and squared error."""
 
     kernel: Kernel
-    loss: float
+    losses: Floats
     squares: Floats
 
+    @property
+    def loss(self) -> float:
+        return float(self.losses.mean())
+
     def beats(self, other: "_Trial") -> bool:
-        """Say whether this predicts better by more than chance."""
-        gains = other.squares - self.squares
-        is_closer = gains.mean() > _LEAST_Z * gains.std() / np.sqrt(len(gains))
-        return bool(is_closer or self.loss + _DECISIVE_GAIN < other.loss)
+        """Say whether this smoother kernel predicts better by more than chance.
+
+        A better loss is not enough. It can come from calm regions, while rough ones overshoot.
+        """
+        is_surer = _is_clear(other.losses - self.losses, _LEAST_LOSS_Z)
+        return _is_clear(other.squares - self.squares, 0 if is_surer else _LEAST_Z)
+
+
+def _is_clear(gains: Floats, least_z: float) -> bool:
+    return bool(gains.mean() > least_z * gains.std() / np.sqrt(len(gains)))
+
+
+def _with_noise_field(kernel: Kernel) -> Kernel | None:
+    """Move most of a free white noise into a flat noise field, if any was found and it may."""
+    kernel = clone(kernel)
+    gibbs, *others = _gibbs_parts(kernel)
+    whites = [leaf for leaf, _ in leaves(kernel) if type(leaf) is WhiteKernel and leaf.n_dims]
+    is_open = gibbs.noise_field is None and gibbs.noise_field_bounds == "free"
+    if others or len(whites) != 1 or not (is_open and gibbs.lattice.size):
+        return None
+    (white,) = whites
+    if np.isclose(white.theta, white.bounds[:, 0]):
+        return None
+    log_std = np.log(_VARYING_SHARE * white.noise_level / gibbs.variance) / 2
+    gibbs.noise_field = np.full(gibbs.lattice.size, log_std / len(gibbs.lattice.columns))
+    white.noise_level *= 1 - _VARYING_SHARE
+    return kernel
 
 
 def _gibbs_parts(kernel: Kernel) -> Iterator[Gibbs]:
@@ -99,28 +131,36 @@ class GibbsSearch:
         sampling = sampling._replace(n_given=min(sampling.n_given, len(points) // 4))
         search = search_for(points, covariance_of_kernel(kernel, points))
         joint, *conditional = sampled_blocks(points, search, sampling, VALIDATED.tilt)
+        # The first choose the stiffness, and the second all else.
         self.held: Blocks | None = None
+        self._more_held: Blocks | None = None
         if sum(len(part.rows) for part in conditional) >= _HELD_OUT_STEP * _LEAST_HELD_OUT:
             blocks = Blocks(*map(np.concatenate, zip(*conditional, strict=True)))
             is_held = np.arange(len(blocks.rows)) % _HELD_OUT_STEP == 0
-            self.held = Blocks(*(column[is_held] for column in blocks))
             conditional = [Blocks(*(column[~is_held] for column in blocks))]
+            self.held = Blocks(*(column[is_held] for column in blocks))
+            if len(points) > sampling.n_blocks:
+                sampling = sampling._replace(n_blocks=_JUDGED_FACTOR * sampling.n_blocks)
+                _, *larger = sampled_blocks(points, search, sampling, VALIDATED.tilt)
+                blocks = Blocks(*map(np.concatenate, zip(*larger, strict=True)))
+                is_held = ~np.isin(blocks.rows[:, -1], conditional[0].rows[:, -1])
+            self._more_held = Blocks(*(column[is_held] for column in blocks))
         self._loss = VecchiaLikelihood(self.sites, [joint, *conditional])
 
-    def _judge(self, kernel: Kernel) -> _Trial:
-        if self.held is None:
-            return _Trial(kernel, 0.0, np.zeros(1))
+    def _judge(self, kernel: Kernel, held: Blocks | None) -> _Trial:
+        if held is None:
+            return _Trial(kernel, np.zeros(1), np.zeros(1))
         sites = self.sites
-        rows = self.held.rows[:, -1]
+        rows = held.rows[:, -1]
         covariance = covariance_of_kernel(kernel, sites.points)
         noise = sites.noise(covariance.noise(sites.points))
         solver = NeighborKriging(covariance, sites.points, sites.targets, noise)
-        mean, variance = solver.krige(sites.points[rows], self.held.rows[:, :-1])
+        mean, variance = solver.krige(sites.points[rows], held.rows[:, :-1])
         variance += np.maximum(noise[rows], noise_floor(covariance.variance(sites.points[rows])))
         squares = ((sites.targets[rows] - mean) ** 2).mean(axis=1)
         losses = np.log(variance) + soften(squares / variance, _LARGEST_PLAIN_SQUARE)
-        loss = np.average(losses, weights=self.held.weights) / 2
-        return _Trial(kernel, float(loss), self.held.weights * squares)
+        weights = held.weights / held.weights.mean()
+        return _Trial(kernel, weights * losses / 2, weights * squares)
 
     def _filled(self, kernel: Kernel, name: str, value: float) -> Kernel:
         """Set a parameter in each part that was given without it."""
@@ -176,11 +216,11 @@ class GibbsSearch:
             kernel = fit_fields(
                 kernel, self.sites.points, self._loss(kernel), self.optimizer
             ).kernel
-            trials.append(self._judge(kernel))
+            trials.append(self._judge(kernel, self.held))
             best = min(trials, key=lambda trial: trial.loss)
             if trials[-1].loss > best.loss + _OVERFIT:
                 break
-        return best
+        return self._judge(best.kernel, self._more_held)
 
     def run(self, rng: np.random.Generator) -> Kernel:
         """Return the kernel with nothing left open, for `fit_fields` to refine on more rows.
@@ -189,9 +229,16 @@ class GibbsSearch:
         """
         self._sample(self._fit_flat(_SMOOTHNESSES[1], None))
         first, *smoother = self._choices("nu", _SMOOTHNESSES)
-        best = self._loosen(self._fit_flat(first, rng))
+        flat = self._fit_flat(first, rng)
+        best = self._loosen(flat)
+        noise_varies = False
+        if self.held and is_native(flat, self.sites.points) and (noisy := _with_noise_field(flat)):
+            trial = self._loosen(noisy)
+            noise_varies = _is_clear(best.losses - trial.losses, _LEAST_LOSS_Z)
+            best = trial if noise_varies else best
         for nu in smoother:
-            trial = self._loosen(self._fit_flat(nu, rng))
+            flat = self._fit_flat(nu, rng)
+            trial = self._loosen((_with_noise_field(flat) or flat) if noise_varies else flat)
             if not trial.beats(best):
                 break
             best = trial

@@ -17,7 +17,7 @@ from sklgp._data.sites import Sites
 from sklgp._utils.linalg import mirror_lower, solve_lower
 from sklgp._utils.parallel import product_batches, stop_if_cancelled
 
-from .kernel_loss import KernelLoss, training_patch
+from .kernel_loss import KernelLoss, has_noise_field, new_gradient, training_patch
 from .trend import COLLINEAR
 
 CRITERIA = ("ml", "reml", "loo")
@@ -82,7 +82,7 @@ class ExactLoss(KernelLoss):
         patch, white = training_patch(covariance, points, min(len(points), tile_size))
         tiles = PairedRuns(patch)
         total = 0.0
-        gradient = np.zeros(patch.n_parameters + 1)
+        whole, gradient = new_gradient(covariance, patch)
         matrix = np.zeros((len(points), len(points)), order="F")
         for group in self.groups:
             targets = group.targets
@@ -95,10 +95,12 @@ class ExactLoss(KernelLoss):
             if differentiate:
                 diagonal = np.einsum("ii->i", weights)
                 gradient[-1] += diagonal[~floored].sum()
+                if has_noise_field(covariance):
+                    covariance.add_noise_gradient(points, diagonal * ~floored, whole)
                 diagonal[floored] *= 1 + RELATIVE_NOISE_FLOOR
                 tiles.add_gradient(weights, gradient, stop_if_cancelled)
         if differentiate and not isinstance(self.form, ObjectForm):
-            return total, self.form.theta_gradient(theta, gradient)
+            return total, self.form.theta_gradient(theta, whole)
         return total, gradient[:-1]
 
     def _factorize(

@@ -1,10 +1,11 @@
 """What the exact losses and the Vecchia likelihood have in common."""
 
 from abc import ABC, abstractmethod
+from typing import TypeGuard
 
 import numpy as np
 
-from sklgp._core.covariance import Covariance, ObjectCovariance
+from sklgp._core.covariance import Covariance, GibbsCovariance, ObjectCovariance
 from sklgp._core.patch import ObjectPatch, Patch
 from sklgp._core.typing import Floats
 
@@ -30,8 +31,22 @@ class KernelLoss(ABC):
         return (loss, gradient) if eval_gradient else loss
 
 
-def training_patch(covariance: Covariance, points: Floats, capacity: int) -> tuple[Patch, float]:
+def training_patch(
+    covariance: Covariance, points: Floats, capacity: int
+) -> tuple[Patch, Floats | float]:
     """Return a patch that gives gradients, and the white noise that its matrix leaves out."""
     if isinstance(covariance, ObjectCovariance):
         return ObjectPatch(covariance.kernel, points, points[:0], capacity, with_noise=True), 0.0
-    return covariance.patch(points, points, capacity), covariance.white
+    white = covariance.noise(points) if has_noise_field(covariance) else covariance.white
+    return covariance.patch(points, points, capacity), white
+
+
+def has_noise_field(covariance: Covariance) -> TypeGuard[GibbsCovariance]:
+    return isinstance(covariance, GibbsCovariance) and covariance.noise_field is not None
+
+
+def new_gradient(covariance: Covariance, patch: Patch) -> tuple[Floats, Floats]:
+    """Return zeros for the whole gradient, and a view of the patch's and the white noise's part."""
+    first = covariance.lattice.size if has_noise_field(covariance) else 0
+    whole = np.zeros(first + patch.n_parameters + 1)
+    return whole, whole[first:]

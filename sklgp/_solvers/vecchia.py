@@ -9,21 +9,17 @@ from sklearn.gaussian_process.kernels import Kernel
 
 from sklgp._core import vecchia
 from sklgp._core.covariance import (
-    Covariance,
-    GibbsCovariance,
-    NativeCovariance,
     ObjectCovariance,
-    noise_floor,
 )
 from sklgp._core.typing import Floats
 from sklgp._covariance.kernel_forms import KernelForm, ObjectForm, kernel_form
 from sklgp._data.sites import Sites
 from sklgp._utils.parallel import batches, stop_if_cancelled
-from sklgp._utils.repeated import is_repeated
 
 from .blocks import Blocks, bundler_for
 from .criteria import ExactLoss
-from .kernel_loss import KernelLoss, training_patch
+from .kernel_loss import KernelLoss, has_noise_field, new_gradient, training_patch
+from .scatter import Scatter
 
 # The loops over a block are made for small ones. Beyond this, LAPACK is two or three times as fast.
 _LARGEST_FAST_BLOCK = 160
@@ -86,39 +82,6 @@ class VecchiaLikelihood:
         return loss
 
 
-class Scatter:
-    """The squares of the replicates' deviations, summed for each level of known noise.
-
-    All of them are used, at the `weight` that the sampled terms give to a site.
-    """
-
-    def __init__(self, sites: Sites, weight: float) -> None:
-        assert sites.replicates
-        _, deviations, known_noise, shares = sites.replicates
-        self._known_noise = np.unique(known_noise[:1] if is_repeated(known_noise) else known_noise)
-        levels = self._known_noise.searchsorted(known_noise)
-        squares = (deviations[:, : sites.n_targets] ** 2).sum(axis=1)
-        self._squares = weight * np.bincount(levels, squares)
-        self._degrees = weight * sites.n_targets * np.bincount(levels, 1 - shares)
-        # From the density of the rows to that of their mean and their deviations.
-        self._log_jacobian = -weight * sites.n_targets * np.log(sites.shares).sum() / 2
-
-    def add_loss(self, covariance: Covariance, gradient: Floats) -> float:
-        """Return the deviations' negative log likelihood, and add its gradient."""
-        if isinstance(covariance, GibbsCovariance):
-            return self.add_loss(covariance.stationary, gradient[covariance.fields.size :])
-        assert isinstance(covariance, NativeCovariance)
-        floor = noise_floor(covariance.variances.sum())
-        noise = np.maximum(covariance.white + self._known_noise, floor)
-        ratios = self._squares / noise
-        slopes = (self._degrees - ratios) / (2 * noise)
-        gradient[-1] += slopes[noise > floor].sum()
-        in_log_variances = gradient[:-1].reshape(len(covariance.variances), -1)[:, 0]
-        in_log_variances += slopes[noise <= floor].sum() * noise_floor(covariance.variances)
-        loss = (self._degrees * np.log(2 * np.pi * noise) + ratios).sum() / 2
-        return float(loss + self._log_jacobian)
-
-
 class VecchiaLoss(KernelLoss):
     """The negative log likelihood of one kernel's theta."""
 
@@ -135,7 +98,8 @@ class VecchiaLoss(KernelLoss):
         patch, white = training_patch(covariance, sites.points, capacity)
         noise = sites.noise(white)
         loss = 0.0
-        gradient = np.zeros(patch.n_parameters + 1)
+        whole, gradient = new_gradient(covariance, patch)
+        in_noise = np.zeros(len(sites)) if has_noise_field(covariance) else None
         for part in blocks:
             stop_if_cancelled()
             out = gradient if differentiate else None
@@ -145,9 +109,13 @@ class VecchiaLoss(KernelLoss):
             if is_simple and (bundler := bundler_for(patch, size, *system, differentiate)):
                 loss += bundler.negative_log_likelihood(part.rows, part.weights, sites.shares, out)
             else:
-                loss += vecchia.negative_log_likelihood(patch, *part, *system, sites.shares, out)
+                loss += vecchia.negative_log_likelihood(
+                    patch, *part, *system, sites.shares, out, in_noise
+                )
         if isinstance(self.form, ObjectForm) or isinstance(covariance, ObjectCovariance):
             return loss, gradient[:-1]
+        if has_noise_field(covariance):
+            covariance.add_noise_gradient(sites.points, in_noise * sites.shares, whole)
         if scatter := self._likelihood.scatter:
-            loss += scatter.add_loss(covariance, gradient)
-        return loss, self.form.theta_gradient(theta, gradient) if differentiate else theta
+            loss += scatter.add_loss(covariance, whole)
+        return loss, self.form.theta_gradient(theta, whole) if differentiate else theta

@@ -19,7 +19,8 @@ from sklgp._utils.validation import as_floats, check_option
 from ._arguments import brief, centered_arguments
 from ._gibbs_layout import box_around, read_corners, read_lattice, read_lengths, share_nodes
 
-FIELDS = ("amplitude_field", "length_field")
+_SIGNAL_FIELDS = ("amplitude_field", "length_field")
+FIELDS = (*_SIGNAL_FIELDS, "noise_field")
 # The default of scikit-learn's Matern.
 _UNADAPTED_NU = 1.5
 
@@ -40,6 +41,8 @@ class Gibbs(Kernel):
     sklgp's estimators fill in from the data whatever is None, and fit the fields under a
     smoothness penalty. Any other estimator needs ``Gibbs().adapted_to(X)``, and applies no
     penalty. Like scikit-learn's kernels it has no noise: add a ``WhiteKernel`` for that.
+    Where the noise clearly changes over space, an estimator then moves the changing part into
+    `noise_field`, and the ``WhiteKernel`` keeps what is the same everywhere.
 
     Parameters
     ----------
@@ -71,6 +74,11 @@ class Gibbs(Kernel):
         Limits on `variance` during fitting.
     amplitude_field_bounds, length_field_bounds : "free" or "fixed", default="free"
         Whether the field is fitted.
+    noise_field : array-like of shape (n_nodes,), default=None
+        The nodes of log n(x), which gives each row white noise of variance ``variance * n(x)**2``.
+        None means no such noise, unless an estimator finds it beside a free ``WhiteKernel``.
+    noise_field_bounds : "free" or "fixed", default="free"
+        "fixed" keeps `noise_field` as it is, even if that is None.
 
     Examples
     --------
@@ -87,6 +95,10 @@ class Gibbs(Kernel):
     True
     """
 
+    # A pickle that was made without these parameters has their defaults.
+    noise_field: ArrayLike | None = None
+    noise_field_bounds: str = "free"
+
     def __init__(
         self,
         length_scale: ArrayLike | None = None,
@@ -101,6 +113,8 @@ class Gibbs(Kernel):
         variance_bounds: ArrayLike = (1e-10, 1e10),
         amplitude_field_bounds: str = "free",
         length_field_bounds: str = "free",
+        noise_field: ArrayLike | None = None,
+        noise_field_bounds: str = "free",
     ) -> None:
         self.length_scale = length_scale
         self.nu = nu
@@ -114,6 +128,8 @@ class Gibbs(Kernel):
         self.variance_bounds = variance_bounds
         self.amplitude_field_bounds = amplitude_field_bounds
         self.length_field_bounds = length_field_bounds
+        self.noise_field = noise_field
+        self.noise_field_bounds = noise_field_bounds
 
     def adapted_to(self, X: ArrayLike) -> Self:
         """Return a copy in which what is None is set from these rows.
@@ -145,7 +161,7 @@ class Gibbs(Kernel):
             out.length_scale_bounds = (1e-8 * widths.min(), 1e5 * widths.max())
         extents = (widths / read_lengths(out.length_scale, len(widths)))[varies]
         out.n_nodes = share_nodes(out.n_nodes, extents, len(points))
-        for name in FIELDS:
+        for name in _SIGNAL_FIELDS:
             if getattr(out, name) is None:
                 setattr(out, name, np.zeros(out.lattice.size))
         out._check()
@@ -154,7 +170,7 @@ class Gibbs(Kernel):
     @property
     def is_adapted(self) -> bool:
         """Whether the box, the nodes, the fields and the length scales are all set."""
-        needed = ("domain", "length_scale", "length_scale_bounds", *FIELDS)
+        needed = ("domain", "length_scale", "length_scale_bounds", *_SIGNAL_FIELDS)
         return np.iterable(self.n_nodes) and all(getattr(self, one) is not None for one in needed)
 
     @property
@@ -183,7 +199,8 @@ class Gibbs(Kernel):
         size = self.lattice.size
         for name in FIELDS:
             check_option(f"{name}_bounds", getattr(self, f"{name}_bounds"), ("free", "fixed"))
-            if as_floats(name, getattr(self, name)).shape != (size,):
+            nodes = getattr(self, name)
+            if nodes is not None and as_floats(name, nodes).shape != (size,):
                 raise ValueError(f"{name} must have one value for each of the {size} nodes.")
 
     def _field_spec(self, name: str) -> Hyperparameter:
@@ -211,6 +228,11 @@ class Gibbs(Kernel):
         return Hyperparameter("length_scale", "numeric", self.length_scale_bounds, size)
 
     @property
+    def hyperparameter_noise_field(self) -> Hyperparameter:
+        """The specification of `noise_field`."""
+        return self._field_spec("noise_field")
+
+    @property
     def hyperparameter_variance(self) -> Hyperparameter:
         """The specification of `variance`."""
         return Hyperparameter("variance", "numeric", self.variance_bounds)
@@ -220,7 +242,7 @@ class Gibbs(Kernel):
 
     @property
     def theta(self) -> Floats:
-        """The two fields, then the logs of the length scales and the variance, unless fixed."""
+        """The free fields as they are, and the logs of the rest, in the order of their names."""
         values = {
             spec.name: np.ravel(getattr(self, spec.name)) for spec in self._free_hyperparameters()
         }
@@ -259,9 +281,9 @@ class Gibbs(Kernel):
         read_corners(self.domain, points.shape[1])
         return points
 
-    def _log_factors(self, points: Floats) -> Floats:
-        """Return log a(x) and log l(x), as two rows."""
-        fields = [np.array(getattr(self, name), dtype=np.float64) for name in FIELDS]
+    def _log_factors(self, points: Floats, names: tuple[str, ...] = _SIGNAL_FIELDS) -> Floats:
+        """Return a row for each field: by default log a(x) and log l(x)."""
+        fields = [np.array(getattr(self, name), dtype=np.float64) for name in names]
         logs = [self.lattice.evaluate(points, field) for field in fields]
         return np.clip(logs, -MAX_LOG_FACTOR, MAX_LOG_FACTOR)
 
@@ -300,6 +322,24 @@ class Gibbs(Kernel):
         _, log_length = self._log_factors(points)
         return np.exp(log_length)[:, None] * lengths
 
+    def local_noise(self, X: ArrayLike) -> Floats:
+        """Return the variance of the noise that changes over space, at each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The kernel's inputs.
+
+        Returns
+        -------
+        noise : ndarray of shape (n_samples,)
+            Zero without a `noise_field`. Any ``WhiteKernel`` adds to it.
+        """
+        points = self._checked_points(X)
+        if self.noise_field is None:
+            return np.zeros(len(points))
+        return self.variance * np.exp(2 * self._log_factors(points, ("noise_field",))[0])
+
     def diag(self, X: ArrayLike) -> Floats:
         """Return the diagonal of the kernel matrix.
 
@@ -313,7 +353,7 @@ class Gibbs(Kernel):
         K_diag : ndarray of shape (n_samples_X,)
             The variances.
         """
-        return self.local_amplitude(X) ** 2
+        return self.local_amplitude(X) ** 2 + self.local_noise(X)
 
     def __call__(
         self, X: ArrayLike, Y: ArrayLike | None = None, eval_gradient: bool = False
@@ -356,8 +396,9 @@ class Gibbs(Kernel):
         scales = self.variance * amplitude * other_amplitude
         scales = scales * (length * other_length * mixing) ** power
         values = scales * values
+        noise = np.diag(self.local_noise(points)) if Y is None else np.zeros(())
         if not eval_gradient:
-            return values
+            return values + noise
 
         slopes = scales * slopes
         share = length**2 * mixing
@@ -365,8 +406,12 @@ class Gibbs(Kernel):
         in_log_amplitude = values
         in_log_length = power * values * (1 - share) - slopes * squared * share
         weights = lattice.matrix(points).toarray()
-        parts = {"variance": values[..., None]}
-        for name, slope, log in zip(FIELDS, [in_log_amplitude, in_log_length], logs, strict=True):
+        parts = {"variance": (values + noise)[..., None]}
+        if self.noise_field is not None:
+            parts["noise_field"] = 2 * noise[..., None] * weights
+        for name, slope, log in zip(
+            _SIGNAL_FIELDS, [in_log_amplitude, in_log_length], logs, strict=True
+        ):
             # Where a field is clipped, its nodes have no effect.
             is_unclipped = np.abs(log) < MAX_LOG_FACTOR
             node_weights = weights * is_unclipped[:, None]
@@ -379,7 +424,7 @@ class Gibbs(Kernel):
             squared_by_length = squared[..., None]
         parts["length_scale"] = -2 * slopes[..., None] * squared_by_length
         chosen = [parts[spec.name] for spec in self._free_hyperparameters()]
-        return values, np.concatenate([np.empty((*values.shape, 0)), *chosen], axis=2)
+        return values + noise, np.concatenate([np.empty((*values.shape, 0)), *chosen], axis=2)
 
     def __repr__(self) -> str:
         shown = {

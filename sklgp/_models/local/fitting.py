@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
 
 from sklgp._core.typing import Floats
+from sklgp._covariance.gibbs_parts import leaves
 from sklgp._covariance.kernel_forms import covariance_of_kernel, is_native
 from sklgp._covariance.term_search import TermSearch, search_by_term
 from sklgp._data.labels import first_rows
@@ -18,6 +19,7 @@ from sklgp._fitting.calibration import constant_factor, optimism
 from sklgp._fitting.kernel_choice import KernelChoice, KernelChooser
 from sklgp._fitting.kernel_search import PLAIN_FAMILIES, KernelSearch
 from sklgp._solvers.neighbors import NeighborKriging
+from sklgp.kernels import Gibbs
 
 from .backing import backed_design
 from .calibration import Calibration
@@ -71,6 +73,18 @@ class LocalFitter:
         )
         return self._for_kernel(choice.kernel, data)._validate(chooser, choice, data, rng)
 
+    @property
+    def _is_calibrated(self) -> bool:
+        """Whether the user has left the kernel's form to the data, and so its error bars too.
+
+        A Gibbs kernel's fields follow the differences between neighbours, which say little of gaps.
+        """
+        if self.kernel is None:
+            return True
+        parts = (leaf for leaf, _ in leaves(self.kernel) if isinstance(leaf, Gibbs))
+        is_open = any(part.stiffness is None for part in parts)
+        return is_open and self.search.optimizer.method is not None
+
     def _for_kernel(self, kernel: Kernel, data: TrainingData) -> "LocalFitter":
         """Return the fitter whose designs follow the kernel term by term, if they must."""
         # The default kernels of a map differ in their range far more than in their shape.
@@ -114,11 +128,11 @@ class LocalFitter:
         local_fit = self._plan_local_fit(solvers[0], design, data)
 
         calibration = errors = None
-        if defaults:
+        if self._is_calibrated:
             chosen, calibration, errors = _calibrate(trials, solvers, design, local_fit)
             kernels = [kernels[index] for index in chosen]
             # The hidden sites also tuned the hyperparameters, so their errors are too small.
-            factor = optimism(defaults.candidates[0].n_fitted, len(rows))
+            factor = optimism(defaults.candidates[0].n_fitted, len(rows)) if defaults else 1.0
             factor *= constant_factor(backed[1]) if backed else 1
             calibration = replace(calibration, variance=calibration.variance.times(factor))
             # The mean of a pool has lighter tails than its rows have.
@@ -161,12 +175,12 @@ class LocalFitter:
     def _draw_trials(
         self, kernel: Kernel, leader: NeighborKriging, sites: Sites, rng: np.random.Generator
     ) -> Trials | None:
-        is_needed = (self.kernel is None or len(self.designs) > 1) and not self.search.has_weak_rows
+        is_needed = (self._is_calibrated or len(self.designs) > 1) and not self.search.has_weak_rows
         if not (
             is_needed and len(sites) >= _MIN_SITES_TO_VALIDATE and is_native(kernel, sites.points)
         ):
             return None
-        n_single = _N_TRIALS if self.kernel is None and not self.local_fit else _N_FEW_TRIALS
+        n_single = _N_TRIALS if self._is_calibrated and not self.local_fit else _N_FEW_TRIALS
         n_gaps = n_single // _EXACT_GAP_COST if self.designs[0].method == "all" else n_single
         return Trials.draw(leader, sites, n_single, n_gaps, self.designs, rng, self.search.runner)
 

@@ -16,9 +16,9 @@ from sklgp._core.typing import Floats
 from sklgp._covariance.kernel_forms import ObjectForm, kernel_form
 from sklgp._covariance.sparse_pairs import TaperedPoints, covariances_on, gradient_on
 from sklgp._data.sites import Sites
-from sklgp._solvers.kernel_loss import KernelLoss, training_patch
+from sklgp._solvers.kernel_loss import KernelLoss, has_noise_field, new_gradient, training_patch
+from sklgp._solvers.scatter import Scatter
 from sklgp._solvers.sparse_cholesky import SparseFactor, SparsePlan
-from sklgp._solvers.vecchia import Scatter
 
 # S is moved by at most this share of itself for a central difference, whose error is its square.
 _STEP = 1e-3
@@ -108,12 +108,15 @@ class TaperedLoss(KernelLoss):
         loss = (squares + factor.log_determinant() + len(y) * np.log(2 * np.pi)) / 2
 
         patch, _ = training_patch(covariance, sites.points, _PATCH_SIZE)
-        gradient = np.zeros(patch.n_parameters + 1)
+        whole, gradient = new_gradient(covariance, patch)
         if differentiate:
             gradient[:-1] = gradient_on(pattern.lower, patch, slopes * pattern.lower.data / 2)
-            gradient[-1] = slopes[pattern.diagonal] @ (sites.shares * (noise > floor)) / 2
+            in_noise = slopes[pattern.diagonal] * sites.shares * (noise > floor) / 2
+            gradient[-1] = in_noise.sum()
+            if has_noise_field(covariance):
+                covariance.add_noise_gradient(sites.points, in_noise, whole)
         if isinstance(form, ObjectForm):
             return loss, gradient[:-1]
         if self._scatter:
-            loss += self._scatter.add_loss(covariance, gradient)
-        return loss, form.theta_gradient(theta, gradient) if differentiate else theta
+            loss += self._scatter.add_loss(covariance, whole)
+        return loss, form.theta_gradient(theta, whole) if differentiate else theta
