@@ -13,7 +13,7 @@ VARIANTS = {
     "LocalApproxGPRegressor": [{"n_neighbors": 30}, {"local_fit": "both", "n_neighbors": 30}],
     "ProductPartitionRegressor": [],
     "StackedSpatialRegressor": [{"partition_size": 50, "halo": 2.0}],
-    "TaperedGPRegressor": [{"n_inducing": 20}],
+    "TaperedGPRegressor": [{"n_inducing": 40}],
     "TreedConvolutionRegressor": [{"stationary_weight": 0}],
     "TreedGPRegressor": [{"max_exact_samples": 32, "n_chains": 1, "n_draws": 30, "n_trees": 3}],
     "VoronoiGPRegressor": [],

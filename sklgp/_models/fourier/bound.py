@@ -13,11 +13,13 @@ from sklgp._solvers.features import NOISE_FLOOR, Solution, Sums, solve
 from sklgp._solvers.kernel_loss import KernelLoss
 from sklgp._utils.parallel import Runner, batches
 
-from .spectrum import feature_variances
+from .spectrum import feature_variances, margins
 from .waves import Complexes, Waves
 
 # The prior variances are smooth in theta and cheap, so central differences give them nine digits.
 _STEP = 1e-5
+# In periods. Beyond this, too many copies of the prior overlap for their variance to be summed.
+_WIDEST_MARGIN = 2.0
 
 
 def _sum_batch(
@@ -45,6 +47,9 @@ class WaveSums:
     @classmethod
     def of(cls, waves: Waves, rows: Sites, white: float, runner: Runner) -> "WaveSums":
         unit = float(np.hypot.reduce(np.abs(rows.targets[:, 0])) / np.sqrt(len(rows))) or 1.0
+        if np.ptp(rows.known_noise) == 0:
+            # Any level will then do, and a fixed one gives the same sums for every kernel.
+            white = unit * unit
         precisions = 1 / np.maximum(rows.noise(white) / unit / unit, NOISE_FLOOR)
         columns = np.hstack([rows.terms, rows.targets / unit])
         cost = waves.wide_table.size + columns.shape[1] * waves.table.size
@@ -89,6 +94,9 @@ class NegativeBound(KernelLoss):
 
     def _evaluate(self, theta: Floats, differentiate: bool) -> tuple[float, Floats]:
         try:
+            margin = margins(self._form.covariance(theta), self._waves.columns)
+            if (margin > _WIDEST_MARGIN * self._waves.periods).any():
+                return np.inf, theta
             solution = self._sums.solve(self._log_parameters(theta))
             steps = _STEP * np.eye(len(theta))[: len(theta) * differentiate]
             changes = [

@@ -1,5 +1,6 @@
 """Fit one target: a pilot kernel lays out the waves, and their bound then refits it on all rows."""
 
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -22,14 +23,14 @@ from sklgp._solvers.universal import UniversalKriging
 
 from .bound import NegativeBound, WaveSums
 from .posterior import FourierPosterior, Learned
-from .spectrum import MAX_COLUMNS, choose_waves, margins, wave_columns
+from .spectrum import MAX_COLUMNS, choose_waves, feature_variances, margins, wave_columns
 from .waves import Waves
 
 # One evaluation of the bound then takes a fifth of a second.
 _MOST_BY_DEFAULT = 2000
 # The waves are laid out again while a fit asks for this many times the margin or the features.
 _OUTGROWN = 1.5
-_MAX_LAYOUTS = 3
+_MAX_NEW_LAYOUTS = 2
 # A step of the search must gain this many nats.
 _LEAST_GAIN = 0.1
 # Paired scores at so many rows show a difference of a few percent.
@@ -47,6 +48,12 @@ class FourierFit(NamedTuple):
     posterior: FourierPosterior | UniversalKriging
     errors: Floats | None
     converged: bool
+
+
+def _with_candidate(choice: KernelChoice, candidate: Candidate) -> KernelChoice:
+    assert choice.defaults
+    kernel = choice.defaults.kernels.kernel(candidate, all_columns=True)
+    return choice._replace(kernel=kernel, defaults=choice.defaults._replace(candidates=[candidate]))
 
 
 class FourierFitter:
@@ -118,29 +125,68 @@ class FourierFitter:
                 kernel=kernel.clone_with_theta(end.theta), converged=end.converged
             )
         kernels, (best, *_), *_ = choice.defaults
+        if self.search.learns_noise:
+            # What the waves leave out will pass for noise. Far less would send the search astray.
+            left_out = feature_variances(self._covariance(choice.kernel), sums.waves)[-1]
+            best = replace(
+                best, noise=np.logaddexp(best.noise, np.log(left_out / kernels.variance))
+            )
         loss_of = partial(NegativeBound, sums, np.arange(len(columns)), len(columns))
         if climbs:
             best = self._climb(kernels, best, loss_of, tolerance)
         else:
             best = kernels.fit(best, loss_of, optimizer, tolerance)
-        defaults = choice.defaults._replace(candidates=[best])
-        return choice._replace(kernel=kernels.kernel(best, all_columns=True), defaults=defaults)
+        return _with_candidate(choice, best)
+
+    def _bound(self, choice: KernelChoice, sums: WaveSums) -> float:
+        return sums.solve(sums.log_parameters(self._covariance(choice.kernel), sums.waves)).bound
+
+    def _start(self, choice: KernelChoice, columns: Indices) -> tuple[KernelChoice, WaveSums]:
+        """Lay out the waves. A default kernel of two scales needs far more, so one may win."""
+        starts = [choice]
+        if choice.defaults and len(choice.defaults.candidates[0].terms) > 1:
+            singles = [one for one in choice.defaults.candidates if len(one.terms) == 1]
+            starts += [_with_candidate(choice, single) for single in singles[:1]]
+        layouts = [
+            (one, self._sums(one.kernel, self._waves(one.kernel, columns))) for one in starts
+        ]
+        return max(layouts, key=lambda pair: self._bound(*pair))
 
     def _settle(self, choice: KernelChoice, sums: WaveSums) -> tuple[KernelChoice, WaveSums]:
-        """Refit the kernel, and lay out new waves whenever it has outgrown them."""
+        """Refit the kernel, and try new waves whenever it has outgrown them."""
         columns = sums.waves.columns
         extents = np.ptp(self.box, axis=0)[columns]
-        for layout in range(_MAX_LAYOUTS):
-            choice = self._refit(choice, sums, climbs=layout == 0)
+        choice = self._refit(choice, sums, climbs=True)
+        for _ in range(_MAX_NEW_LAYOUTS):
             waves = self._waves(choice.kernel, columns)
             margin = margins(self._covariance(choice.kernel), columns)
             has_room = (margin < _OUTGROWN * (sums.waves.periods - extents)).all()
             if has_room and waves.size < _OUTGROWN * sums.waves.size:
                 break
-            sums = self._sums(choice.kernel, waves)
+            new_sums = self._sums(choice.kernel, waves)
+            refitted = self._refit(choice, new_sums, climbs=False)
+            if self._bound(refitted, new_sums) < self._bound(choice, sums):
+                break
+            choice = refitted
+            sums = new_sums
         if np.ptp(self.rows.known_noise) > 0:
             sums = self._sums(choice.kernel, sums.waves)
         return choice, sums
+
+    def _unless_beaten(
+        self, choice: KernelChoice, sums: WaveSums, kriged: Floats | None
+    ) -> FourierFit | None:
+        """Return the waves' fit, unless kriging's left-out errors and stds are clearly better."""
+        stationary = learn_trend(choice.kernel, self.data, self.basis, self.search.runner)
+        posterior = FourierPosterior(stationary, sums, self.data)
+        errors, std = self._left_out(posterior)
+        if kriged is not None:
+            leads = normal_crps(errors, std) - normal_crps(*kriged)
+            if leads.mean() > _CLEAR_LEAD * leads.std() / np.sqrt(len(leads)):
+                return None
+        return FourierFit(
+            Learned(stationary, sums.waves), posterior, errors / std, choice.converged
+        )
 
     def fit(self, kernel: Kernel | None, rng: np.random.Generator) -> FourierFit:
         data = self.data
@@ -149,7 +195,7 @@ class FourierFitter:
         choice = chooser.choose(kernel, rng)
         stationary = learn_trend(inflated_kernel(choice, len(self.rows)), data, self.basis, runner)
         columns = wave_columns(choice.kernel, self.rows.points)
-        if columns is None and self.n_inducing is not None:
+        if columns is None and self.n_inducing is not None and data.site_labels.any():
             raise ValueError(
                 f"n_inducing asks for Fourier features, which need 1 to {MAX_COLUMNS} spatial "
                 "columns that vary, and a sum of RBF, Matern, FreeMatern, RotatedMatern and "
@@ -160,20 +206,15 @@ class FourierFitter:
             plain = stationary.condition(data)
             return FourierFit(Learned(stationary, None), plain, None, choice.converged)
 
-        sums = self._sums(choice.kernel, self._waves(choice.kernel, columns))
-        if self.n_inducing is None:
-            kriged = np.array(stationary.left_out(data, self.probes))
-            first = FourierPosterior(stationary._replace(kernel=choice.kernel), sums, data)
-            leads = normal_crps(*self._left_out(first)) - normal_crps(*kriged)
-            if leads.mean() > _CLEAR_LEAD * leads.std() / np.sqrt(len(leads)):
-                plain = stationary.condition(data)
-                errors = kriged[0] / kriged[1]
-                return FourierFit(Learned(stationary, None), plain, errors, choice.converged)
-        if self.search.optimizer.method is not None and choice.kernel.n_dims:
-            choice, sums = self._settle(choice, sums)
-        stationary = learn_trend(choice.kernel, data, self.basis, runner)
-        posterior = FourierPosterior(stationary, sums, data)
-        errors, std = self._left_out(posterior)
+        start = self._start(choice, columns)
+        kriged = None if self.n_inducing else np.array(stationary.left_out(data, self.probes))
+        fit = self._unless_beaten(*start, kriged)
+        if fit and self.search.optimizer.method is not None and choice.kernel.n_dims:
+            fit = self._unless_beaten(*self._settle(*start), kriged)
+        if fit:
+            return fit
+        assert kriged is not None
+        errors = kriged[0] / kriged[1]
         return FourierFit(
-            Learned(stationary, sums.waves), posterior, errors / std, choice.converged
+            Learned(stationary, None), stationary.condition(data), errors, choice.converged
         )

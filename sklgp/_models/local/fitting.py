@@ -16,6 +16,7 @@ from sklgp._data.training import TrainingData
 from sklgp._data.trend_basis import TrendBasis
 from sklgp._estimator.base import Choice
 from sklgp._fitting.calibration import constant_factor, optimism
+from sklgp._fitting.gibbs_gaps import gap_optimism
 from sklgp._fitting.kernel_choice import KernelChoice, KernelChooser
 from sklgp._fitting.kernel_search import PLAIN_FAMILIES, KernelSearch
 from sklgp._solvers.neighbors import NeighborKriging
@@ -134,7 +135,12 @@ class LocalFitter:
             # The hidden sites also tuned the hyperparameters, so their errors are too small.
             factor = optimism(defaults.candidates[0].n_fitted, len(rows)) if defaults else 1.0
             factor *= constant_factor(backed[1]) if backed else 1
-            calibration = replace(calibration, variance=calibration.variance.times(factor))
+            variance = calibration.variance.times(factor)
+            if trials and not defaults:
+                knots = variance.knots[:-1]
+                raised = gap_optimism(choice.kernel, field.sites, knots, self.search.optimizer)
+                variance = variance._replace(shifts=variance.shifts + np.append(raised, 0))
+            calibration = replace(calibration, variance=variance)
             # The mean of a pool has lighter tails than its rows have.
             errors = None if field.has_pools else errors
         learned = Learned(

@@ -62,7 +62,8 @@ class WaveletSVGPRegressor(BaseGPRegressor):
     n_inducing : int, default=None
         How many features each grid keeps, at most 4,000. A step costs its cube. None means 60
         more than there are distinct sites, up to 400; or 800 above two columns; or 1,200 with
-        ``detail="white"``. Setting this or `n_levels` keeps wavelets that kriging would beat.
+        ``detail="white"``. Dense, noisy rows add the features that only they can show, up to 1,200.
+        Setting this or `n_levels` keeps wavelets that kriging would beat.
     n_levels : int, default=None
         The number of levels. The coarsest has two cells along the data's longest side, and each
         further one halves them. None stops where a cell holds a few sites, or sooner if finer
@@ -75,6 +76,9 @@ class WaveletSVGPRegressor(BaseGPRegressor):
     detail : {"kriging", "white"}, default="kriging"
         Whether the residuals are kriged from their neighbours, or taken for white noise. "white"
         is the pure variational model, and takes no `kernel`.
+    trend : {None, "constant", "linear", "quadratic"}, default=None
+        A polynomial mean in the spatial columns, fitted by generalised least squares. Its
+        uncertainty is part of the predictive one. Covariates always bring a constant.
     spatial_features : array-like of int, str or bool, or slice, default=None
         The columns that the wavelets and the kernel see. The rest are linear covariates. None
         means all.
@@ -83,6 +87,9 @@ default="from_dtype"
         Columns of labels, at most 255 in each. "from_dtype" takes a data frame's categorical and
         text columns. The kernel sees a column for each label, and a covariate has a slope for each
         label but the first.
+    coordinates : {"cartesian", "lonlat"}, default="cartesian"
+        "lonlat" reads the first two spatial columns as longitude and latitude in degrees. The
+        model sees them as three columns, of a point on the unit sphere.
     noise_level : float, default=None
         Fixes the noise variance, in the units of y squared. 0 interpolates, as suits a
         deterministic simulator. None learns it, unless `kernel` has no ``WhiteKernel``.
@@ -192,8 +199,10 @@ default="from_dtype"
         n_shifts: int = 5,
         heteroscedastic: bool = True,
         detail: str = "kriging",
+        trend: str | None = None,
         spatial_features: ArrayLike | slice | None = None,
         categorical_features: ArrayLike | slice | None = "from_dtype",
+        coordinates: str = "cartesian",
         noise_level: float | None = None,
         outliers: str = "auto",
         warp: bool | str | None = "auto",
@@ -214,8 +223,10 @@ default="from_dtype"
         self.n_shifts = n_shifts
         self.heteroscedastic = heteroscedastic
         self.detail = detail
+        self.trend = trend
         self.spatial_features = spatial_features
         self.categorical_features = categorical_features
+        self.coordinates = coordinates
         self.noise_level = noise_level
         self.outliers = outliers
         self.warp = warp
@@ -258,7 +269,7 @@ default="from_dtype"
         options = WaveletOptions(
             kernel=kernel,
             stationary_basis=self._trend_basis(rows),
-            trend="constant" if self._estimates_mean else None,
+            trend=self.trend or ("constant" if self._estimates_mean else None),
             taps=scaling_filter(self.wavelet),
             n_inducing=self.n_inducing,
             n_levels=self.n_levels,

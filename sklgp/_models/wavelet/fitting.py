@@ -156,10 +156,13 @@ class WaveletFitter:
             side = cluster_side(rows.places[self.sample], rows.site_labels[self.sample])
         self.noise = starting_noise(rows, frame.lattice(_NOISE_NODES * root_sites), side)
 
-    def _bound(self, prior: Prior, batches: list[Batch]) -> NegativeBound:
+    def _bound(self, prior: Prior, batches: list[Batch], may_grow: bool = False) -> NegativeBound:
         """Return the bound of the features that are best under the present theta."""
         energies = sum_energies(prior.basis, batches, self.runner)
-        kept = energies.best_features(prior.variances(self.theta), self.n_inducing)
+        variances = prior.variances(self.theta)
+        kept = energies.best_features(variances, self.n_inducing)
+        if may_grow:
+            kept = np.union1d(kept, sizes.faint_features(variances, energies, kept))
         sums = sum_rows(prior.basis, batches, energies, kept, self.runner)
         return NegativeBound(prior, sums, self.noise.field.level)
 
@@ -210,7 +213,12 @@ class WaveletFitter:
     def _fit_grids(self) -> list[_FittedGrid]:
         batches = self.rows.batches(split_batches(self.rows.places), self.noise)
         tasks = [
-            (prior, self._bound(prior, batches), self.theta, self.optimizer)
+            (
+                prior,
+                self._bound(prior, batches, self.options.n_inducing is None),
+                self.theta,
+                self.optimizer,
+            )
             for prior in self.priors
         ]
         return self.runner.map(_finish, tasks, "Fitting grids")

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from sklgp._core.typing import Floats
+from sklgp._core.typing import Floats, Indices
 from sklgp._data.frame import Frame
 from sklgp._utils.validation import check_output_size
 
 from .basis import Basis
+from .sums import Energies
 
 # The finest cells are then a millionth of the box.
 MAX_LEVELS = 20
@@ -20,6 +21,10 @@ _WHITE_INDUCING = 1200
 # sum over columns, have more features at the box's edges.
 _KRIGED_INDUCING_IN_PLANE = 400
 _KRIGED_INDUCING_ABOVE = 800
+# A feature is faint if it takes so many rows to equal the noise. It is worth keeping if all its
+# rows together say this much of what its prior does.
+_ROWS_FOR_FAINT = 100
+_LEAST_INFORMATION = 1.0
 # Features overhang the box, so even a few sites meet dozens of them.
 _SPARE_INDUCING = 60
 # Cells that are smaller than the sites' spacing could only fit the noise.
@@ -41,6 +46,21 @@ def default_inducing(frame: Frame, n_sites: int, kriges_detail: bool) -> int:
     else:
         most = _KRIGED_INDUCING_ABOVE
     return min(most, n_sites + _SPARE_INDUCING)
+
+
+def faint_features(variances: Floats, energies: Energies, kept: Indices) -> Indices:
+    """Return further features that stand out from the noise, but only over very many rows.
+
+    The detail's neighbours are too few to see those, so only the wavelets can.
+    """
+    information = variances * energies.weighted
+    # The precision of the rows that a feature meets, on average, is the ratio of its energies.
+    is_faint = information * _ROWS_FOR_FAINT < energies.plain
+    information = information * is_faint
+    information[kept] = 0
+    rounded = np.round(np.log(information + 1e-300), 2)
+    best_first = np.argsort(-rounded, kind="stable")[: max(_WHITE_INDUCING - len(kept), 0)]
+    return best_first[rounded[best_first] > np.log(_LEAST_INFORMATION)]
 
 
 def _n_candidates(taps: Floats, frame: Frame, n_levels: int) -> float:
