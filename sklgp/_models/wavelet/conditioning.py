@@ -15,6 +15,7 @@ from .basis import Basis
 from .detail import Detail
 from .grid import GridPosterior
 from .learned import Learned, LearnedDetail
+from .one_model import refit_means
 from .posterior import WaveletPosterior
 from .prior import Prior
 from .rows import WaveletRows
@@ -45,13 +46,15 @@ def with_detail(
     runner: Runner,
     residuals: Sites | None = None,
 ) -> WaveletPosterior:
-    """Refit any slopes under the detail, and krige the `residuals` that the grids then leave."""
+    """Refit coefficients under the detail, and krige the `residuals` that the grids then leave."""
     grids = posterior.grids
     noise = posterior.noise(rows.places)
+    if learned.is_one_model:
+        grids = refit_means(grids, learned, rows, noise, runner)
     has_slopes = len(rows.basis.terms) > 1
     if has_slopes:
         grids = refit_slopes(grids, learned, posterior.error_bars.inflation, rows, noise, runner)
-    if has_slopes or residuals is None:
+    if has_slopes or learned.is_one_model or residuals is None:
         residuals = residuals_of(grids, rows, runner)
     detail = Detail.of_rows(learned, residuals, rows.site_labels, noise)
     return replace(posterior, grids=grids, detail=detail)

@@ -36,7 +36,8 @@ def _of_wavelets(
     mean, spread = posterior.among_wavelets(sites.points, sites.terms, kriged, with_spread=True)
     assert spread
 
-    fitted = np.mean([grid.kept_variance(places, sites.terms) for grid in posterior.grids], axis=0)
+    left_out = np.mean([grid.left_out_variance(places) for grid in posterior.grids], axis=0)
+    fitted = np.maximum(spread.wavelets - left_out, 0)
     in_bound = sites.known_noise + posterior.noise(places) * (common + (1 - common) * sites.shares)
     leverage = np.minimum(fitted / in_bound, _MOST_LEVERAGE)
     if posterior.detail:

@@ -84,5 +84,9 @@ class Detail:
         return TileKriging.like(self.solver) if self.learned.is_tiled else self.solver
 
     @property
+    def outweighs_noise(self) -> bool:
+        return self.learned.n_neighbors < _MANY_NEIGHBORS
+
+    @property
     def nugget(self) -> float:
         return self.learned.nugget

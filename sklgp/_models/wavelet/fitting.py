@@ -22,6 +22,7 @@ from sklgp._solvers.features import NOISE_FLOOR
 from . import sizes
 from .calibration import far_variance, white_inflation
 from .clusters import cluster_side
+from .conditioning import with_detail
 from .contest import wavelets_win
 from .grid import GridPosterior
 from .learned import Learned
@@ -36,8 +37,8 @@ from .tiles import split_batches
 
 # The rounds learn the fields from this many rows, which is dozens for each node.
 _MAX_SAMPLE = 25000
-# Each round chooses features under the last one's variances and noise.
-_N_ROUNDS = 3
+# Each round chooses features under the last one's variances and noise, from up to so many rows.
+_ROUND_ROWS = (5000, 10000, _MAX_SAMPLE)
 # Limits on the optimiser's steps. The final search needs few, as it starts from the rounds' end.
 _ROUND_STEPS = 20
 _FINAL_STEPS = 5
@@ -202,8 +203,9 @@ class WaveletFitter:
 
     def _learn_fields(self) -> None:
         """Learn theta and the noise from the sample, on another grid in each round."""
-        parts = [self.sample[part] for part in split_batches(self.rows.places[self.sample])]
-        for index in range(_N_ROUNDS):
+        for index, n_rows in enumerate(_ROUND_ROWS):
+            sample = self.sample[:n_rows]
+            parts = [sample[part] for part in split_batches(self.rows.places[sample])]
             restarts = self._random_starts() if index == 0 else []
             prior = self.priors[index % len(self.priors)]
             is_common = self._round(prior, parts, [self.theta, *restarts])
@@ -287,6 +289,9 @@ class WaveletFitter:
             )
             posterior, errors = self._with_stationary(posterior, stationary)
             converged = plain_converged if posterior.stand_in else converged
+        if posterior.detail and posterior.detail.outweighs_noise and options.kernel is None:
+            detail = posterior.detail.learned._replace(is_one_model=True)
+            posterior = with_detail(replace(posterior, grids=grids), detail, rows, self.runner)
         thetas = [grid.theta for grid in fitted]
         learned = to_learned(posterior, rows, thetas, self.amplitude, self.noise)
         learned = learned._replace(stationary=stationary)

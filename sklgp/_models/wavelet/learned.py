@@ -48,7 +48,8 @@ class LearnedGrid(NamedTuple):
 class LearnedDetail(NamedTuple):
     """The detail's kernel, and the part of the noise field that does not scale it.
 
-    `solved` holds each site's standardised residual and its noise, in two rows.
+    `solved` holds each site's standardised residual and its noise, in two rows. If it
+    `is_one_model` with the features, their coefficients are fitted under its covariance.
     """
 
     kernel: Kernel
@@ -56,6 +57,7 @@ class LearnedDetail(NamedTuple):
     n_neighbors: int
     is_tiled: bool = False
     solved: Floats | None = None
+    is_one_model: bool = False
 
 
 class ErrorBars(NamedTuple):

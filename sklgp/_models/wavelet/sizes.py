@@ -1,5 +1,7 @@
 """How many levels and features a fit gets."""
 
+import math
+
 import numpy as np
 
 from sklgp._core.typing import Floats, Indices
@@ -93,6 +95,21 @@ def check_memory(bases: list[Basis], n_coefficients: int) -> None:
     )
 
 
+def _even_lattice(n_parts: int, n_axes: int) -> Indices:
+    """Return the multiples of (1, g, g^2), for the g that keeps them furthest apart on a torus.
+
+    Halving the cells doubles the shifts, which maps such a lattice onto itself.
+    """
+
+    def least_gap(orders: Indices) -> int:
+        return int(
+            (np.minimum(orders, n_parts - orders)[1:] ** 2).sum(axis=1).min(initial=n_parts**2)
+        )
+
+    steps = [g ** np.arange(n_axes) for g in range(1, n_parts + 1) if math.gcd(g, n_parts) == 1]
+    return max((np.outer(np.arange(n_parts), step) % n_parts for step in steps), key=least_gap)
+
+
 def shifted_bases(
     taps: Floats, frame: Frame, n_levels: int, n_shifts: int, rng: np.random.Generator
 ) -> list[Basis]:
@@ -111,6 +128,6 @@ def shifted_bases(
     n_axes = len(frame.extents)
     # With an odd number of parts, the grids differ at every level.
     n_parts = n_shifts if n_shifts % 2 else n_shifts + 1
-    orders = np.column_stack([rng.permutation(n_parts)[:n_shifts] for _ in range(n_axes)])
+    orders = _even_lattice(n_parts, n_axes)[:n_shifts]
     shifts = (rng.random(n_axes) + orders / n_parts) % 1
     return [Basis(taps, frame.extents, frame.n_terms, n_levels, shift) for shift in shifts]
