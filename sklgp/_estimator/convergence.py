@@ -25,8 +25,12 @@ def _pinned(kernel: Kernel) -> Iterator[tuple[Hyperparameter, int, int]]:
     """Yield the hyperparameter, its dimension and the side, for each entry on a bound."""
     free = [spec for spec in kernel.hyperparameters if not spec.fixed]
     entries = [(spec, dim) for spec in free for dim in range(spec.n_elements)]
+    has_noise_field = any(spec.name.endswith("noise_field") for spec in free)
     for index, side in np.argwhere(np.isclose(kernel.bounds.reshape(-1, 2), kernel.theta[:, None])):
-        yield *entries[index], side
+        spec, dim = entries[index]
+        # Beside a noise field, the even noise may well have nothing left to explain.
+        if not (has_noise_field and spec.name.endswith("noise_level") and side == 0):
+            yield spec, dim, side
 
 
 def warn_unless_settled(kernels: Sequence[Kernel], converged: bool) -> None:

@@ -129,6 +129,8 @@ def test_the_manual_names_every_saved_field():
     models = [pickle.loads(path.read_bytes())[0] for path in STORED]
     models.append(sklgp.WaveletSVGPRegressor(n_shifts=1).fit(*make_data(20)))
     models.append(sklgp.WaveletSVGPRegressor(n_inducing=9).fit(*make_data(20)))
+    models.append(sklgp.FourierSVGPRegressor(n_inducing=9).fit(*make_data(20)))
+    models.append(sklgp.TaperedGPRegressor(n_inducing=5, n_neighbors=5).fit(*make_data(20)))
     names_of_new = ("VoronoiGP", "ProductPartition", "TreedConvolution")
     models += [getattr(sklgp, f"{name}Regressor")().fit(*make_data(20)) for name in names_of_new]
     kinds = (Hedge, Warp, Steps, Events, Episode, Effects, Levels, Cycle, Axis, Tracks)

@@ -9,15 +9,20 @@ from sklearn.base import clone
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, Matern, WhiteKernel
 
-from common import central_differences, dense_kriging, make_data, rmse, truth
+from common import central_differences, dense_kriging, make_data, random_field, rmse, truth
 from sklgp import KrigingRegressor, LocalApproxGPRegressor
 from sklgp._core.lattice import Lattice
 from sklgp._covariance.kernel_forms import GibbsForm, ObjectForm, kernel_form
-from sklgp._data.labels import label_sites
+from sklgp._data.labels import label_rows, label_sites
 from sklgp._data.sites import Sites
+from sklgp._fitting.gibbs_gaps import gap_optimism
+from sklgp._fitting.optimize import Optimizer
+from sklgp._models.tapered.criteria import Pattern, TaperedLoss
+from sklgp._models.tapered.layout import TaperLayout
 from sklgp._solvers.blocks import exact_block
+from sklgp._solvers.criteria import ExactLoss
 from sklgp._solvers.vecchia import VecchiaLikelihood
-from sklgp.kernels import Gibbs
+from sklgp.kernels import Gibbs, Taper
 
 both_estimators = pytest.mark.parametrize("kind", [KrigingRegressor, LocalApproxGPRegressor])
 
@@ -195,3 +200,73 @@ def test_bad_settings_are_named(name, values):
     for value in values:
         with pytest.raises(ValueError, match=name):
             LocalApproxGPRegressor(Gibbs(**{name: value}) + WhiteKernel()).fit(*make_data())
+
+
+def with_noise_field(name):
+    X, kernel = CASES[name]
+    nodes = np.random.default_rng(2).normal(-1, 0.5, kernel.lattice.size)
+    return X, clone(kernel).set_params(noise_field=nodes / len(kernel.lattice.columns))
+
+
+@pytest.mark.parametrize("name", ["plane", "sum", "fixed"])
+def test_a_noise_field_is_white_and_has_the_right_gradient(name):
+    X, kernel = with_noise_field(name)
+    noise = 1.3 * np.exp(2 * kernel.lattice.matrix(X) @ kernel.noise_field)
+    assert_allclose(kernel.local_noise(X), noise)
+    assert_allclose(kernel(X) - kernel(X, X), np.diag(noise), atol=1e-12)
+    assert_allclose(kernel.diag(X), np.diag(kernel(X)))
+    expected = central_differences(lambda theta: kernel.clone_with_theta(theta)(X), kernel.theta)
+    assert_allclose(kernel(X, eval_gradient=True)[1], np.moveaxis(expected, 0, 2), atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["plane", "sum", "fixed"])
+def test_native_likelihoods_of_a_noise_field_equal_the_dense_one(name):
+    X, gibbs = with_noise_field(name)
+    X = np.vstack([X, X[:6], X[:2]])
+    y = np.random.default_rng(3).normal(size=len(X))
+    kernel = 0.7 * gibbs + WhiteKernel(0.05)
+
+    def dense(theta):
+        return -multivariate_normal(cov=kernel.clone_with_theta(theta)(X)).logpdf(y)
+
+    expected = np.append(dense(kernel.theta), central_differences(dense, kernel.theta))
+    rows = Sites.of_rows(X, y[:, None], np.zeros(len(X)))
+    sites = rows.pool_equals(label_rows(X))
+    pattern = Pattern(TaperLayout.of(Taper(1e6), 0, kernel, X).over(kernel, sites.points))
+    losses = [
+        VecchiaLikelihood(sites, [exact_block(len(sites))])(kernel),
+        ExactLoss(kernel_form(kernel, X), [rows], "ml", always_floor=True),
+        TaperedLoss(sites, lambda _: pattern, "one-taper", kernel),
+    ]
+    for loss in losses:
+        assert_allclose(np.append(*loss(kernel.theta)), expected, atol=1e-5)
+
+
+@both_estimators
+def test_noise_that_changes_gets_a_field_and_even_noise_does_not(kind):
+    rng = np.random.default_rng(0)
+    X = rng.random((600, 1))
+    signal = np.sin(6 * X[:, 0])
+    errors = rng.standard_normal(600)
+    model = kind(Gibbs() + WhiteKernel()).fit(X, signal + (0.03 + 0.5 * X[:, 0] ** 2) * errors)
+    assert model.kernel_.k1.noise_field is not None
+    queries = np.array([[0.1], [0.5], [0.9]])
+    _, std = pickle.loads(pickle.dumps(model)).predict(queries, return_std=True)
+    assert_allclose(std, 0.03 + 0.5 * queries[:, 0] ** 2, rtol=0.3)
+    assert model.predict(queries, return_std=True, include_noise=False)[1][2] < 0.4 * std[2]
+    assert (
+        kind(Gibbs() + WhiteKernel()).fit(X, signal + 0.2 * errors).kernel_.k1.noise_field is None
+    )
+
+
+def test_fields_that_have_seen_a_gap_are_found_to_flatter_it():
+    rng = np.random.default_rng(0)
+    X = rng.random((1500, 2))
+    y = random_field(X, rng, 0.08, 2.5) * np.exp(3 * X[:, 0] - 2) + rng.normal(0, 0.03, 1500)
+    kernel = Gibbs(nu=2.5, stiffness=0.1) + WhiteKernel()
+    kernel = LocalApproxGPRegressor(kernel, normalize_y=False).fit(X, y).kernel_
+    sites = Sites.of_rows(X, y[:, None], np.zeros(1500))
+    knots = np.log([0.1, 0.3, 0.7])
+    raised = gap_optimism(kernel, sites, knots, Optimizer("fmin_l_bfgs_b"))
+    assert raised[0] == 0
+    assert 0.05 < raised.max() < 1.5

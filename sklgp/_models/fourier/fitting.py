@@ -28,6 +28,8 @@ from .waves import Waves
 
 # One evaluation of the bound then takes a fifth of a second.
 _MOST_BY_DEFAULT = 2000
+# Under heavy noise a pilot is often far too rough, so a search first gets no more than this.
+_MOST_AT_FIRST = 700
 # The waves are laid out again while a fit asks for this many times the margin or the features.
 _OUTGROWN = 1.5
 _MAX_NEW_LAYOUTS = 2
@@ -76,14 +78,13 @@ class FourierFitter:
         assert isinstance(covariance, NativeCovariance)
         return covariance
 
-    def _waves(self, kernel: Kernel, columns: Indices) -> Waves:
+    def _waves(self, kernel: Kernel, columns: Indices, most: int = _MOST_BY_DEFAULT) -> Waves:
         covariance = self._covariance(kernel)
         floor = NOISE_FLOOR * covariance.variances.sum() + 1e-300
         precision = None
         if self.n_inducing is None:
             precision = float((1 / np.maximum(self.rows.noise(covariance.white), floor)).sum())
-        most = self.n_inducing or _MOST_BY_DEFAULT
-        return choose_waves(covariance, columns, self.box, most, precision)
+        return choose_waves(covariance, columns, self.box, self.n_inducing or most, precision)
 
     def _sums(self, kernel: Kernel, waves: Waves) -> WaveSums:
         return WaveSums.of(waves, self.rows, self._covariance(kernel).white, self.search.runner)
@@ -141,14 +142,16 @@ class FourierFitter:
     def _bound(self, choice: KernelChoice, sums: WaveSums) -> float:
         return sums.solve(sums.log_parameters(self._covariance(choice.kernel), sums.waves)).bound
 
-    def _start(self, choice: KernelChoice, columns: Indices) -> tuple[KernelChoice, WaveSums]:
+    def _start(
+        self, choice: KernelChoice, columns: Indices, most: int
+    ) -> tuple[KernelChoice, WaveSums]:
         """Lay out the waves. A default kernel of two scales needs far more, so one may win."""
         starts = [choice]
         if choice.defaults and len(choice.defaults.candidates[0].terms) > 1:
             singles = [one for one in choice.defaults.candidates if len(one.terms) == 1]
             starts += [_with_candidate(choice, single) for single in singles[:1]]
         layouts = [
-            (one, self._sums(one.kernel, self._waves(one.kernel, columns))) for one in starts
+            (one, self._sums(one.kernel, self._waves(one.kernel, columns, most))) for one in starts
         ]
         return max(layouts, key=lambda pair: self._bound(*pair))
 
@@ -206,10 +209,13 @@ class FourierFitter:
             plain = stationary.condition(data)
             return FourierFit(Learned(stationary, None), plain, None, choice.converged)
 
-        start = self._start(choice, columns)
         kriged = None if self.n_inducing else np.array(stationary.left_out(data, self.probes))
-        fit = self._unless_beaten(*start, kriged)
-        if fit and self.search.optimizer.method is not None and choice.kernel.n_dims:
+        searches = self.search.optimizer.method is not None and choice.kernel.n_dims > 0
+        for most in (_MOST_AT_FIRST, _MOST_BY_DEFAULT) if searches else (_MOST_BY_DEFAULT,):
+            start = self._start(choice, columns, most)
+            if fit := self._unless_beaten(*start, kriged):
+                break
+        if fit and searches:
             fit = self._unless_beaten(*self._settle(*start), kriged)
         if fit:
             return fit

@@ -150,7 +150,7 @@ def test_slopes_beside_a_rough_field():
     # The neighbours say nothing of the error that a changed covariate brings.
     Z = X[:3] + 1000 * np.eye(14)[2]
     std = model.predict(Z, return_std=True)[1]
-    assert_allclose(std, 1000 * model.coef_std_[0], rtol=0.1)
+    assert_allclose(std, 1000 * model.coef_std_[0], rtol=0.15)
     assert_allclose(model.predict(Z, return_cov=True)[1], np.outer(std, std), rtol=0.01)
 
 

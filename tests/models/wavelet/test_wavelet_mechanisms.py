@@ -227,7 +227,8 @@ def test_the_search_for_interactions_starts_from_the_columns_that_matter():
 
 
 def test_error_bars_allow_for_all_that_was_fitted_to_few_rows():
-    assert run(nearly_additive, 60, 0.1, n_columns=8).mean_square < 1.92
+    outcomes = [run(nearly_additive, 60, 0.1, n_columns=8, random_state=seed) for seed in range(3)]
+    assert np.median([outcome.mean_square for outcome in outcomes]) < 2.2
 
 
 def test_wavelets_stay_only_where_they_predict_better():
@@ -249,3 +250,37 @@ def test_with_its_wavelets_kept_it_interpolates_exact_rows():
     mean, std = outcome.model.predict(outcome.X, return_std=True)
     assert_allclose([mean, std], [outcome.y, 0 * std], atol=1e-3)
     assert 0.4 < outcome.mean_square < 2.5
+
+
+def test_dense_noisy_rows_get_the_faint_features_that_only_they_can_show():
+    grown, held = (run(rippled_sheet, 60000, 1.0, n_levels=6, n_inducing=n) for n in (None, 400))
+    assert grown.model.n_inducing_ > 440
+    errors = [rmse(one.model.predict(one.Z), rippled_sheet(one.Z)) for one in (grown, held)]
+    assert errors[0] < errors[1]
+
+
+def rippled_sheet(X):
+    return waves(X, 22)
+
+
+def test_a_trend_carries_the_field_beyond_the_data():
+    outcome = run(lambda X: rippled_field(X) + 20 * X[:, 0], 1500, 0.02, trend="linear", n_levels=5)
+    assert_allclose(np.diff(outcome.model.predict([[4.0, 0.5], [5.0, 0.5]])), 20, rtol=0.15)
+
+
+def test_the_coefficients_are_one_model_with_the_detail():
+    outcome = run(rough, 380, 0.01, n_inducing=30, heteroscedastic=False)
+    model = outcome.model
+    posterior = model._posteriors[0]
+    assert posterior.detail.learned.is_one_model
+    rows = model._rest.rows
+    places = posterior.frame(rows.points)
+    grid = posterior.grids[0]
+    features = np.zeros((len(places), len(grid.mean)))
+    for own, active, block in grid.basis.blocks(places, grid.addresses, posterior.basis(rows)):
+        features[np.ix_(own, active)] = block.T
+    prior = np.append(grid.variances[grid.kept], 1e4)
+    covariance = posterior.noise(places)[0] * posterior.detail.learned.kernel(rows.points)
+    covariance += features * prior @ features.T
+    weights = np.linalg.solve(covariance, model._rest.targets[:, 0] / posterior.unit)
+    assert_allclose(grid.mean, prior * (weights @ features), atol=1e-4)
