@@ -16,7 +16,7 @@ import maps
 import page
 import partitions
 import responses
-import sparse
+import sparsity
 import stacked
 import structure
 import treed
@@ -35,7 +35,7 @@ MODULES = [
     partitions,
     stacked,
     wavelet,
-    sparse,
+    sparsity,
     design,
     loops,
 ]

@@ -229,8 +229,9 @@ class ColumnProductForm:
         self.n_parameters = n_dims * (2 + n_dims)
 
     def _supports(self, theta: Floats | None) -> Floats:
-        is_given = theta is None or not len(theta)
-        return np.full(self.n_dims, np.ravel(self.kernel.support) if is_given else np.exp(theta))
+        if theta is None or not len(theta):
+            return np.full(self.n_dims, np.ravel(self.kernel.support))
+        return np.full(self.n_dims, np.exp(theta))
 
     def covariance(self, theta: Floats | None = None) -> PartCovariance:
         """Return the covariance at `theta`, or at the kernel's own values."""

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
 
 from sklgp._core.covariance import NativeCovariance
-from sklgp._core.typing import Floats
+from sklgp._core.typing import Floats, Indices
 from sklgp._covariance.kernel_forms import NativeForm
 from sklgp._data.sites import Sites
 from sklgp._solvers.features import NOISE_FLOOR, Solution, Sums, solve
@@ -36,6 +36,9 @@ class WaveSums:
     """The sums of rows whose target is in multiples of `unit`, under a kernel's `white` noise.
 
     Under other noise, every row's is multiplied as that of a row with the `typical` known noise.
+
+    The bound charges for all the variance that the waves leave out, even if no data could resolve
+    it, and so favours kernels that are too smooth. Where the rest `is_noise` there is no charge.
     """
 
     waves: Waves
@@ -43,6 +46,7 @@ class WaveSums:
     unit: float
     white: float
     typical: float
+    is_noise: bool = False
 
     @classmethod
     def of(cls, waves: Waves, rows: Sites, white: float, runner: Runner) -> "WaveSums":
@@ -55,11 +59,12 @@ class WaveSums:
         cost = waves.wide_table.size + columns.shape[1] * waves.table.size
         parts = batches(len(rows), cost)
         tasks = [(waves, rows.points[part], columns[part], precisions[part]) for part in parts]
-        totals = None
-        for found in runner.stream(_sum_batch, tasks, "Summing"):
-            totals = found if totals is None else tuple(map(np.add, totals, found))
-        assert totals is not None
-        wide, narrow, among = totals
+        found = runner.stream(_sum_batch, tasks, "Summing")
+        wide, narrow, among = next(found)
+        for more in found:
+            wide += more[0]
+            narrow += more[1]
+            among += more[2]
         moments = waves.moments(narrow)
         products = np.block([[waves.products(wide), moments.T], [moments, among]])
         trace = np.append(np.zeros(waves.size), precisions.sum())
@@ -68,11 +73,13 @@ class WaveSums:
 
     def log_parameters(self, covariance: NativeCovariance, waves: Waves) -> Floats:
         """Return the logs of the features' variances, and last of the factor on the noise."""
-        floor = NOISE_FLOOR * self.unit * self.unit
-        noise = max(covariance.white + self.typical, floor) / max(self.white + self.typical, floor)
-        return np.log(
-            np.append(feature_variances(covariance, waves) / self.unit / self.unit, noise)
-        )
+        variances = feature_variances(covariance, waves) / self.unit / self.unit
+        noise = (covariance.white + self.typical) / self.unit / self.unit
+        if self.is_noise:
+            noise += variances[-1]
+            variances[-1] = 1e-300
+        summed_under = max((self.white + self.typical) / self.unit / self.unit, NOISE_FLOOR)
+        return np.log(np.append(variances, max(noise, NOISE_FLOOR) / summed_under))
 
     def solve(self, log_parameters: Floats) -> Solution:
         """Return the solution, with the bound of the target in its own units."""
@@ -83,7 +90,7 @@ class WaveSums:
 class NegativeBound(KernelLoss):
     """Minus the bound. The kernel sees the waves' columns at the places `columns` of `n_dims`."""
 
-    def __init__(self, sums: WaveSums, columns: np.ndarray, n_dims: int, kernel: Kernel) -> None:
+    def __init__(self, sums: WaveSums, columns: Indices, n_dims: int, kernel: Kernel) -> None:
         self.n_rows = sums.sums.n_rows
         self._sums = sums
         self._waves = sums.waves._replace(columns=columns)

@@ -63,7 +63,7 @@ class FourierPosterior:
     """The waves within the data's box. They repeat beyond it, so kriging takes over there."""
 
     def __init__(self, stationary: LearnedStationary, sums: WaveSums, data: TrainingData) -> None:
-        self._stationary = stationary
+        self.stationary = stationary
         self._data = data
         self.waves = waves = sums.waves
         points = data.rows.points
@@ -86,23 +86,23 @@ class FourierPosterior:
 
     @cached_property
     def kriging(self) -> UniversalKriging:
-        return self._stationary.condition(self._data)
+        return self.stationary.condition(self._data)
 
     @property
     def cost(self) -> float:
         return 2000 + self._variance.size + self._of_waves.size
 
     def estimates(self, n_covariates: int) -> Estimates:
-        raw = self._stationary.basis.to_raw_covariates(n_covariates) @ self._of_terms
-        noise = np.array([[self.covariance.white], [NOISE_FLOOR * self.unit * self.unit]])
-        return Estimates(*noise, raw[None, :, 0], np.linalg.norm(raw[None, :, 1:], axis=2))
+        raw = self.stationary.basis.to_raw_covariates(n_covariates) @ self._of_terms
+        noise, floor = np.array([[self.covariance.white], [NOISE_FLOOR * self.unit * self.unit]])
+        return Estimates(noise, floor, raw[None, :, 0], np.linalg.norm(raw[None, :, 1:], axis=2))
 
     def moments(self, rows: Rows, with_spread: bool = True) -> Moments:
         """Predict from the waves alone, without the variance that they leave out."""
         phases = self.waves.phases(np.clip(rows.points, *self._reach))
         count = len(self._of_waves) if with_spread else 1
         columns = self.waves.table.evaluate(phases, self._of_waves[:count])
-        columns += self._stationary.basis(rows) @ self._of_terms[:, :count]
+        columns += self.stationary.basis(rows) @ self._of_terms[:, :count]
         field = np.zeros((len(phases), 1))
         if with_spread:
             field = np.maximum(self.waves.wide_table.evaluate(phases, self._variance), 1e-300)
@@ -132,7 +132,7 @@ class FourierPosterior:
         own = 1 - weights
         mean = own * mean
         kriging = np.zeros(mean.shape)
-        kriged_loadings = np.zeros((len(mean), self._stationary.trend.root.shape[1]))
+        kriged_loadings = np.zeros((len(mean), self.stationary.trend.root.shape[1]))
         outside = np.flatnonzero(weights)
         for part in batches(len(outside), self.kriging.cost) if len(outside) else []:
             beyond = outside[part]

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from scipy.special import gammaln
@@ -23,7 +22,8 @@ _N_SAMPLED = 1000
 _MOST_CROWDING = 10
 
 
-class Embedding(NamedTuple):
+@dataclass(frozen=True)
+class Embedding:
     """A linear map to the space in which a taper is round. Ignored columns get no axis."""
 
     origin: Floats
@@ -38,7 +38,7 @@ class Embedding(NamedTuple):
             return cls(nearest_zero(points)[0], axes[:1])
         if not is_seen.all():
             seen = np.linalg.qr(axes[:, is_seen], mode="r")
-            axes = np.zeros((len(seen), len(is_seen)))
+            axes = np.zeros((len(seen), len(metric)))
             axes[:, is_seen] = seen
         return cls(nearest_zero(points)[0], axes)
 

@@ -1,4 +1,5 @@
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -63,7 +64,8 @@ def test_the_features_add_up_to_the_kernel_repeated_with_their_periods(n_columns
 
 
 @signals
-def test_the_bound_and_its_gradient_equal_their_dense_forms(n_columns, signal):
+@pytest.mark.parametrize("is_noise", [False, True])
+def test_the_bound_and_its_gradient_equal_their_dense_forms(n_columns, signal, is_noise):
     X, y = rows(150, n_columns)
     kernel = signal + WhiteKernel(0.1)
     waves, _ = laid_out(kernel, X, 101)
@@ -72,11 +74,13 @@ def test_the_bound_and_its_gradient_equal_their_dense_forms(n_columns, signal):
     def dense(theta):
         moved = kernel.clone_with_theta(theta)
         variances = feature_variances(covariance_of_kernel(moved, X), waves)
-        noise = moved.k2.noise_level + 0.02
+        noise = moved.k2.noise_level + 0.02 + is_noise * variances[-1]
         matrix = features * variances[:-1] @ features.T + noise * np.eye(len(X))
-        return len(X) * variances[-1] / noise / 2 - stats.multivariate_normal(cov=matrix).logpdf(y)
+        trace = 0 if is_noise else len(X) * variances[-1] / noise
+        return trace / 2 - stats.multivariate_normal(cov=matrix).logpdf(y)
 
     sums = WaveSums.of(waves, Sites.of_rows(X, y[:, None], np.full(len(X), 0.02)), 0.3, Runner())
+    sums = replace(sums, is_noise=is_noise)
     value, gradient = NegativeBound(sums, waves.columns, n_columns, kernel)(kernel.theta)
     assert_allclose(value, dense(kernel.theta), atol=1e-6)
     assert_allclose(gradient, central_differences(dense, kernel.theta), atol=1e-4)
@@ -168,3 +172,11 @@ def test_kriging_takes_over_on_a_rough_field_unless_features_are_asked_for():
 def test_features_that_cannot_be_made_are_refused(kernel, n_columns):
     with pytest.raises(ValueError, match="n_inducing asks for Fourier features"):
         FourierSVGPRegressor(kernel, n_inducing=50, optimizer=None).fit(*rows(50, n_columns))
+
+
+def test_a_faint_fine_wave_beyond_the_kernels_spectrum_is_found():
+    rng = np.random.default_rng(0)
+    X = rng.random((40000, 1))
+    truth = 2 * np.sin(9 * X[:, 0]) + 0.08 * np.sin(70 * X[:, 0])
+    model = FourierSVGPRegressor().fit(X, truth + rng.standard_normal(len(X)))
+    assert rmse(model.predict(X), truth) < 0.04
