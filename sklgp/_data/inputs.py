@@ -11,12 +11,16 @@ from sklearn.utils.validation import check_array
 
 from sklgp._core.typing import Floats, Indices
 
+from .geoframes import is_geoframe, with_coordinates
+
 
 def as_frame(data: Any) -> nw.DataFrame | None:
     """Return a frame or a series as a narwhals frame in memory, and anything else as None."""
     # narwhals leaves Dask to a plugin, which computing the frame does not need.
     if hasattr(data, "__dask_graph__") and hasattr(data, "columns"):
         data = data.compute()
+    if is_geoframe(data):
+        data = with_coordinates(data)
     wrapped = nw.from_native(data, pass_through=True, allow_series=True)
     if isinstance(wrapped, nw.LazyFrame):
         return wrapped.collect()
@@ -27,7 +31,7 @@ def as_frame(data: Any) -> nw.DataFrame | None:
 
 def is_series(data: Any) -> bool:
     """Say whether data are one column of a frame, without that second axis."""
-    return bool(nw.dependencies.is_into_series(data))
+    return bool(nw.dependencies.is_into_series(data)) and not is_geoframe(data)
 
 
 def _is_time(kind: Any) -> bool:

@@ -11,6 +11,7 @@ from sklgp._core.typing import Floats, Indices
 from sklgp._covariance.kernel_checks import may_take_ids
 from sklgp._data.categories import as_objects, categorical_columns
 from sklgp._data.columns import Rows
+from sklgp._data.geoframes import check_same_crs, crs_of
 from sklgp._data.idle_rows import informative_rows
 from sklgp._data.inputs import (
     as_frame,
@@ -49,6 +50,8 @@ class ReadingMethods(ObservationParameters):
     _responses: list[Response]
     _history: History
     _components: TargetComponents | None
+    # The coordinate reference system of the training points, if they came with one.
+    _crs: str | None = None
 
     def _read(
         self, X: ArrayLike, y: ArrayLike, noise_variance: ArrayLike | None, rng: np.random.Generator
@@ -219,6 +222,8 @@ class ReadingMethods(ObservationParameters):
 
     def _read_columns(self, X: Any) -> NDArray:
         """Return the training inputs, and record their columns' names and roles."""
+        if (crs := crs_of(X)) != self._crs:
+            self._crs = crs
         X = self._check_names(X, reset=True)
         on_sphere = self.coordinates == "lonlat"
         takes_vectors = self.kernel is None or self.kernel.requires_vector_input
@@ -306,6 +311,7 @@ class ReadingMethods(ObservationParameters):
         if self._is_like_training_array(X):
             return np.asarray(X)
         check_is_fitted(self)
+        check_same_crs("X", crs_of(X), self._crs)
         X = self._check_names(X, reset=False)
         features = self._roles.read(X)
         self._check_width(X, features, reset=False)
