@@ -57,10 +57,10 @@ def with_distributions(model: Any) -> Any:
     return model if is_sklgp(model) else _NormalPredictions(model)
 
 
-def marginal_batches(model: Any, X: Any) -> Iterator[Batch]:
+def marginal_batches(model: Any, X: Any, include_noise: bool = True) -> Iterator[Batch]:
     """Yield a bare model's distributions of consecutive rows, in the units of its y."""
     if not is_sklgp(model):
-        yield _NormalPredictions(model)._marginals(X)
+        yield _NormalPredictions(model)._marginals(X, include_noise)
         return
-    for _, marginals in model._batches(model._rows(X), include_noise=True, with_spread=True):
+    for _, marginals in model._batches(model._rows(X), include_noise, with_spread=True):
         yield marginals
