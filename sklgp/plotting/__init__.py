@@ -10,6 +10,7 @@ from ._predictions import BandDisplay, SurfaceDisplay
 from ._sensitivity import MainEffectsDisplay, SobolDisplay
 from ._structure import LocalDesignDisplay, PartitionDisplay
 from ._tree import plot_tree
+from ._variogram import VariogramDisplay
 
 __all__ = [
     "BandDisplay",
@@ -22,5 +23,6 @@ __all__ = [
     "StackingWeightsDisplay",
     "SurfaceDisplay",
     "TraceDisplay",
+    "VariogramDisplay",
     "plot_tree",
 ]

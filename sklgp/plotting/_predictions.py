@@ -1,7 +1,8 @@
 """Predictions along one column, or over two."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -14,10 +15,13 @@ from sklgp._adapters.wrappers import unwrap
 from sklgp._core.typing import Floats
 from sklgp._utils.validation import check_option, interval_quantiles
 from sklgp.design._scores import thinned
+from sklgp.maps._grid import FeatureNames
 
 from ._canvas import VERBATIM, Display, add_legend, label_axes
+from ._sheet import Sheet
 from ._view import Features, View
 
+_RESOLUTION = 60
 # A projection computes a whole map for each row that it averages over.
 _N_AVERAGED = 20
 # More markers would hide what lies beneath them.
@@ -31,7 +35,8 @@ _KINDS = {
 }
 
 
-def _target_name(y: Any, index: int) -> str:
+def target_name(y: Any, index: int) -> str:
+    """Return the name of a column of y, or else "y"."""
     names = frame_columns(y) or [getattr(y, "name", None)]
     # y holds either all the targets or only the one that is drawn.
     name = names[index] if len(names) > 1 else names[0]
@@ -122,7 +127,7 @@ class BandDisplay(Display):
         ends = surrogate.values("predict_quantiles", rows, levels, include_noise)
         # A decreasing transform of y swaps the ends.
         lower, upper = np.sort(ends).T
-        labels = [*view.labels, _target_name(y, surrogate.index)]
+        labels = [*view.labels, target_name(y, surrogate.index)]
         mean = surrogate.values("predict", rows)
         if surrogate.transform.transformers:
             # The inverse of the transformed mean is not the mean.
@@ -156,6 +161,17 @@ def _evaluate(kind: str, estimator: Any, rows: Any, target: int | None) -> Float
     return np.sqrt(variance) if kind == "std" else variance
 
 
+def _over_view(
+    evaluate: Callable[[Any], Floats], view: View, grids: list[Floats], others: str
+) -> Floats:
+    """Return a map with the other columns held, or averaged over."""
+    backgrounds = view.typical_row()[None]
+    if others == "project" and view.data.shape[1] > 2:
+        backgrounds = thinned(view.data, _N_AVERAGED)
+    maps = [evaluate(view.rows(grids, row)) for row in backgrounds]
+    return np.mean(maps, axis=0).reshape(len(grids[1]), len(grids[0]))
+
+
 @dataclass(eq=False)
 class SurfaceDisplay(Display):
     """A map of the mean, the standard deviation or a design score over two columns.
@@ -163,9 +179,10 @@ class SurfaceDisplay(Display):
     Parameters
     ----------
     grids : pair of ndarray
-        The values of the columns on the x and y axes.
+        The values of the columns on the x and y axes. On a curved grid, each has the shape of
+        `values`.
     values : ndarray of shape (len(grids[1]), len(grids[0]))
-        What the colours show.
+        What the colours show. NaN is left blank.
     labels : sequence of str
         The names of the x axis, the y axis and the colour bar.
     points : ndarray of shape (n_samples, 2), default=None
@@ -184,10 +201,12 @@ class SurfaceDisplay(Display):
         X: ArrayLike | None = None,
         *,
         kind: str = "mean",
-        features: Features = (0, 1),
+        features: Features | None = None,
         others: str = "slice",
         at: Mapping[Any, Any] | None = None,
-        grid_resolution: int = 60,
+        grid: Any = None,
+        feature_names: FeatureNames = None,
+        grid_resolution: int | None = None,
         show_rows: bool = False,
         target: int | None = None,
         ax: Any = None,
@@ -203,15 +222,22 @@ class SurfaceDisplay(Display):
             Rows that set the ranges. None means the training rows, which a pipeline lacks.
         kind : {"mean", "std", "alm", "alc", "ei"}, default="mean"
             What to show. The last three are the scores of :mod:`sklgp.design`.
-        features : pair of int or str, default=(0, 1)
-            The columns on the x and y axes.
+        features : pair of int or str, default=None
+            The columns on the x and y axes. None means the first two, or the axes of `grid`.
         others : {"slice", "project"}, default="slice"
             Whether the other columns are held at one value, or the map is averaged over their
             values in 20 rows of `X`.
         at : dict, default=None
             Values at which to hold other columns, by index or name. The rest are at their medians.
-        grid_resolution : int, default=60
-            The number of points along each axis.
+            With a `grid`, this picks the nearest layer of a cube, or supplies a column.
+        grid : xarray.Dataset or xarray.DataArray, default=None
+            The cells to draw, with their mask and covariates, as :func:`sklgp.maps.predict_grid`
+            takes them.
+        feature_names : dict or list of str, default=None
+            The names in `grid` of the model's columns, where they differ.
+        grid_resolution : int, default=None
+            The number of points along each axis, or the most that are taken from `grid`. None
+            means 60, or 500 from a grid.
         show_rows : bool, default=False
             Whether to mark the rows of `X`.
         target : int, default=None
@@ -228,20 +254,26 @@ class SurfaceDisplay(Display):
         """
         check_option("kind", kind, _KINDS)
         check_option("others", others, ("slice", "project"))
-        view = View(estimator, X, features, at)
-        view.require(2)
-        grids = view.grids(grid_resolution)
-        backgrounds = view.typical_row()[None]
-        if others == "project" and view.data.shape[1] > 2:
-            backgrounds = thinned(view.data, _N_AVERAGED)
-        maps = [_evaluate(kind, estimator, view.rows(grids, row), target) for row in backgrounds]
-        values = np.mean(maps, axis=0).reshape(grid_resolution, grid_resolution)
+        evaluate = partial(_evaluate, kind, estimator, target=target)
+        if grid is None:
+            view = View(estimator, X, (0, 1) if features is None else features, at)
+            view.require(2)
+            grids = view.grids(_RESOLUTION if grid_resolution is None else grid_resolution)
+            values = _over_view(evaluate, view, grids, others)
+            labels = view.labels
+            points = view.points if show_rows else None
+        else:
+            if others == "project":
+                raise ValueError('others="project" cannot go with grid, which sets each column.')
+            sheet = Sheet.cut(estimator, grid, feature_names, features, at or {}, grid_resolution)
+            grids = sheet.grids()
+            values = sheet.values(evaluate)
+            labels = list(map(str, sheet.axes))
+            points = View(estimator, X, sheet.columns()).points if show_rows else None
         name = _KINDS[kind]
         if unwrap(estimator).transform.transformers:
             name = "prediction" if kind == "mean" else f"{name}, of transformed y"
-        labels = [*view.labels, name]
-        display = cls(grids, values, labels, view.points if show_rows else None)
-        return display.plot(ax, **style)
+        return cls(grids, values, [*labels, name], points).plot(ax, **style)
 
     def _draw(self, axes: Any, **style: Any) -> None:
         (ax,) = axes

@@ -1,0 +1,51 @@
+"""Which of a grid's coordinates run east and north, by the CF conventions or by their names."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+_LONGITUDES = {"lon", "long", "longitude", "degrees_east", "degree_east", "degrees_e"}
+_LATITUDES = {"lat", "latitude", "degrees_north", "degree_north", "degrees_n"}
+_EAST = _LONGITUDES | {"x", "east", "easting", "projection_x_coordinate", "grid_longitude"}
+_NORTH = _LATITUDES | {"y", "north", "northing", "projection_y_coordinate", "grid_latitude"}
+
+
+def _words(grid: Any, name: Hashable) -> set[str]:
+    """Return all that a coordinate is called."""
+    attributes = grid.variables[name].attrs if name in grid.variables else {}
+    given = [attributes.get(key) for key in ("axis", "standard_name", "units")]
+    return {str(word).lower() for word in (name, *given)}
+
+
+def in_raster_order(grid: Any, dims: Sequence[Hashable]) -> list[Hashable]:
+    """Sort dimensions as files hold them: north and east come last."""
+    return sorted(dims, key=lambda dim: [bool(_words(grid, dim) & one) for one in (_EAST, _NORTH)])
+
+
+def place_names(grid: Any, dims: Sequence[Hashable]) -> list[Hashable]:
+    """Return the coordinates that tell cells apart: east, north, and then the rest by name.
+
+    A swath, a curved grid or a set of stations has its places in coordinates of other names than
+    its dimensions. A dimension with no coordinate stands for the positions along it.
+    """
+    own = [dim for dim in dims if dim in grid.coords]
+    bare = [dim for dim in dims if dim not in grid.coords]
+    others = [name for name, one in grid.coords.items() if one.dims and set(one.dims) <= set(dims)]
+    found = [
+        [name for name in own + others + bare if _words(grid, name) & words]
+        for words in (_EAST, _NORTH)
+    ]
+    pair = [names[0] for names in found] if all(found) else []
+    covered = {dim for name in pair for dim in grid[name].dims}
+    return pair + sorted((dim for dim in dims if dim not in covered), key=str)
+
+
+def is_lonlat(grid: Any, names: Sequence[Hashable]) -> bool:
+    """Say whether some coordinates start with a longitude and a latitude."""
+    if len(names) < 2:
+        return False
+    first = _words(grid, names[0])
+    second = _words(grid, names[1])
+    systems = [one.attrs.get("grid_mapping_name") for one in grid.variables.values()]
+    if "latitude_longitude" in systems:
+        return bool(first & _EAST and second & _NORTH)
+    return bool(first & _LONGITUDES and second & _LATITUDES)

@@ -1,0 +1,165 @@
+"""A raster or a cube, with its holes predicted from the rest."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
+
+from sklgp._adapters.normal import with_distributions
+from sklgp._adapters.wrappers import unwrap
+from sklgp._core.typing import Floats
+from sklgp._models.local.estimator import LocalApproxGPRegressor
+from sklgp._utils.validation import check_output_size
+
+from ._axes import is_lonlat, place_names
+from ._cells import Cells, is_known
+from ._dataset import as_map, describe
+from ._evaluate import Predictor, Request
+from ._grid import as_dataset, nodata_codes, read_mask, require_variables, source_names
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def _only_variable(grid: Any, features: Sequence[Hashable]) -> Hashable:
+    """Return the variable of a Dataset that is no covariate, mask, bound or reference system."""
+    edges = [one.attrs.get("bounds") for one in grid.variables.values()]
+    others = {"mask", *edges, *features}
+    names = [name for name, one in grid.data_vars.items() if one.dims and name not in others]
+    if len(names) != 1:
+        raise ValueError(f"array must have one variable to fill, got {names}. Pass one of them.")
+    return names[0]
+
+
+def _with_numeric_axes(grid: Any, names: Sequence[Hashable]) -> Any:
+    """Give bare dimensions their positions, and turn dates of other calendars into durations."""
+    import xarray as xr
+
+    axes = {name: np.arange(grid.sizes[name]) for name in {*names} & {*grid.dims} - {*grid.coords}}
+    for name, index in grid.indexes.items():
+        if isinstance(index, xr.CFTimeIndex):
+            axes[name] = index.asi8.astype("timedelta64[us]")
+    return grid.assign_coords(axes)
+
+
+def _default_model(grid: Any, names: Sequence[Hashable]) -> LocalApproxGPRegressor:
+    # A region is better served by a plane, on which the fit can stretch and turn its kernel. Past
+    # half a turn, the longitudes wrap, or circle a pole.
+    wraps = is_lonlat(grid, names) and bool(grid[names[0]].max() - grid[names[0]].min() > 180)
+    return LocalApproxGPRegressor(coordinates="lonlat" if wraps else "cartesian")
+
+
+def _certain(measured: Floats, request: Request) -> Floats:
+    """Return the results in cells whose values are known."""
+    quantiles = [measured] * len(request.quantiles)
+    exceedances = [measured > threshold for threshold in request.thresholds]
+    return np.array([measured, np.zeros(len(measured)), *quantiles, *exceedances])
+
+
+def _fit(model: Any, cells: Cells, values: NDArray) -> Any:
+    """Fit a clone to the open cells."""
+    blocks = cells.blocks()
+    is_open = cells.reader.open_cells(blocks)
+    if not is_open.any():
+        raise ValueError("array has no measured cell to learn from.")
+    return clone(model).fit(cells.reader.rows(blocks, is_open), values[is_open].astype(np.float64))
+
+
+def fill_gaps(
+    array: "xr.DataArray | xr.Dataset",
+    model: Any = None,
+    *,
+    quantiles: ArrayLike | None = None,
+    thresholds: ArrayLike | None = None,
+    include_noise: bool = True,
+    mask: "xr.DataArray | str | None" = None,
+    feature_names: Sequence[Hashable] | None = None,
+) -> "xr.Dataset":
+    """Fit a model to the measured cells of a raster or a cube, and predict the missing ones.
+
+    Parameters
+    ----------
+    array : xarray.DataArray, or a Dataset of one variable
+        The measurements, with NaN or their declared no-data value in the gaps. A lazy array is
+        read into memory.
+    model : estimator, bare or wrapped, default=None
+        An sklgp regressor or one with ``predict(return_std=True)``, of which a clone is fitted.
+        None is a ``LocalApproxGPRegressor``, on the sphere if longitudes span over 180 degrees.
+    quantiles : float or array-like of shape (n_quantiles,), default=None
+        Probabilities strictly between 0 and 1. Each adds a variable, such as ``quantile_0.05``.
+    thresholds : float or array-like of shape (n_thresholds,), default=None
+        Values of y. Each adds the probability of a greater one, such as ``exceedance_500``.
+    include_noise : bool, default=True
+        Whether to describe a new measurement in a gap, or the noise-free function.
+    mask : xarray.DataArray or str, default=None
+        True where gaps are to be filled, or the name of such a coordinate. None takes the
+        coordinate "mask", if there is one.
+    feature_names : list of str, default=None
+        The coordinates that are the model's columns, covariates among them. None means east,
+        north, and then the other dimensions in the order of their names.
+
+    Returns
+    -------
+    map : xarray.Dataset
+        As :func:`predict_grid` returns it. In a measured cell, ``mean`` is the measurement and
+        ``std`` is zero.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import xarray as xr
+    >>> from sklgp.maps import fill_gaps
+    >>> heights = xr.DataArray(np.add.outer(np.arange(8.0), np.arange(8.0)), dims=["y", "x"])
+    >>> heights[3, 4] = np.nan
+    >>> float(fill_gaps(heights)["mean"][3, 4].round(1))
+    7.0
+    """
+    request = Request.checked(quantiles, thresholds, include_noise)
+    grid, name = as_dataset("array", array)
+    import xarray as xr
+
+    given = [feature_names] if isinstance(feature_names, str) else feature_names
+    if name is None:
+        name = _only_variable(grid, [*(given or []), *([mask] if isinstance(mask, str) else [])])
+    variable = grid.variables[name]
+    if variable.dtype.kind not in "fiub" or not variable.dims:
+        raise ValueError(
+            f"array must be a raster of numbers, got {variable.dtype}{variable.shape}."
+        )
+    names = place_names(grid, variable.dims) if given is None else list(given)
+    if isinstance(model, FrozenEstimator):
+        names = source_names(model, grid, given)
+    check_output_size(
+        f"Filling {variable.size:,} cells",
+        variable.size * (len(names) + request.n_values),
+        "Fit a sample of them, and use predict_grid with chunks.",
+    )
+    numeric = _with_numeric_axes(grid, names)
+    require_variables(numeric, names)
+    wanted = read_mask(grid, mask)
+    layers = [numeric.variables[one] for one in names] + ([] if wanted is None else [wanted])
+    if extra := {dim for layer in layers for dim in layer.dims} - {*variable.dims}:
+        raise ValueError(f"The mask or a feature varies along {[*extra]}, and array does not.")
+    model = _default_model(numeric, names) if model is None else model
+    # Called for its check, which would otherwise come only after the fit.
+    with_distributions(unwrap(model).model)
+
+    stored = variable.to_numpy()
+    is_measured = is_known(stored, nodata_codes(variable))
+    out = np.empty((request.n_values, *variable.shape))
+    if not is_measured.all():
+        measured = xr.Variable(variable.dims, is_measured)
+        training = replace(Cells.of_names(numeric, names, [measured]), dims=variable.dims)
+        if isinstance(model, FrozenEstimator):
+            gaps = Cells.for_model(model, numeric, names, [~measured, wanted])
+        else:
+            model = _fit(model, training, stored)
+            gaps = Cells.of_names(numeric, names, [~measured, wanted])
+        blocks = replace(gaps, dims=variable.dims).blocks()
+        out = Predictor.of(model, None, request, gaps.reader)(*blocks)
+    out[:, is_measured] = _certain(stored[is_measured].astype(np.float64), request)
+    return as_map(out, describe(request, variable.attrs), grid, variable.dims, [name])
