@@ -11,17 +11,17 @@ import numpy as np
 from matplotlib import cbook
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import Matern
-from sklearn.model_selection import GroupKFold, cross_val_score
+from sklearn.model_selection import cross_val_score
 
 import sklgp
 from sklgp.metrics import neg_crps_scorer
+from sklgp.model_selection import SpatialBlockKFold
 
 terrain = cbook.get_sample_data("jacksboro_fault_dem.npz")["elevation"][100:200, 100:200]
 pixels = np.random.default_rng(0).choice(terrain.size, 400, replace=False)
 row, column = np.unravel_index(pixels, terrain.shape)
 X, y = np.column_stack([row, column]), terrain[row, column]
-blocks = 5 * (row // 20) + column // 20  # 25 squares, 20 pixels wide.
-folds = list(GroupKFold(5).split(X, groups=blocks))
+folds = list(SpatialBlockKFold(5, block_size=20).split(X))
 
 # %%
 # scikit-learn's GP gets a kernel that suits these data. The others use their defaults.
