@@ -18,7 +18,7 @@ from sklgp._utils.validation import MAX_QUANTILES, as_floats, check_option, chec
 from ._cells import Cells, RowReader
 
 # The cells of one call to a model: enough to share its work, and only tens of megabytes.
-_PIECE_CELLS = 2**18
+_PIECE_CELLS = 2**17
 # A chunk of each result has about this size, where the grid's own chunks leave that open.
 _CHUNK_BYTES = 8_000_000
 
