@@ -4,7 +4,7 @@ DATA ?= data
 BIN := $(abspath $(VENV))/bin
 NATIVE := $(shell find sklgp -name '*.pyx' -o -name '*.pxd') $(wildcard sklgp/_core/src/*)
 PYTEST := pytest --numprocesses 2 --dist worksteal
-EXTRAS := plot,dask,datasets,wavelets
+EXTRAS := plot,dask,datasets,maps,wavelets
 # Idle BLAS threads would spin, on the core that the other test process needs.
 test test-oldest sanitize: export OPENBLAS_THREAD_TIMEOUT := 4
 

@@ -9,6 +9,7 @@ import pandas as pd
 import calibration
 import design
 import everyday
+import geostatistics
 import kriging
 import local
 import loops
@@ -30,6 +31,7 @@ MODULES = [
     responses,
     structure,
     kriging,
+    geostatistics,
     treed,
     partitions,
     stacked,

@@ -13,7 +13,7 @@ from sklgp._models.treed.estimator import TreedGPRegressor
 from sklgp._models.voronoi.estimator import VoronoiGPRegressor
 from sklgp._models.wavelet.estimator import WaveletSVGPRegressor
 
-from . import datasets, design, inspection, kernels, metrics, plotting
+from . import datasets, design, inspection, kernels, maps, metrics, model_selection, plotting
 
 __version__ = "0.1.0"
 __all__ = [
@@ -32,7 +32,9 @@ __all__ = [
     "inspection",
     "instruction_set",
     "kernels",
+    "maps",
     "metrics",
+    "model_selection",
     "plotting",
     "stacking_weights",
 ]
