@@ -1,5 +1,6 @@
 """Predictions as a Dataset that has the grid's coordinates, attributes and reference system."""
 
+import math
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
@@ -72,7 +73,8 @@ def as_map(
     import xarray as xr
 
     system = crs_name(grid, sources)
-    encoding = {} if system is None else {"grid_mapping": system}
+    # A GeoTIFF gets a no-data value only if one is declared.
+    encoding = {"_FillValue": math.nan} | ({} if system is None else {"grid_mapping": system})
     variables = {
         name: xr.Variable(dims, values[place], attributes, encoding)
         for place, (name, attributes) in enumerate(described.items())

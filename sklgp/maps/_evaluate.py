@@ -147,5 +147,7 @@ def predict_lazily(predictor: Predictor, cells: Cells, chunks: dict[Hashable, An
         None,
         *inputs,
         new_axes={len(axes): predictor.summaries.n_values},
+        align_arrays=False,
+        token="predict_chunk",
         meta=np.empty((0,) * (len(axes) + 1)),
     )

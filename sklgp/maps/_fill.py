@@ -133,6 +133,8 @@ def fill_gaps(
     names = place_names(grid, variable.dims) if given is None else list(given)
     if isinstance(model, FrozenEstimator):
         names = source_names(model, grid, given)
+    if name in names:
+        raise ValueError(f"feature_names cannot list {name!r}, which is what is to be filled.")
     check_output_size(
         f"Filling {variable.size:,} cells",
         variable.size * (len(names) + request.n_values),

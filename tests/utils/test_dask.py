@@ -9,6 +9,7 @@ from unittest.mock import patch
 import joblib
 import numpy as np
 import pytest
+import xarray as xr
 from distributed import Client, LocalCluster, SchedulerPlugin, get_task_stream
 from numpy.testing import assert_allclose
 from sklearn.model_selection import cross_val_score
@@ -18,6 +19,7 @@ from common import make_data
 from estimators import DEFAULTS, short_chains
 from sklgp import StackedSpatialRegressor, TreedGPRegressor
 from sklgp._utils.parallel import Runner
+from sklgp.maps import predict_grid
 
 
 @pytest.fixture(scope="module")
@@ -44,6 +46,17 @@ def on_cluster(client):
     with get_task_stream(client) as stream, joblib.parallel_config(backend="dask"):
         yield
     assert any("_run_task" in task["key"] and task["status"] == "OK" for task in stream.data)
+
+
+def test_a_lazy_map_is_predicted_and_written_by_the_workers(client, tmp_path):
+    model = StackedSpatialRegressor().fit(*make_data(60))
+    grid = xr.Dataset(coords={"x": np.linspace(0, 1, 12), "y": np.linspace(0, 1, 8)})
+    options = {"feature_names": ["x", "y"], "quantiles": 0.9}
+    with get_task_stream(client) as stream:
+        predict_grid(model, grid, chunks=4, **options).to_netcdf(tmp_path / "map.nc")
+    assert sum(str(task["key"]).startswith("('predict_chunk") for task in stream.data) == 6
+    saved = xr.load_dataset(tmp_path / "map.nc")
+    xr.testing.assert_allclose(saved, predict_grid(model, grid, **options))
 
 
 @pytest.mark.parametrize("make", DEFAULTS)
