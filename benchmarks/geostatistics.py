@@ -4,6 +4,7 @@ import re
 import tempfile
 import textwrap
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -229,7 +230,9 @@ def lazy_grid(_: Path, side: int = 10_000) -> pd.DataFrame:
     model = LocalApproxGPRegressor(spatial_features=["x", "y"]).fit(sites, values)
     grid = xr.Dataset(coords={"x": np.linspace(0, 1, side), "y": np.linspace(1, 0, side)})
     x, y = (xr.Variable(name, grid[name].to_numpy()).chunk(1000) for name in ("x", "y"))
-    grid["height"] = height(x, y)
+    # Dask warns that two axes make many more chunks than either has, which is the aim.
+    with warnings.catch_warnings(action="ignore"):
+        grid["height"] = height(x, y)
     part = {"x": slice(700, 1300), "y": slice(700, 1300)}
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with tempfile.TemporaryDirectory() as scratch:

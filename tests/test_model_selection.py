@@ -37,6 +37,8 @@ def test_blocks_stay_whole_and_folds_are_even():
     by_block = pd.Series(folds).groupby([pixels[:, 0] // 3, pixels[:, 1] // 5])
     assert (by_block.nunique() == 1).all()
     assert_array_equal(np.bincount(folds), 150)
+    square = np.indices((20, 20)).reshape(2, -1).T
+    assert_array_equal(np.bincount(folds_of(SpatialBlockKFold(), square)), 80)
     assert np.ptp(np.bincount(folds_of(SpatialBlockKFold(), X**2))) < 20
 
 

@@ -11,7 +11,15 @@ from sklgp._adapters.wrappers import column_names, unwrap
 from sklgp._data.inputs import as_frame, frame_to_array
 
 from ._axes import in_raster_order
-from ._grid import FeatureNames, check_suits_model, nodata_codes, require_variables, source_names
+from ._crs import in_crs_of
+from ._grid import (
+    FeatureNames,
+    check_kinds,
+    nodata_codes,
+    plain_variable,
+    require_variables,
+    source_names,
+)
 
 
 def is_known(values: NDArray, codes: NDArray) -> NDArray[np.bool_]:
@@ -77,7 +85,7 @@ class Cells:
     @classmethod
     def of_names(cls, grid: Any, names: list[Hashable], masks: Sequence[Any]) -> Self:
         """Gather the columns' variables, and those of the masks that are not None."""
-        columns = [grid.variables[name] for name in names]
+        columns = [plain_variable(grid, name) for name in names]
         masks = [mask for mask in masks if mask is not None]
         codes = [*map(nodata_codes, columns), *(np.append(nodata_codes(one), 0) for one in masks)]
         layers = columns + masks
@@ -96,7 +104,8 @@ class Cells:
         """Match a fitted model's columns to a grid. A `template` shuts the cells that it lacks."""
         names = source_names(model, grid, feature_names)
         require_variables(grid, names)
-        check_suits_model(model, grid, names)
+        check_kinds(model, grid, names)
+        grid = in_crs_of(model, grid, names)
         if template is None or template in names:
             cells = cls.of_names(grid, names, masks)
         elif grid.variables[template].dtype == bool:

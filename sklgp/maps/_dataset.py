@@ -4,8 +4,8 @@ import math
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
+from ._crs import crs_name
 from ._evaluate import Request
-from ._grid import crs_name
 
 # These say how an input's own numbers were stored, or what they came to. A writer would apply them.
 _STORAGE = {

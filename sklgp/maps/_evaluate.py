@@ -148,6 +148,7 @@ def predict_lazily(predictor: Predictor, cells: Cells, chunks: dict[Hashable, An
         *inputs,
         new_axes={len(axes): predictor.summaries.n_values},
         align_arrays=False,
+        adjust_chunks=dict(enumerate(sizes)),
         token="predict_chunk",
         meta=np.empty((0,) * (len(axes) + 1)),
     )

@@ -10,8 +10,9 @@ from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 
 from sklgp._adapters.normal import with_distributions
-from sklgp._adapters.wrappers import unwrap
+from sklgp._adapters.wrappers import is_sklgp, unwrap
 from sklgp._core.typing import Floats
+from sklgp._data.inputs import read_table
 from sklgp._models.local.estimator import LocalApproxGPRegressor
 from sklgp._utils.validation import check_output_size
 
@@ -19,7 +20,14 @@ from ._axes import is_lonlat, place_names
 from ._cells import Cells, is_known
 from ._dataset import as_map, describe
 from ._evaluate import Predictor, Request
-from ._grid import as_dataset, nodata_codes, read_mask, require_variables, source_names
+from ._grid import (
+    as_dataset,
+    nodata_codes,
+    plain_variable,
+    read_mask,
+    require_variables,
+    source_names,
+)
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -46,6 +54,17 @@ def _with_numeric_axes(grid: Any, names: Sequence[Hashable]) -> Any:
     return grid.assign_coords(axes)
 
 
+def _in_seconds(grid: Any, names: Sequence[Hashable]) -> Any:
+    """Turn dates and durations into numbers, for estimators that cannot read them."""
+    times = {name: plain_variable(grid, name) for name in names}
+    seconds = {
+        name: (one.dims, read_table(str(name), one.to_numpy().reshape(-1, 1)).reshape(one.shape))
+        for name, one in times.items()
+        if one.dtype.kind in "mM"
+    }
+    return grid.assign_coords(seconds)
+
+
 def _default_model(grid: Any, names: Sequence[Hashable]) -> LocalApproxGPRegressor:
     # A region is better served by a plane, on which the fit can stretch and turn its kernel. Past
     # half a turn, the longitudes wrap, or circle a pole.
@@ -55,18 +74,65 @@ def _default_model(grid: Any, names: Sequence[Hashable]) -> LocalApproxGPRegress
 
 def _certain(measured: Floats, request: Request) -> Floats:
     """Return the results in cells whose values are known."""
+    measured = measured.astype(np.float64)
     quantiles = [measured] * len(request.quantiles)
     exceedances = [measured > threshold for threshold in request.thresholds]
-    return np.array([measured, np.zeros(len(measured)), *quantiles, *exceedances])
+    return np.array([measured, np.zeros(measured.shape), *quantiles, *exceedances])
+
+
+def _column_names(
+    grid: Any, name: Hashable, model: Any, given: Sequence[Hashable] | None
+) -> list[Hashable]:
+    """Return the coordinates from which the variable `name` is predicted."""
+    if isinstance(model, FrozenEstimator):
+        names = source_names(model, grid, given)
+    else:
+        names = place_names(grid, grid.variables[name].dims) if given is None else list(given)
+    if name in names:
+        raise ValueError(f"feature_names cannot list {name!r}, which is what is to be filled.")
+    return names
 
 
 def _fit(model: Any, cells: Cells, values: NDArray) -> Any:
     """Fit a clone to the open cells."""
+    # Called for its check, which would otherwise come only after the fit.
+    with_distributions(unwrap(model).model)
     blocks = cells.blocks()
     is_open = cells.reader.open_cells(blocks)
     if not is_open.any():
         raise ValueError("array has no measured cell to learn from.")
     return clone(model).fit(cells.reader.rows(blocks, is_open), values[is_open].astype(np.float64))
+
+
+def _filled(
+    model: Any, grid: Any, name: Hashable, names: list[Hashable], mask: Any, request: Request
+) -> Floats:
+    """Return the results in all the cells of the variable `name`, on a new first axis."""
+    import xarray as xr
+
+    require_variables(grid, names)
+    variable = grid.variables[name]
+    layers = [grid.variables[one] for one in names] + ([] if mask is None else [mask])
+    if extra := {dim for layer in layers for dim in layer.dims} - {*variable.dims}:
+        raise ValueError(f"The mask or a feature varies along {[*extra]}, and array does not.")
+    stored = variable.to_numpy()
+    is_measured = is_known(stored, nodata_codes(variable))
+    if is_measured.all():
+        return _certain(stored, request)
+
+    measured = xr.Variable(variable.dims, is_measured)
+    if isinstance(model, FrozenEstimator):
+        gaps = Cells.for_model(model, grid, names, [~measured, mask])
+    else:
+        model = _default_model(grid, names) if model is None else model
+        grid = grid if is_sklgp(unwrap(model).entrance) else _in_seconds(grid, names)
+        training = replace(Cells.of_names(grid, names, [measured]), dims=variable.dims)
+        model = _fit(model, training, stored)
+        gaps = Cells.of_names(grid, names, [~measured, mask])
+    blocks = replace(gaps, dims=variable.dims).blocks()
+    values = Predictor.of(model, None, request, gaps.reader)(*blocks)
+    values[:, is_measured] = _certain(stored[is_measured], request)
+    return values
 
 
 def fill_gaps(
@@ -120,8 +186,6 @@ def fill_gaps(
     """
     request = Request.checked(quantiles, thresholds, include_noise)
     grid, name = as_dataset("array", array)
-    import xarray as xr
-
     given = [feature_names] if isinstance(feature_names, str) else feature_names
     if name is None:
         name = _only_variable(grid, [*(given or []), *([mask] if isinstance(mask, str) else [])])
@@ -130,38 +194,12 @@ def fill_gaps(
         raise ValueError(
             f"array must be a raster of numbers, got {variable.dtype}{variable.shape}."
         )
-    names = place_names(grid, variable.dims) if given is None else list(given)
-    if isinstance(model, FrozenEstimator):
-        names = source_names(model, grid, given)
-    if name in names:
-        raise ValueError(f"feature_names cannot list {name!r}, which is what is to be filled.")
+    names = _column_names(grid, name, model, given)
     check_output_size(
         f"Filling {variable.size:,} cells",
         variable.size * (len(names) + request.n_values),
         "Fit a sample of them, and use predict_grid with chunks.",
     )
     numeric = _with_numeric_axes(grid, names)
-    require_variables(numeric, names)
-    wanted = read_mask(grid, mask)
-    layers = [numeric.variables[one] for one in names] + ([] if wanted is None else [wanted])
-    if extra := {dim for layer in layers for dim in layer.dims} - {*variable.dims}:
-        raise ValueError(f"The mask or a feature varies along {[*extra]}, and array does not.")
-    model = _default_model(numeric, names) if model is None else model
-    # Called for its check, which would otherwise come only after the fit.
-    with_distributions(unwrap(model).model)
-
-    stored = variable.to_numpy()
-    is_measured = is_known(stored, nodata_codes(variable))
-    out = np.empty((request.n_values, *variable.shape))
-    if not is_measured.all():
-        measured = xr.Variable(variable.dims, is_measured)
-        training = replace(Cells.of_names(numeric, names, [measured]), dims=variable.dims)
-        if isinstance(model, FrozenEstimator):
-            gaps = Cells.for_model(model, numeric, names, [~measured, wanted])
-        else:
-            model = _fit(model, training, stored)
-            gaps = Cells.of_names(numeric, names, [~measured, wanted])
-        blocks = replace(gaps, dims=variable.dims).blocks()
-        out = Predictor.of(model, None, request, gaps.reader)(*blocks)
-    out[:, is_measured] = _certain(stored[is_measured].astype(np.float64), request)
-    return as_map(out, describe(request, variable.attrs), grid, variable.dims, [name])
+    values = _filled(model, numeric, name, names, read_mask(grid, mask), request)
+    return as_map(values, describe(request, variable.attrs), grid, variable.dims, [name])

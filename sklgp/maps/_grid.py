@@ -1,12 +1,13 @@
 """Grids as users hold them, and the variables in them that a model or a mask needs."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from datetime import date
+from numbers import Real
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from sklgp._adapters.wrappers import column_names, unwrap
-from sklgp._data.geoframes import check_same_crs
 
 FeatureNames: TypeAlias = Sequence[Hashable] | Mapping[str, Hashable] | None
 
@@ -90,35 +91,42 @@ def read_mask(grid: Any, mask: Any) -> Any:
     return mask.variable
 
 
-def crs_name(grid: Any, names: Sequence[Hashable]) -> Hashable | None:
-    """Return the variable that holds the reference system, as these variables or others name it."""
-    for name in [*names, *grid.data_vars]:
-        variable = grid.variables[name]
-        named = variable.encoding.get("grid_mapping", variable.attrs.get("grid_mapping"))
-        if named in grid.variables:
-            return named
-    # Arithmetic on a variable loses its link to the system, but not the system.
-    marks = {"crs_wkt", "grid_mapping_name", "spatial_ref"}
-    holders = (
-        name for name, one in grid.variables.items() if not one.dims and marks & {*one.attrs}
-    )
-    return next(holders, None)
+def plain_variable(grid: Any, name: Hashable) -> Any:
+    """Return a variable in one of NumPy's types, which holds numbers, dates in UTC, or labels."""
+    import pandas as pd
+    import xarray as xr
+
+    variable = grid.variables[name]
+    if not isinstance(variable.dtype, np.dtype):
+        column = pd.Series(variable.to_index() if name in grid.indexes else variable.data)
+        if isinstance(column.dtype, pd.DatetimeTZDtype):
+            column = column.dt.tz_convert(None)
+        variable = xr.Variable(variable.dims, column.to_numpy(), variable.attrs)
+    if variable.dtype == object and variable.chunks is None and variable.size:
+        first = variable.to_numpy().flat[0]
+        if not (isinstance(first, str | Real | date) or pd.isna(first) is True):
+            raise ValueError(
+                f"{name!r} holds {first!r}, which is no number, label or datetime64. Convert it."
+            )
+    return variable
 
 
-def check_suits_model(model: Any, grid: Any, names: Sequence[Hashable]) -> None:
-    """Refuse a grid whose numbers the model would take, but misread."""
+def check_kinds(model: Any, grid: Any, names: Sequence[Hashable]) -> None:
+    """Refuse variables whose numbers the model would take, but misread."""
     layers = unwrap(model)
-    system = crs_name(grid, names)
-    attributes = {} if system is None else grid.variables[system].attrs
-    given = attributes.get("crs_wkt", attributes.get("spatial_ref"))
-    # Coordinates of several dimensions are not the grid's own axes, so may be in another system.
-    if all(name in grid.dims for name in names[:2]):
-        check_same_crs("The grid", given, getattr(layers.entrance, "_crs", None))
-    for name, labels in zip(names, getattr(layers.model, "categories_", []), strict=False):
-        if labels is None or layers.steps:
-            continue
-        holds_numbers = grid.variables[name].dtype.kind in "fiub"
-        if holds_numbers and all(isinstance(label, str) for label in labels):
+    if layers.steps or not hasattr(layers.model, "_roles"):
+        return
+    times = layers.model._roles.times
+    categories = getattr(layers.model, "categories_", [])
+    for column, (name, labels) in enumerate(zip(names, categories, strict=False)):
+        kind = plain_variable(grid, name).dtype
+        if times is not None and column in times and kind.kind not in "mMO":
+            raise ValueError(f"The model's {name!r} held dates or times, but the grid's is {kind}.")
+        if (
+            labels is not None
+            and kind.kind in "fiub"
+            and all(isinstance(one, str) for one in labels)
+        ):
             raise ValueError(
                 f"The grid's {name!r} holds numbers, but the model's labels are text, such as "
                 f"{labels[0]!r}. Fit it with the grid's codes."

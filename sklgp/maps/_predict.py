@@ -17,6 +17,9 @@ from ._grid import FeatureNames, as_dataset, read_mask
 if TYPE_CHECKING:
     import xarray as xr
 
+# These attributes of a DataArray describe its own values, and not the predictions.
+_QUANTITY = {"long_name", "standard_name", "units"}
+
 
 def predict_grid(
     model: Any,
@@ -81,6 +84,8 @@ def predict_grid(
     """
     request = Request.checked(quantiles, thresholds, include_noise)
     dataset, template = as_dataset("grid", grid)
+    if template is not None:
+        dataset.attrs = {key: value for key, value in grid.attrs.items() if key not in _QUANTITY}
     cells = Cells.for_model(model, dataset, feature_names, [read_mask(dataset, mask)], template)
     predictor = Predictor.of(model, target, request, cells.reader)
     chunks = chunks_of(cells, chunks)

@@ -1,5 +1,6 @@
 """Folds that are made of whole blocks of space."""
 
+import bisect
 import heapq
 from collections.abc import Iterator
 from typing import Any
@@ -23,9 +24,9 @@ from sklgp._utils.validation import (
 
 # With fewer blocks to a fold, the folds cannot be of about one size. More make the gaps narrow.
 _BLOCKS_PER_FOLD = 5
-# The default side is found from so many sites, to within this factor.
+# The default side is found from so many sites. A double cannot tell finer blocks apart.
 _N_PILOT_SITES = 20_000
-_SIDE_STEP = 0.95
+_MOST_ACROSS = 2**52
 # In sides of a block. A site on a border, as a raster's are, is not left to rounding.
 _NUDGE = 1e-9
 
@@ -200,9 +201,12 @@ class SpatialBlockKFold(BaseCrossValidator):
         wanted = min(_BLOCKS_PER_FOLD * self.n_splits, len(sites))
         pilot = sites[:: max(len(sites) // max(_N_PILOT_SITES, wanted), 1)]
         # A hair wider than the sites, so that the last of them opens no block of its own.
-        sides = np.full(sites.shape[1], (extent or 1.0) * (1 + 1e-6))
-        least = sides[0] * np.finfo(float).eps
-        for factor in (0.5, _SIDE_STEP):
-            while sides[0] > least and self._blocks(pilot, factor * sides).max() + 1 < wanted:
-                sides = factor * sides
-        return _SIDE_STEP * sides
+        whole = np.full(sites.shape[1], (extent or 1.0) * (1 + 1e-6))
+
+        def is_enough(n_across: int) -> bool:
+            return bool(self._blocks(pilot, whole / n_across).max() + 1 >= wanted)
+
+        most = 1
+        while most < _MOST_ACROSS and not is_enough(most):
+            most *= 2
+        return whole / bisect.bisect_left(range(most), True, (most + 1) // 2, key=is_enough)

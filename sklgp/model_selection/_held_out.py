@@ -44,7 +44,7 @@ def cross_val_predict_distribution(
     *,
     groups: ArrayLike | None = None,
     cv: Any = None,
-    quantiles: ArrayLike = (0.025, 0.975),
+    quantiles: ArrayLike | None = (0.025, 0.975),
     include_noise: bool = True,
     params: dict[str, Any] | None = None,
     n_jobs: int | None = None,
@@ -63,7 +63,7 @@ def cross_val_predict_distribution(
         Labels for a splitter that needs them, such as ``GroupKFold``.
     cv : int, splitter or iterable of splits, default=None
         As in ``cross_val_predict``: each row must be tested once. None means 5 consecutive folds.
-    quantiles : float or array-like of shape (n_quantiles,), default=(0.025, 0.975)
+    quantiles : float or array-like of shape (n_quantiles,) or None, default=(0.025, 0.975)
         Probabilities strictly between 0 and 1.
     include_noise : bool, default=True
         Whether to describe a new measurement or the noise-free function.
@@ -89,7 +89,7 @@ def cross_val_predict_distribution(
     ((60,), (60, 2))
     """
     check_option("include_noise", include_noise, (True, False))
-    levels = check_probabilities("quantiles", quantiles)
+    levels = np.empty(0) if quantiles is None else check_probabilities("quantiles", quantiles)
     check_output_size(
         f"{len(levels):,} quantiles", len(levels) * np.asarray(y).size, "Ask for fewer."
     )

@@ -60,6 +60,12 @@ class FittedVariogram:
         values = self.field.semivariances(*self._ends(distances.ravel(), azimuths.ravel()))
         return values.reshape(*distances.shape, -1).mean(axis=-1)
 
+    def _loss(self, distances: Floats, azimuths: Floats) -> Floats:
+        """Return the covariance that is lost. It is the rise, unless the variance changes."""
+        first, second = self._ends(distances, azimuths)
+        lost = self.field.covariances(first, first) - self.field.covariances(first, second)
+        return lost.reshape(len(distances), -1).mean(axis=-1)
+
     @property
     def nugget(self) -> float:
         """The variogram's limit at short range."""
@@ -83,13 +89,13 @@ class FittedVariogram:
         return float(far.mean()) if np.allclose(far, farther, 1e-3, 0) else np.nan
 
     def _ranges(self, azimuths: Floats, height: float) -> Floats:
-        """Return where the variogram has risen by a height, or infinity if it never does."""
+        """Return where so much covariance is lost, or infinity if it never is."""
         low = np.full(len(azimuths), self.max_distance / _WIDEST_FACTOR)
         high = np.full(len(azimuths), self.max_distance * _WIDEST_FACTOR)
-        is_reached = self._rise(high, azimuths) >= height
+        is_reached = self._loss(high, azimuths) >= height
         for _ in range(_N_HALVINGS):
             middle = np.sqrt(low) * np.sqrt(high)
-            is_short = self._rise(middle, azimuths) < height
+            is_short = self._loss(middle, azimuths) < height
             low = np.where(is_short, middle, low)
             high = np.where(is_short, high, middle)
         return np.where(is_reached, high, np.inf)

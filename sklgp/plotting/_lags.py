@@ -80,9 +80,7 @@ class Lags(NamedTuple):
         distances = surface.distances(np.linalg.norm(points[first] - points[second], axis=1))
         is_apart = distances > _NUDGE * max_distance
         if not is_apart.any():
-            raise ValueError(
-                f"No two rows at different places lie within max_distance={max_distance:g}."
-            )
+            raise ValueError(f"No two places lie within max_distance={max_distance:g}. Raise it.")
         first = first[is_apart]
         second = second[is_apart]
         distances = distances[is_apart]

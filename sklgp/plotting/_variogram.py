@@ -40,6 +40,32 @@ def _layers(others: NDArray) -> Indices | None:
     return labels if len(labels) >= _LEAST_LAYER * (labels.max() + 1) else None
 
 
+def _coordinates(view: View, seen: list[int], on_sphere: bool) -> str:
+    """Say how the chosen columns are read, given those that the kernel sees."""
+    view.require(1, 2)
+    if not {*view.columns} <= {*seen}:
+        raise ValueError(f"features must be columns that the kernel sees, got {view.labels}.")
+    if not (on_sphere and {*view.columns} & {*seen[:2]}):
+        return "cartesian"
+    if view.columns != seen[:2]:
+        raise ValueError(f"features must be longitude and then latitude, got {view.labels}.")
+    return "lonlat"
+
+
+def _curves(model: FittedVariogram, lags: Lags) -> tuple[Floats, Floats]:
+    """Return distances that are dense near zero, and the model's variogram there."""
+    distances = lags.max_distance * np.linspace(0, 1, _N_LAGS) ** 2
+    curves = model.curves(distances, lags.azimuths)
+    return np.broadcast_to(distances, curves.shape), curves
+
+
+def _bin_means(model: FittedVariogram, lags: Lags, points: Floats) -> tuple[Floats, Floats]:
+    """Return the same for pairs that differ in further columns, which no curve goes through."""
+    few = lags.thinned(_N_AVERAGED)
+    rises = model.field.semivariances(points[few.first], points[few.second])
+    return few.means(few.distances), model.nugget + few.means(rises)
+
+
 def _distance_label(names: Sequence[str], coordinates: str) -> str:
     return "distance, km" if coordinates == "lonlat" else f"distance in {' and '.join(names)}"
 
@@ -203,19 +229,9 @@ class VariogramDisplay(Display):
         table = View(estimator, X, []).data
         table = table if table.dtype == object else table.astype(np.float64, copy=False)
         seen = field.columns(table)
-        view = View(
-            estimator, X, field.place_columns(table, seen) if features is None else features
-        )
-        view.require(1, 2)
-        if not {*view.columns} <= {*seen}:
-            raise ValueError(f"features must be columns that the kernel sees, got {view.labels}.")
-        coordinates = "cartesian"
-        if field.on_sphere and {*view.columns} & {*seen[:2]}:
-            coordinates = "lonlat"
-            if view.columns != seen[:2]:
-                raise ValueError(
-                    f"features must be longitude and then latitude, got {view.labels}."
-                )
+        features = field.place_columns(table, seen) if features is None else features
+        view = View(estimator, X, features)
+        coordinates = _coordinates(view, seen, field.on_sphere)
         measured = field.measurements(y, len(table))
         is_known = ~np.isnan(measured)
         table = table[is_known]
@@ -227,15 +243,7 @@ class VariogramDisplay(Display):
 
         starts = thinned(table, _N_STARTS)
         model = FittedVariogram(field, starts, view.columns, surface, lags.max_distance)
-        if layers is None:
-            # The pairs differ in further columns of the kernel, so no curve goes through them.
-            few = lags.thinned(_N_AVERAGED)
-            rises = field.semivariances(rows.points[few.first], rows.points[few.second])
-            fitted = (few.means(few.distances), model.nugget + few.means(rises))
-        else:
-            distances = lags.max_distance * np.linspace(0, 1, _N_LAGS) ** 2
-            curves = model.curves(distances, lags.azimuths)
-            fitted = (np.broadcast_to(distances, curves.shape), curves)
+        fitted = _bin_means(model, lags, rows.points) if layers is None else _curves(model, lags)
         name = field.describe(target_name(y, target or 0))
         labels = [_distance_label(view.labels, coordinates), f"semivariance of {name}"]
         residuals = field.residuals(rows, measured[is_known])

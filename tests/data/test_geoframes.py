@@ -59,6 +59,7 @@ def test_another_crs_is_refused_until_a_refit():
     grid = xr.Dataset(coords={"x": [0.1, 0.2], "y": [0.3, 0.4]})
     with pytest.raises(ValueError, match="The grid has the CRS 'WGS 84'"):
         predict_grid(model, grid.rio.write_crs(4326))
+    assert predict_grid(model, grid).rio.crs == "EPSG:28992"
     reworded = grid.rio.write_crs(WELLS.crs.to_wkt("WKT1_ESRI"))
     assert_array_equal(predict_grid(model, reworded)["mean"], predict_grid(model, grid)["mean"])
     assert np.isfinite(model.fit(PLAIN[["x", "y"]], y).predict(degrees)).all()

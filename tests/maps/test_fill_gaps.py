@@ -6,6 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.frozen import FrozenEstimator
 from sklearn.gaussian_process.kernels import Matern, WhiteKernel
 from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from sklgp import KrigingRegressor, LocalApproxGPRegressor
 from sklgp.maps import fill_gaps, predict_grid
@@ -84,6 +86,12 @@ def test_positions_and_other_calendars_are_axes():
     even = numbered.isel(y=0).assign_coords(x=86400 * numbered.x)
     assert series.indexes["time"].equals(dates) and GAPS[0].any()
     assert_allclose(series["mean"], fill_gaps(even, model)["mean"])
+
+
+def test_a_pipeline_can_read_the_dates():
+    dated = RASTER.rename(x="time").assign_coords(time=pd.date_range("2025-01-01", periods=11))
+    pipeline = make_pipeline(StandardScaler(), MODEL)
+    assert_allclose(fill_gaps(dated, pipeline)["mean"], fill_gaps(RASTER, pipeline)["mean"])
 
 
 def test_a_global_map_is_filled_across_the_date_line():

@@ -93,6 +93,15 @@ def test_bare_coordinates_come_in_the_order_of_files():
     assert result["std"].dims == ("time", "lat", "lon")
     found, rows = by_hand(result, grid, table.columns)
     assert_allclose(found["std"], model.predict(rows, return_std=True, include_noise=False)[1])
+    zoned = pd.DatetimeIndex(times, tz="UTC").tz_convert("Asia/Tokyo")
+    elsewhere = predict_grid(model, grid.assign_coords(time=zoned), include_noise=False)
+    assert_allclose(elsewhere["mean"], result["mean"])
+    with pytest.raises(ValueError, match="'time' held dates or times, but the grid's is int"):
+        predict_grid(model, grid.assign_coords(time=[0, 1]))
+    with pytest.raises(ValueError, match="'time' holds cftime"):
+        predict_grid(
+            model, grid.assign_coords(time=xr.date_range("2025", periods=2, use_cftime=True))
+        )
 
 
 def test_masks(model, grid):
@@ -203,6 +212,14 @@ def test_a_lazy_grid_is_read_only_where_it_is_asked(grid):
     assert read == [(1, 3)]
     xr.testing.assert_allclose(lazy.compute(), expected)
     xr.testing.assert_allclose(asked.compute(), expected)
+
+
+@pytest.mark.parametrize("chunks", ["auto", {"x": 2}, 1])
+def test_any_chunks_give_the_eager_result(model, grid, chunks):
+    bare = grid.assign(height=("layer", [0.1, 0.9]))
+    lazy = predict_grid(model, bare, chunks=chunks)
+    assert lazy.chunks
+    xr.testing.assert_allclose(lazy.compute(), predict_grid(model, bare))
 
 
 def test_a_huge_grid_is_refused_unless_it_is_lazy(model):

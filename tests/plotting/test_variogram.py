@@ -146,7 +146,7 @@ def test_names_stay_text():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"max_distance": 1e-6}, "No two rows"),
+        ({"max_distance": 1e-6}, "No two places"),
         ({"max_pairs": 10**10}, "above the limit"),
         ({"n_bins": 0}, "n_bins"),
         ({"features": 1}, "columns that the kernel sees"),
