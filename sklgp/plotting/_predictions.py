@@ -35,12 +35,12 @@ _KINDS = {
 }
 
 
-def target_name(y: Any, index: int) -> str:
-    """Return the name of a column of y, or else "y"."""
+def target_name(y: Any, index: int, default: str = "y") -> str:
+    """Return the name of a column of y, if it has one."""
     names = frame_columns(y) or [getattr(y, "name", None)]
     # y holds either all the targets or only the one that is drawn.
     name = names[index] if len(names) > 1 else names[0]
-    return str(name or "y")
+    return str(name or default)
 
 
 @dataclass(eq=False)

@@ -29,6 +29,8 @@ _N_LAGS = 80
 _N_AVERAGED = 500
 # The mean number of rows in a layer, such as a day, from which pairs are taken within layers.
 _LEAST_LAYER = 5
+# Not "y", which is often a coordinate here.
+_UNNAMED = "target"
 
 
 def _layers(others: NDArray) -> Indices | None:
@@ -169,7 +171,10 @@ class VariogramDisplay(Display):
         if values.shape[1] > 1:
             raise ValueError(f"y must be one column, got {values.shape[1]}.")
         lags = Lags.of(places, np.zeros(len(places), np.intp), SURFACES[coordinates], binning)
-        labels = [_distance_label(names, coordinates), f"semivariance of {target_name(y, 0)}"]
+        labels = [
+            _distance_label(names, coordinates),
+            f"semivariance of {target_name(y, 0, _UNNAMED)}",
+        ]
         return cls._of_lags(lags, values[:, 0], labels).plot(ax, **style)
 
     @classmethod
@@ -244,7 +249,7 @@ class VariogramDisplay(Display):
         starts = thinned(table, _N_STARTS)
         model = FittedVariogram(field, starts, view.columns, surface, lags.max_distance)
         fitted = _bin_means(model, lags, rows.points) if layers is None else _curves(model, lags)
-        name = field.describe(target_name(y, target or 0))
+        name = field.describe(target_name(y, target or 0, _UNNAMED))
         labels = [_distance_label(view.labels, coordinates), f"semivariance of {name}"]
         residuals = field.residuals(rows, measured[is_known])
         return cls._of_lags(lags, residuals, labels, *fitted, *model.shape()).plot(ax, **style)

@@ -69,7 +69,10 @@ def test_anisotropy_is_reported_in_the_units_before_a_pipeline():
     expected = [0.2 * variance, 1.2 * variance, *(1000 * PRACTICAL * lengths)]
     assert_allclose(figures(display), expected, rtol=1e-5)
     assert_allclose(display.azimuth, np.degrees(np.arctan2(east, north)) % 180, rtol=1e-5)
-    assert display.labels == ["distance in east and north", "semivariance of y, less its trend"]
+    assert display.labels == [
+        "distance in east and north",
+        "semivariance of target, less its trend",
+    ]
 
 
 def test_on_the_globe_distances_are_kilometres():
@@ -93,7 +96,7 @@ def test_default_fit_of_skewed_data_with_a_code_lies_among_its_dots():
     values[7] = -9e9
     model = sklgp.KrigingRegressor(outliers="drop").fit(rows, values)
     display = VariogramDisplay.from_estimator(model, n_directions=1)
-    assert display.labels[1] == "semivariance of warped y"
+    assert display.labels[1] == "semivariance of warped target"
     line = np.interp(display.distances[0], display.fitted_distances[0], display.fitted[0])
     assert_allclose(line, display.semivariances[0], rtol=0.35)
 
