@@ -122,8 +122,17 @@ def _predict_chunk(parcel: Parcel, *blocks: NDArray) -> Floats:
     return parcel.content(*blocks)
 
 
-def predict_lazily(predictor: Predictor, cells: Cells, chunks: dict[Hashable, Any]) -> Any:
-    """Return a Dask array of what `predictor` would. No coordinate is spread over the grid."""
+def _release(block: Floats, _: Parcel) -> Floats:
+    """Copy one variable's part of a chunk, which then no longer keeps the others' in memory.
+
+    The idle input matters. Dask schedules a task at once if it joins two inputs. Without that it
+    writes every chunk of the first variable before any of the second, and holds them all meanwhile.
+    """
+    return block.copy()
+
+
+def predict_lazily(predictor: Predictor, cells: Cells, chunks: dict[Hashable, Any]) -> list[Any]:
+    """Return a Dask array for each of a predictor's values. No axis is spread over the grid."""
     import dask
     import dask.array as da
 
@@ -140,7 +149,7 @@ def predict_lazily(predictor: Predictor, cells: Cells, chunks: dict[Hashable, An
     for layer in cells.layers:
         chunked = layer.to_base_variable().chunk({dim: by_dim[dim] for dim in layer.dims})
         inputs += [chunked.set_dims(cells.dims).data, axes]
-    return da.blockwise(
+    stacked = da.blockwise(
         _predict_chunk,
         [len(axes), *axes],
         parcel,
@@ -152,3 +161,6 @@ def predict_lazily(predictor: Predictor, cells: Cells, chunks: dict[Hashable, An
         token="predict_chunk",
         meta=np.empty((0,) * (len(axes) + 1)),
     )
+    return [
+        da.map_blocks(_release, one, parcel, meta=np.empty((0,) * len(axes))) for one in stacked
+    ]

@@ -89,6 +89,7 @@ def predict_grid(
     cells = Cells.for_model(model, dataset, feature_names, [read_mask(dataset, mask)], template)
     predictor = Predictor.of(model, target, request, cells.reader)
     chunks = chunks_of(cells, chunks)
+    values: Any
     if chunks is not None:
         values = predict_lazily(predictor, cells, chunks)
     else:

@@ -1,5 +1,8 @@
 import tracemalloc
+from collections.abc import Mapping
 
+import dask.array
+import dask.order
 import numpy as np
 import pandas as pd
 import pytest
@@ -220,6 +223,24 @@ def test_any_chunks_give_the_eager_result(model, grid, chunks):
     lazy = predict_grid(model, bare, chunks=chunks)
     assert lazy.chunks
     xr.testing.assert_allclose(lazy.compute(), predict_grid(model, bare))
+
+
+def test_a_cluster_is_told_to_write_each_chunk_before_it_predicts_many_more(model, grid):
+    steps = []
+
+    def scheduler(graph, keys, **_):
+        # A cluster's priorities are this order.
+        tasks = dict(graph if isinstance(graph, Mapping) else graph.__dask_graph__())
+        ranks = dask.order.order(tasks)
+        steps.extend(map(dask.utils.key_split, sorted(ranks, key=ranks.get)))
+        return dask.get(tasks, keys)
+
+    lazy = predict_grid(model, grid.chunk(1))
+    targets = [np.empty((5, 7)), np.empty((5, 7))]
+    dask.array.store([one.data for one in lazy.values()], targets, False, scheduler=scheduler)
+    made = np.cumsum([step.endswith("predict_chunk") for step in steps])
+    written = np.cumsum([step.endswith("store-map") for step in steps])
+    assert made[-1] == 35 and (made / 35 - written / written[-1]).max() < 0.15
 
 
 def test_a_huge_grid_is_refused_unless_it_is_lazy(model):

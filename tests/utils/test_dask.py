@@ -53,7 +53,8 @@ def test_a_lazy_map_is_predicted_and_written_by_the_workers(client, tmp_path):
     grid = xr.Dataset(coords={"x": np.linspace(0, 1, 12), "y": np.linspace(0, 1, 8)})
     options = {"feature_names": ["x", "y"], "quantiles": 0.9}
     with get_task_stream(client) as stream:
-        predict_grid(model, grid, chunks=4, **options).to_netcdf(tmp_path / "map.nc")
+        lazy = predict_grid(model, grid, chunks=4, **options)
+        lazy.to_netcdf(tmp_path / "map.nc", engine="h5netcdf")
     assert sum(str(task["key"]).startswith("('predict_chunk") for task in stream.data) == 6
     saved = xr.load_dataset(tmp_path / "map.nc")
     xr.testing.assert_allclose(saved, predict_grid(model, grid, **options))
