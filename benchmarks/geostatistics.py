@@ -12,9 +12,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import psutil
-import xarray as xr
-from distributed import Client, LocalCluster
 from scipy.spatial import KDTree
 from sklearn.gaussian_process.kernels import Matern, WhiteKernel
 
@@ -170,6 +167,9 @@ def cube(folder: Path) -> pd.DataFrame:
 
     ``fill_gaps`` on 48 hours of air temperature, from one NetCDF file to another.
     """
+    # Not at the top, where it would add to the memory of every other case.
+    import xarray as xr
+
     frame = pd.read_csv(folder / "era5_cube.csv.gz")
     frame["time"] = pd.Timestamp("2019-03-01") + pd.to_timedelta(frame.hour, "h")
     whole = frame.set_index(["time", "lat", "lon"]).to_xarray()
@@ -189,6 +189,8 @@ def cube(folder: Path) -> pd.DataFrame:
 @contextmanager
 def family_memory() -> Iterator[list[Row]]:
     """Yield a growing list of the megabytes that this process and its children hold."""
+    import psutil
+
     samples = []
     stop = threading.Event()
 
@@ -219,6 +221,8 @@ def lazy_grid(_: Path, side: int = 10_000) -> pd.DataFrame:
     they share counted once. The sum of their resident sizes counts those for each. The gap is the
     largest difference from an eager prediction of 360,000 cells, across four chunks.
     """
+    import xarray as xr
+    from distributed import Client, LocalCluster
 
     def height(x: Any, y: Any) -> Any:
         return np.sin(40 * y) * np.cos(30 * x)
@@ -239,7 +243,7 @@ def lazy_grid(_: Path, side: int = 10_000) -> pd.DataFrame:
         path = Path(scratch, "map.nc")
         cluster = LocalCluster(n_workers=2, local_directory=scratch, **options)
         with cluster, Client(cluster), family_memory() as megabytes:
-            seconds, _ = timed(lambda: predict_grid(model, grid).to_netcdf(path))
+            seconds, _ = timed(lambda: predict_grid(model, grid).to_netcdf(path, engine="h5netcdf"))
         with xr.open_dataset(path) as saved:
             gap = abs(saved.isel(part) - predict_grid(model, grid.isel(part).compute()))
             n_known = sum(int(saved["std"][at : at + 1000].count()) for at in range(0, side, 1000))
