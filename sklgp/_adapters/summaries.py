@@ -76,6 +76,8 @@ class Summaries(NamedTuple):
         values = [mean, stretch * batch.total_std()]
         for level in self.quantiles:
             mirrored = batch.quantile(1 - level) if is_falling.any() else 0.0
-            values.append(transform.backward(np.where(is_falling, mirrored, batch.quantile(level))))
+            own = np.where(is_falling, mirrored, batch.quantile(level))
+            # Beside the far quantiles, the transform finds its range even if all these lie outside.
+            values.append(transform.backward(np.dstack([inner[..., [0, -1]], own]))[..., -1])
         chances = self._chances_below(batch, mean.shape)
         return values + [np.where(is_falling, below, 1 - below) for below in chances]

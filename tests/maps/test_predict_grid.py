@@ -194,6 +194,12 @@ def test_a_transformed_target_is_mapped_in_its_own_units(grid, sign):
     assert_allclose(table["exceedance_3"], lognormal.sf(3), atol=1e-12)
 
 
+def test_quantiles_below_the_range_of_a_root_are_zero(grid):
+    model = TransformedTargetRegressor(fixed(), func=np.sqrt, inverse_func=np.square)
+    result = predict_grid(model.fit(X, 1e-4 * X.x), grid, quantiles=0.05)
+    assert result["quantile_0.05"].max() < 1e-5
+
+
 def test_a_lazy_grid_is_read_only_where_it_is_asked(grid):
     model = fixed(spatial_features=["x", "y"]).fit(X, y)
     expected = predict_grid(model, grid, quantiles=0.3)
