@@ -178,7 +178,8 @@ cdef class Fronts:
                     out[self.entries[i]] = front[self.places[i]]
             for i in range(2):
                 if self.children[node, i] >= 0:
-                    waiting[self.children[node, i]] = self.handed_down(self.children[node, i], front)
+                    child = self.children[node, i]
+                    waiting[child] = self.handed_down(child, front)
 
     def substitute(self, double[:, ::1] rows, bint transposed):
         """Multiply rows, in the tree's order, by the factor's inverse or by its transpose."""

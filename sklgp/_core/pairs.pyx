@@ -14,7 +14,7 @@ from .simd cimport Workspace, idx, row_stride
 
 
 cdef class OverlapSearch(Walk):
-    """Finds the points of a kd-tree whose balls overlap a query's. With `is_cube`, they are cubes."""
+    """Finds the points of a kd-tree whose balls overlap a query's. With `is_cube`, cubes."""
 
     cdef const double[::1] radii
     cdef double* widest

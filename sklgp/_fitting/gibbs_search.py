@@ -44,10 +44,9 @@ _LEAST_HELD_OUT = 8
 _JUDGED_FACTOR = 4
 # A loss per row that shows that looser fields only overfit.
 _OVERFIT = 0.01
-# The standard errors by which a choice must lower the squared error, or the loss. The terms that
-# judge share rows with those that fit, which flatters the loss of a more flexible kernel.
+# The standard errors by which a smoother kernel, and a noise field, must differ to count.
 _LEAST_Z = 1.0
-_LEAST_LOSS_Z = 2.0
+_LEAST_NOISE_Z = 2.0
 # The share of the white noise that a noise field starts with.
 _VARYING_SHARE = 0.9
 # Larger squared standardised errors count by their log, so that no single row decides.
@@ -70,8 +69,8 @@ class _Trial(NamedTuple):
 
         A better loss is not enough. It can come from calm regions, while rough ones overshoot.
         """
-        is_surer = _is_clear(other.losses - self.losses, _LEAST_LOSS_Z)
-        return _is_clear(other.squares - self.squares, 0 if is_surer else _LEAST_Z)
+        is_surer = _is_clear(other.losses - self.losses, _LEAST_Z)
+        return _is_clear(other.squares - self.squares, -_LEAST_Z if is_surer else _LEAST_Z)
 
 
 def _is_clear(gains: Floats, least_z: float) -> bool:
@@ -234,7 +233,7 @@ class GibbsSearch:
         noise_varies = False
         if self.held and is_native(flat, self.sites.points) and (noisy := _with_noise_field(flat)):
             trial = self._loosen(noisy)
-            noise_varies = _is_clear(best.losses - trial.losses, _LEAST_LOSS_Z)
+            noise_varies = _is_clear(best.losses - trial.losses, _LEAST_NOISE_Z)
             best = trial if noise_varies else best
         for nu in smoother:
             flat = self._fit_flat(nu, rng)

@@ -134,8 +134,8 @@ def test_daily_and_yearly_cycles(make):
     load = 2 * np.sin(2 * np.pi * hours[:, 0] / 24) + 3 * np.sin(2 * np.pi * hours[:, 0] / 8760)
     load += rng.normal(0, 0.3, 8760)
     hidden = rng.random(8760) < 0.1
-    # The exact GP is cubic in the rows and cells are slow, so those get the first weeks.
-    is_slow = {"criterion", "join_cells"} & make().get_params().keys()
+    # The exact GP is cubic in the rows and cells and waves are slow, so those get the first weeks.
+    is_slow = make.__name__.startswith(("Kriging", "Voronoi", "Fourier"))
     used = ~hidden & (hours[:, 0] < (1000 if is_slow else 8760))
     hidden &= hours[:, 0] < 1000
     assert rmse(make().fit(hours[used], load[used]).predict(hours[hidden]), load[hidden]) < 0.55

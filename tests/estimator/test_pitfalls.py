@@ -336,7 +336,11 @@ def test_nested_parallelism_stays_within_the_cores(make, tmp_path):
 def test_an_optimum_on_bounds_gives_one_warning(make):
     kernel = RBF(0.01, (0.005, 0.02)) + WhiteKernel(1e-3, "fixed")
     with pytest.warns(ConvergenceWarning, match="k1__length_scale") as caught:
-        make(kernel, n_restarts_optimizer=2).fit(X, np.column_stack([y, -y]))
+        make(
+            kernel,
+            n_restarts_optimizer=2,
+            **short_chains(make, n_burn=5, n_draws=5, n_kept=3, n_chains=1),
+        ).fit(X, np.column_stack([y, -y]))
     assert len(caught) == 1
 
 

@@ -37,7 +37,7 @@ _MAX_NEW_LAYOUTS = 2
 _WIDENING = 4
 _CLEAR_SIGNAL = 4.0
 # A step of the search must gain this many nats.
-_LEAST_GAIN = 0.1
+_LEAST_GAIN = 0.5
 
 
 def _shortened(candidate: Candidate) -> Candidate:
