@@ -9,9 +9,11 @@ from ._generators import (
 )
 from ._partitions import make_front, make_overlapping_groups, make_ripples
 from ._satellite import fetch_satellite_temps
+from ._simulators import make_ball_drop
 
 __all__ = [
     "fetch_satellite_temps",
+    "make_ball_drop",
     "make_blocks",
     "make_borehole",
     "make_exp2d",

@@ -4,9 +4,11 @@ from ._batch import select_batch
 from ._d_optimal import d_optimal, treed_d_optimal
 from ._estimation import parameter_covariance, perturbed_grid
 from ._minimize import minimize
+from ._optimizer import Optimizer
 from ._scores import expected_improvement, predictive_variance, variance_reduction
 
 __all__ = [
+    "Optimizer",
     "d_optimal",
     "expected_improvement",
     "minimize",

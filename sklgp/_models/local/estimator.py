@@ -25,9 +25,10 @@ from sklgp._solvers.trend import Trend
 from sklgp._utils.parallel import Runner, batches
 from sklgp._utils.validation import check_count, check_option, check_output_size, check_target
 
-from .designs import Design, eligible_designs
+from .designs import MAX_NEIGHBORS, Design, eligible_designs
 from .field import Field
 from .fitting import LocalFitter
+from .path import path_design, path_posterior
 from .posterior import Learned, LocalPosterior
 from .tiled import posterior_of
 
@@ -387,10 +388,77 @@ default="from_dtype"
         posterior = self._posteriors[group]
         size = len(points) * posterior.design.n_neighbors
         check_output_size(f"The neighbours of {len(points):,} rows", size, "Ask for fewer rows.")
-        site_rows = self._rest.of_target(group).row_numbers[first_rows(posterior.field.labels)]
+        site_rows = self._site_rows(group)
         tasks = [(points[part],) for part in batches(len(points), posterior.cost)]
         found = self._runner.stream(posterior.neighbors, tasks, "Searching")
         return np.concatenate([site_rows[sites] for sites in found])
+
+    def predict_path(
+        self, X: ArrayLike, n_neighbors: int = 100, include_noise: bool = True
+    ) -> tuple[Floats, Floats]:
+        """Predict a path, or any set of nearby rows, from one design that they all share.
+
+        The design is picked to lower their mean variance. The result is one exact GP's, under the
+        leading kernel, so it is smooth along the path. Unlike in `predict`, a row's answer depends
+        on the others, and there is no blend, no correction and no `local_fit`.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features) or list of object
+            The rows of the path, in any order.
+        n_neighbors : int, default=100
+            The size of the design, at most 3,000. A longer path needs more.
+        include_noise : bool, default=True
+            Whether the covariance is that of new measurements, or of the noise-free function.
+
+        Returns
+        -------
+        y_mean : ndarray of shape (n_samples,) or (n_samples, n_targets)
+            Predictive means.
+        y_cov : ndarray of shape (n_samples, n_samples) or (n_samples, n_samples, n_targets)
+            Their covariance. It is refused above 4 GiB.
+        """
+        check_count("n_neighbors", n_neighbors, 1, most=MAX_NEIGHBORS)
+        points = self._rows(X).points
+        size = len(points) ** 2 * self._data.n_targets
+        check_output_size(f"The covariance of {len(points):,} rows", size, "Split the path.")
+        # A twin with other posteriors passes them through the same effects, units and warp.
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        with self._blas_limit():
+            posteriors = [path_posterior(one, points, n_neighbors) for one in self._posteriors]
+        vars(twin).update(_posteriors=posteriors)
+        mean, covariance = twin.predict(X, return_cov=True, include_noise=include_noise)
+        return mean, covariance
+
+    def path_neighbors(self, X: ArrayLike, n_neighbors: int = 100, target: int = 0) -> Indices:
+        """Return the training rows that `predict_path` predicts from.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features) or list of object
+            The rows of the path.
+        n_neighbors : int, default=100
+            The size of the design, at most 3,000.
+        target : int, default=0
+            The column of y to describe.
+
+        Returns
+        -------
+        neighbors : ndarray of shape (n_neighbors,)
+            Rows of `X_train_`, or all sites if there are fewer. The first row of a site stands
+            for it.
+        """
+        check_count("n_neighbors", n_neighbors, 1, most=MAX_NEIGHBORS)
+        points = self._rows(X).points
+        group, _ = self._locate(target)
+        with self._blas_limit():
+            sites = path_design(self._posteriors[group].leader, points, n_neighbors)
+        return self._site_rows(group)[sites]
+
+    def _site_rows(self, group: int) -> Indices:
+        labels = self._posteriors[group].field.labels
+        return self._rest.of_target(group).row_numbers[first_rows(labels)]
 
     def local_estimates(self, X: ArrayLike, target: int = 0) -> Bunch:
         """Return the hyperparameters that each query is predicted with.
