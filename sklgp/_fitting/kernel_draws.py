@@ -139,14 +139,28 @@ class RestrictedLikelihood:
         out[:, diagonal, diagonal] = 1
         return draws.variances[:, None, None] * out
 
-    def __call__(self, draws: KernelDraws) -> Floats:
-        """Return each kernel's log likelihood, up to a constant."""
+    def __call__(
+        self, draws: KernelDraws, added: Floats | None = None, means: Floats | None = None
+    ) -> Floats:
+        """Return each kernel's log likelihood, up to a constant.
+
+        Each may have an `added` covariance between the sites, and its own `means` of them.
+        """
         white = (draws.variances * draws.noise_ratios)[:, None]
         floor = _LEAST_NOISE * (draws.variances[:, None] + self._known_noise.max())
         matrices = self._fields(draws)
+        targets = self._targets[None]
+        sites = slice(len(self._sites))
+        if added is not None:
+            matrices[:, sites, sites] += added
+            floor += _LEAST_NOISE * np.einsum("...ii->...", added)[..., None]
+        if means is not None:
+            targets = targets - (means @ self._contrasts[sites])[..., None]
         np.einsum("kii->ki", matrices)[:] += self._known_noise + self._shares * white + floor
-        factors = np.linalg.cholesky(self._contrasts.T @ matrices @ self._contrasts)
-        whitened = np.linalg.solve(factors, self._targets[None])
+        if self._sites.terms.size:
+            matrices = self._contrasts.T @ matrices @ self._contrasts
+        factors = np.linalg.cholesky(matrices)
+        whitened = np.linalg.solve(factors, targets)
         log_determinants = 2 * np.log(np.einsum("kii->ki", factors)).sum(axis=1)
         log_determinants += np.log(self._levels + white + floor) @ self._hidden_degrees
         return -(self._sites.n_targets * log_determinants + (whitened**2).sum(axis=(1, 2))) / 2

@@ -31,35 +31,50 @@ def _next_weights(log_likelihoods: Floats, power_left: float) -> tuple[float, Fl
     """Return the largest rise in the power that enough particles survive, and their weights."""
     weights = np.exp(np.outer(power_left * _RISES, log_likelihoods - log_likelihoods.max()))
     effective = weights.sum(axis=1) ** 2 / (weights**2).sum(axis=1)
-    choice = min(int(np.sum(effective < _KEPT_SHARE * _N_PARTICLES)), len(_RISES) - 1)
+    choice = min(int(np.sum(effective < _KEPT_SHARE * weights.shape[1])), len(_RISES) - 1)
     return power_left * _RISES[choice], weights[choice]
 
 
+def move_particles(
+    log_likelihood: Callable[[Floats], Floats],
+    particles: Floats,
+    values: Floats,
+    rng: np.random.Generator,
+    power: float = 1.0,
+) -> None:
+    """Take one Metropolis step from each particle, and update it and its value in place."""
+    # The difference of two particles has the posterior's own shape (ter Braak, 2006).
+    steps = rng.permutation(particles) - rng.permutation(particles)
+    steps += 0.3 * particles.std(axis=0) * rng.standard_normal(particles.shape)
+    sizes = rng.uniform(0.3, 1.7, (len(particles), 1)) / np.sqrt(particles.shape[1])
+    proposed = particles + sizes * steps
+    proposed_values = log_likelihood(proposed)
+    gains = power * (proposed_values - values)
+    gains -= (proposed**2 - particles**2).sum(axis=1) / 2
+    is_taken = gains > -rng.exponential(size=len(particles))
+    particles[is_taken] = proposed[is_taken]
+    values[is_taken] = proposed_values[is_taken]
+
+
 def sample_posterior(
-    log_likelihood: Callable[[Floats], Floats], n_parameters: int, rng: np.random.Generator
+    log_likelihood: Callable[[Floats], Floats],
+    n_parameters: int,
+    rng: np.random.Generator,
+    n_particles: int = _N_PARTICLES,
+    max_stages: int = _MAX_STAGES,
 ) -> Floats:
     """Return draws of equal weight, one to a row, under independent standard normal priors."""
-    particles = rng.standard_normal((_N_PARTICLES, n_parameters))
+    particles = rng.standard_normal((n_particles, n_parameters))
     values = log_likelihood(particles)
     power_left = 1.0
-    for _ in range(_MAX_STAGES):
+    for _ in range(max_stages):
         rise, weights = _next_weights(values, power_left)
         power_left -= rise
-        chosen = evenly_spaced(weights, _N_PARTICLES)
+        chosen = evenly_spaced(weights, n_particles)
         particles = particles[chosen]
         values = values[chosen]
         for _ in range(_N_STEPS):
-            # The difference of two particles has the posterior's own shape (ter Braak, 2006).
-            steps = rng.permutation(particles) - rng.permutation(particles)
-            steps += 0.3 * particles.std(axis=0) * rng.standard_normal(particles.shape)
-            sizes = rng.uniform(0.3, 1.7, (_N_PARTICLES, 1)) / np.sqrt(n_parameters)
-            proposed = particles + sizes * steps
-            proposed_values = log_likelihood(proposed)
-            gains = (1 - power_left) * (proposed_values - values)
-            gains -= (proposed**2 - particles**2).sum(axis=1) / 2
-            is_taken = gains > -rng.exponential(size=_N_PARTICLES)
-            particles[is_taken] = proposed[is_taken]
-            values[is_taken] = proposed_values[is_taken]
+            move_particles(log_likelihood, particles, values, rng, 1 - power_left)
         if power_left == 0:
             break
     return particles
