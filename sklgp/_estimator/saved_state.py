@@ -171,14 +171,19 @@ def pack(variables: dict[str, Any], parameter_names: Collection[str]) -> dict[st
     }
 
 
-def unpack(state: dict[str, Any], estimator_type: type, learned_type: Any) -> dict[str, Any]:
-    """Return an estimator's variables, bar its posteriors, from a state of any format."""
-    version = state[FORMAT_KEY]
+def check_format(version: int) -> None:
+    """Refuse what a later release has saved."""
     if version > FORMAT_VERSION:
         raise ValueError(
             f"This model was saved in format {version}, and this sklgp reads formats up to "
             f"{FORMAT_VERSION}. Upgrade sklgp to open it."
         )
+
+
+def unpack(state: dict[str, Any], estimator_type: type, learned_type: Any) -> dict[str, Any]:
+    """Return an estimator's variables, bar its posteriors, from a state of any format."""
+    version = state[FORMAT_KEY]
+    check_format(version)
     if version == 1:
         variables = {name: value for name, value in state.items() if name != FORMAT_KEY}
         state = migrate(variables, estimator_type)
