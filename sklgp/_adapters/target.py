@@ -97,7 +97,7 @@ class Target:
         _, function_std = self.call("predict", rows, return_std=True, include_noise=False)
         # The difference of the two variances, in the form that loses the fewest digits.
         learned = (noisy_std - function_std) * (noisy_std + function_std)
-        if self.model._responses[self.index].events:
+        if self.model._target_responses()[self.index].events:
             # A fit sets an event aside, so it does not blur the other measurements.
             query = self.model._rows(as_input(self.model, rows))
             learned = learned - self.model._event_variance(query, self.index)

@@ -1,0 +1,1 @@
+"""Estimators that correct a simulator or another estimator: fidelities and calibration."""

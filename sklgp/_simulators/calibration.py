@@ -1,0 +1,223 @@
+"""Sample a simulator's settings together with the kernel of its discrepancy."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import optimize, special
+from sklearn.gaussian_process.kernels import WhiteKernel
+
+from sklgp._core.typing import Floats, Indices
+from sklgp._covariance.kernel_forms import covariance_of_kernel
+from sklgp._data.labels import first_rows
+from sklgp._fitting.particles import move_particles, sample_posterior
+from sklgp._utils.validation import check_output_size
+
+from .differences import Differences, KernelOptions, pooled
+from .evidence import (
+    IMPOSSIBLE,
+    Evidence,
+    ExactEvidence,
+    FixedEvidence,
+    only_noise,
+    simulated,
+)
+from .fields import Measurements
+from .settings import SettingsPrior
+from .sources import KnownFunction, Source
+
+# Beyond so many sites the kernel is fitted once, as a factorisation for each draw would be slow.
+_MAX_SITES_TO_SAMPLE = 100
+_N_PARTICLES = 128
+# Data that pin many settings to many digits take this many stages.
+_MAX_STAGES = 200
+# After tempering, the particles are recorded so many times, with so many steps before each.
+_N_ROUNDS = 8
+_N_STEPS = 4
+# The draws that predict. Each is a run of the simulator and a kriging of its residuals.
+_N_KEPT = 48
+_N_STARTS = 256
+# The prior std of the log of the noise, about that of the best fit's residuals. It is next to flat.
+_NOISE_PRIOR_STD = 4.0
+# Residuals below this share of y's size are rounding.
+_LEAST_RESIDUAL = 1e-9
+# Each kept draw holds a factor, and a few more matrices are in use at a time.
+_N_MATRICES = _N_KEPT + 4
+
+
+class Calibration(NamedTuple):
+    """The kept draws, and what `log_posterior` needs.
+
+    `log_weights` undo each kernel's evidence. `typical` are the settings of least squares.
+    """
+
+    box: Floats
+    priors: list[Any]
+    error_metric: Floats | None
+    has_discrepancy: bool
+    typical: Floats
+    settings: Floats
+    differences: Differences
+    log_weights: Floats
+
+
+def is_few(data: Measurements) -> bool:
+    """Say whether every draw can afford a factorisation."""
+    return len(pooled(data, has_constant=False)[0]) <= _MAX_SITES_TO_SAMPLE
+
+
+def evidence_for(
+    source: Source, data: Measurements, differences: Differences, typical: Floats
+) -> Evidence:
+    """Return the likelihood of settings, under drawn kernels or one fixed kernel."""
+    if differences.kernel is None:
+        return ExactEvidence(source, data, None)
+    fixed = covariance_of_kernel(differences.kernel, data.places.points)
+    if is_few(data) and not isinstance(source, KnownFunction):
+        return ExactEvidence(source, data, fixed)
+    return FixedEvidence(source, data, fixed, typical, type(differences.kernel) is WhiteKernel)
+
+
+def log_evidences(evidence: Evidence, settings: Floats, differences: Differences) -> Floats:
+    """Return the log likelihood of every row of settings under every kernel."""
+    if differences.draws is None:
+        return evidence(settings, differences)[:, None]
+    return np.array([evidence(own[None], differences) for own in settings])
+
+
+def kernel_log_weights(logs: Floats) -> Floats:
+    """Return minus the log of each kernel's evidence, given `log_evidences` of posterior draws.
+
+    With it, the likelihoods average to the settings' own posterior. It is the fixed point of
+    reverse logistic regression (Geyer, 1994), where every row and every column has the same sum.
+    """
+    weights = np.zeros(logs.shape[1])
+    for _ in range(100):
+        shares = logs - special.logsumexp(logs + weights, axis=1, keepdims=True)
+        weights = -special.logsumexp(shares, axis=0)
+    return weights - weights.max()
+
+
+def representative(draws: Floats, count: int) -> Indices:
+    """Pick draws one by one, to keep their means and covariances near those of all."""
+    left, singular, _ = np.linalg.svd(draws - draws.mean(axis=0), full_matrices=False)
+    scores = np.sqrt(len(draws)) * left[:, singular > 1e-12 * singular[0]]
+    products = (scores[:, :, None] * scores[:, None]).reshape(len(draws), -1)
+    # The mean matters most, as it moves every prediction.
+    moments = np.hstack([scores, (products - products.mean(axis=0)) / (2 * draws.shape[1])])
+    total = np.zeros(moments.shape[1])
+    picks: list[int] = []
+    for _ in range(count):
+        misfits = ((total + moments) ** 2).sum(axis=1)
+        misfits[picks] = np.inf
+        picks.append(int(misfits.argmin()))
+        total += moments[picks[-1]]
+    return np.array(picks)
+
+
+class SettingsSampler:
+    """Starts from least squares, which gives the size of what the simulator leaves."""
+
+    def __init__(
+        self,
+        source: Source,
+        data: Measurements,
+        prior: SettingsPrior,
+        options: KernelOptions,
+        has_discrepancy: bool,
+        rng: np.random.Generator,
+    ) -> None:
+        if has_discrepancy or not isinstance(source, KnownFunction):
+            n_sites = int(data.labels.max() + 1)
+            advice = "Average nearby measurements, or use a sample of them."
+            check_output_size(f"Calibrating on {n_sites:,} sites", _N_MATRICES * n_sites**2, advice)
+        self._source = source
+        self._data = data
+        self._prior = prior
+        self._options = options
+        self._has_discrepancy = has_discrepancy
+        self._rng = rng
+        self._sites = data.places.take(first_rows(data.labels))
+        self.typical = self._least_squares()
+        residuals = self._residuals(self.typical[None])[0]
+        least = _LEAST_RESIDUAL * (np.abs(data.y).max() or 1.0)
+        self._variance = float(np.mean(residuals**2) + least**2)
+        self._space = options.space(data)
+        self._fixed = self._fixed_kernel(residuals)
+        self.evidence = evidence_for(source, data, Differences(kernel=self._fixed), self.typical)
+
+    def _residuals(self, settings: Floats) -> Floats:
+        return self._data.y - simulated(self._source, self._sites, settings)[:, self._data.labels]
+
+    def _least_squares(self) -> Floats:
+        def misfit(standard: Floats) -> float:
+            residuals = self._residuals(self._prior.settings(standard[None]))
+            total = np.sum(residuals.clip(-1e100, 1e100) ** 2)
+            return float(np.log(total + 1e-300)) if np.isfinite(total) else -IMPOSSIBLE
+
+        starts = self._rng.standard_normal((_N_STARTS, len(self._prior)))
+        totals = np.concatenate(
+            [
+                (self._residuals(own).clip(-1e100, 1e100) ** 2).sum(axis=1)
+                for own in np.array_split(self._prior.settings(starts), 16)
+            ]
+        )
+        if not (totals < 1e199).any():
+            raise ValueError("The simulator gives NaN or infinity for all settings that were tried.")
+        start = starts[np.nanargmin(totals)]
+        simplex = np.vstack([start, start + 0.1 * np.eye(len(start))])
+        options = {"initial_simplex": simplex, "xatol": 1e-9, "fatol": 1e-3}
+        options["maxfev"] = 60 * len(start)
+        best = optimize.minimize(misfit, start, method="Nelder-Mead", options=options).x
+        return self._prior.settings(best[None])[0]
+
+    def _fixed_kernel(self, residuals: Floats) -> Any:
+        """Return the one kernel that every draw shares, or None if each has its own."""
+        options = self._options
+        data = self._data
+        is_sampled = options.kernel is None and options.fits_kernel and is_few(data)
+        if is_sampled and (self._has_discrepancy or options.noise_level is None):
+            return None
+        doubt = self._source.at(self._sites.with_settings(self.typical)).variance[data.labels]
+        if self._has_discrepancy:
+            return options.best_kernel(data, residuals, doubt, np.empty((len(doubt), 0)))
+        least = (_LEAST_RESIDUAL**2 if options.noise_level is None else 1e-12) * self._variance
+        left = self._variance - np.mean(doubt + data.known_noise)
+        return WhiteKernel(max(options.noise_level or (options.noise_level is None) * left, least))
+
+    def _differences(self, standard: Floats) -> Differences:
+        own = standard[:, len(self._prior) :]
+        if self._fixed is not None:
+            return Differences(kernel=self._fixed)
+        if self._has_discrepancy:
+            draws = self._space.kernels(own, self._variance)
+            return Differences(self._options.with_fixed_noise(draws))
+        variances = self._variance * np.exp(_NOISE_PRIOR_STD * own[:, 0])
+        return Differences(only_noise(variances, self._sites.points.shape[1]))
+
+    def _settings(self, standard: Floats) -> Floats:
+        return self._prior.settings(standard[:, : len(self._prior)])
+
+    def sample(self) -> tuple[Floats, Floats, Differences]:
+        """Return many draws of the settings, and a few of them with their kernels."""
+        n_own = 0 if self._fixed else self._space.n_parameters if self._has_discrepancy else 1
+        # An emulator's covariance is slow, so it only follows the settings once tempering is over.
+        typical_doubt = self.evidence.doubts(self.typical[None])
+
+        def rough(standard: Floats) -> Floats:
+            return self.evidence(self._settings(standard), self._differences(standard), typical_doubt)
+
+        def exact(standard: Floats) -> Floats:
+            return self.evidence(self._settings(standard), self._differences(standard))
+
+        n_parameters = len(self._prior) + n_own
+        particles = sample_posterior(rough, n_parameters, self._rng, _N_PARTICLES, _MAX_STAGES)
+        values = exact(particles)
+        rounds = []
+        for _ in range(_N_ROUNDS):
+            for _ in range(_N_STEPS):
+                move_particles(exact, particles, values, self._rng)
+            rounds.append(particles.copy())
+        draws = np.vstack(rounds)
+        settings = self._settings(draws)
+        kept = representative(settings, _N_KEPT)
+        return settings, settings[kept], self._differences(draws[kept])

@@ -1,0 +1,126 @@
+"""How likely the field data are, given a simulator's settings.
+
+Their mean is the simulator's. Their covariance is the emulator's, plus the discrepancy's, plus the
+noise (Kennedy and O'Hagan, 2001).
+"""
+
+import numpy as np
+
+from sklgp._core.covariance import Covariance, noise_floor
+from sklgp._core.typing import Floats
+from sklgp._data.labels import first_rows
+from sklgp._fitting.kernel_draws import KernelDraws, RestrictedLikelihood
+from sklgp._utils.linalg import jittered_cholesky, solve_lower
+from sklgp._utils.parallel import batches
+
+from .differences import Differences, pooled
+from .fields import Measurements, Places, own_covariance
+from .sources import KnownFunction, Source
+
+# Stands for the log of zero, and keeps differences finite.
+IMPOSSIBLE = -1e200
+# A field of this share of the noise's variance changes no likelihood.
+_NO_FIELD = 1e-14
+
+
+def only_noise(variances: Floats, n_columns: int) -> KernelDraws:
+    """Return kernels that are white noise of these variances."""
+    count = len(variances)
+    metrics = np.zeros((count, n_columns))
+    ratios = np.full(count, 1 / _NO_FIELD)
+    return KernelDraws(np.full(count, np.inf), metrics, _NO_FIELD * variances + 1e-300, ratios)
+
+
+def simulated(source: Source, places: Places, settings: Floats) -> Floats:
+    """Return the means at the places under each row of settings, from few calls."""
+    n_places = len(places.inputs)
+    out = np.empty((len(settings), n_places))
+    for part in batches(len(settings), 100 * n_places * places.inputs.shape[1]):
+        own = settings[part]
+        table = np.hstack([np.tile(places.inputs, (len(own), 1)), np.repeat(own, n_places, axis=0)])
+        out[part] = source.mean(table).reshape(len(own), n_places)
+    return out
+
+
+def doubt_at(source: Source, places: Places, settings: Floats) -> Floats:
+    """Return an emulator's covariance between the places, under one row of settings."""
+    return own_covariance(source, source.at(places.with_settings(settings)))
+
+
+def _finite(means: Floats, y: Floats) -> tuple[Floats, Floats]:
+    """Return the means with y in the place of failed runs, and each row's log of 1 or 0."""
+    is_valid = (np.abs(means) < 1e100).all(axis=1)
+    return np.where(is_valid[:, None], means, y), np.where(is_valid, 0.0, IMPOSSIBLE)
+
+
+class ExactEvidence:
+    """For few sites: a factorisation for every pair of settings and kernel."""
+
+    def __init__(self, source: Source, data: Measurements, fixed: Covariance | None) -> None:
+        self._source = source
+        self._fixed = fixed
+        if fixed:
+            data = data._replace(known_noise=data.known_noise + fixed.noise(data.places.points))
+        sites, self._own = pooled(data, has_constant=False)
+        self._likelihood = RestrictedLikelihood(sites)
+        self._signal = fixed.cross(sites.points, sites.points) if fixed else np.zeros((1, 1))
+
+    def doubts(self, settings: Floats) -> Floats:
+        """Return the emulator's covariance under each row of settings."""
+        if isinstance(self._source, KnownFunction):
+            return np.zeros((1, 1, 1))
+        return np.array([doubt_at(self._source, self._own.places, own) for own in settings])
+
+    def __call__(
+        self, settings: Floats, differences: Differences, doubts: Floats | None = None
+    ) -> Floats:
+        """Pair each row of settings with a kernel, or one row with all. `doubts` may stand in."""
+        means, logs = _finite(simulated(self._source, self._own.places, settings), self._own.y)
+        added = (self.doubts(settings) if doubts is None else doubts) + self._signal
+        n_columns = self._own.places.points.shape[1]
+        draws = differences.draws or only_noise(np.zeros(len(settings)), n_columns)
+        found = self._likelihood(draws, added if added.any() else None, means)
+        return np.maximum(np.nan_to_num(found, nan=IMPOSSIBLE) + logs, IMPOSSIBLE)
+
+
+class FixedEvidence:
+    """One factorisation for all settings. An emulator's covariance is that at `typical` ones.
+
+    With `is_white` the covariance is only noise, and a function then needs no matrix at all.
+    """
+
+    def __init__(
+        self, source: Source, data: Measurements, fixed: Covariance, typical: Floats, is_white: bool
+    ) -> None:
+        self._source = source
+        rows = data.table(has_constant=False)
+        sites = rows.pool(data.labels, fixed.noise(rows.points))
+        self._places = data.places.take(first_rows(data.labels))
+        self._y = sites.targets[:, 0]
+        noise = sites.noise(fixed.noise(sites.points))
+        self._noise = np.maximum(noise, noise_floor(fixed.variance(sites.points)))
+        self._factor = None
+        if not (is_white and isinstance(source, KnownFunction)):
+            matrix = fixed.cross(sites.points, sites.points) + np.diag(self._noise)
+            self._factor = jittered_cholesky(matrix + doubt_at(source, self._places, typical))[0]
+
+    def doubts(self, settings: Floats) -> Floats:
+        return np.zeros((1, 1, 1))
+
+    def __call__(
+        self, settings: Floats, differences: Differences, doubts: Floats | None = None
+    ) -> Floats:
+        found = []
+        for part in batches(len(settings), 100 * len(self._y)):
+            means, logs = _finite(simulated(self._source, self._places, settings[part]), self._y)
+            residuals = (self._y - means).T
+            if self._factor is None:
+                whitened = residuals / np.sqrt(self._noise)[:, None]
+            else:
+                whitened = solve_lower(self._factor, residuals)
+            with np.errstate(over="ignore"):
+                found.append(logs - (whitened**2).sum(axis=0) / 2)
+        return np.maximum(np.concatenate(found), IMPOSSIBLE)
+
+
+Evidence = ExactEvidence | FixedEvidence
