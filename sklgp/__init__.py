@@ -12,6 +12,8 @@ from sklgp._models.stacked.estimator import StackedSpatialRegressor
 from sklgp._models.treed.estimator import TreedGPRegressor
 from sklgp._models.voronoi.estimator import VoronoiGPRegressor
 from sklgp._models.wavelet.estimator import WaveletSVGPRegressor
+from sklgp._simulators.calibrator import SimulatorCalibrator
+from sklgp._simulators.fidelity import MultiFidelityRegressor
 
 from . import datasets, design, inspection, kernels, metrics, plotting
 
@@ -20,8 +22,10 @@ __all__ = [
     "KrigingRegressor",
     "LocalApproxGPClassifier",
     "LocalApproxGPRegressor",
+    "MultiFidelityRegressor",
     "OutlierWarning",
     "ProductPartitionRegressor",
+    "SimulatorCalibrator",
     "StackedSpatialRegressor",
     "TreedConvolutionRegressor",
     "TreedGPRegressor",
@@ -41,7 +45,9 @@ __all__ = [
 KrigingRegressor.__module__ = __name__
 LocalApproxGPClassifier.__module__ = __name__
 LocalApproxGPRegressor.__module__ = __name__
+MultiFidelityRegressor.__module__ = __name__
 ProductPartitionRegressor.__module__ = __name__
+SimulatorCalibrator.__module__ = __name__
 StackedSpatialRegressor.__module__ = __name__
 TreedConvolutionRegressor.__module__ = __name__
 TreedGPRegressor.__module__ = __name__
