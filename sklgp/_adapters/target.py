@@ -86,6 +86,15 @@ class Target:
         table[:, self.index] = y
         return self.transform.forward(table)[:, self.index]
 
+    @property
+    def has_levels(self) -> bool:
+        """Whether the model has several levels of fidelity."""
+        return len(getattr(self.model, "levels_", ())) > 0 and hasattr(self.model, "scales_")
+
+    def of_interest(self, rows: Floats) -> Floats:
+        """Return the rows, at the most accurate level if there are several."""
+        return self.model._at_top_level(rows) if self.has_levels else rows
+
     def covariance(self, rows: Floats) -> Floats:
         """Return the noise-free covariance."""
         _, covariance = self.call("predict", rows, return_cov=True, include_noise=False)

@@ -9,7 +9,7 @@ from sklgp._adapters.target import Target
 from sklgp._core.typing import Floats, Indices, Seed
 from sklgp._utils.validation import check_count, check_option
 
-from ._scores import BLOCK, best_so_far, mean_reduction, reduction_at, thinned
+from ._scores import BLOCK, Cost, best_so_far, mean_reduction, read_costs, reduction_at, reference_rows, thinned
 
 # Each pick updates a covariance or a table of draws over the whole shortlist.
 MAX_BATCH = 1000
@@ -38,7 +38,7 @@ def _shortlist(scores: Floats) -> Indices:
 
 
 def _pick_by_variance(
-    covariance: Floats, noise: Floats, reference: slice | None, n: int
+    covariance: Floats, noise: Floats, reference: slice | None, n: int, costs: Floats | float = 1.0
 ) -> list[int]:
     """Pick greedily, and condition the covariance on each pick. It is overwritten.
 
@@ -55,7 +55,7 @@ def _pick_by_variance(
         if reference is None:
             scores = variance.copy()
         else:
-            scores = mean_reduction(covariance[:, reference], variance + noise)
+            scores = mean_reduction(covariance[:, reference], variance + noise) / costs
         scores[picks] = -1
         pick = int(scores.argmax())
         picks.append(pick)
@@ -100,11 +100,11 @@ def _variance_batch(surrogate: Target, rows: Floats, n: int) -> Indices:
     return pool[_pick_by_variance(surrogate.covariance(rows[pool]), noise, None, n)]
 
 
-def _reduction_batch(surrogate: Target, rows: Floats, n: int, reference: Floats) -> Indices:
+def _reduction_batch(surrogate: Target, rows: Floats, n: int, reference: Floats, costs: Floats) -> Indices:
     """Return the batch for "alc"."""
     pool = np.arange(len(rows))
     if len(rows) > _SHORTLIST_SIZE:
-        pool = _shortlist(reduction_at(surrogate, rows, reference))
+        pool = _shortlist(reduction_at(surrogate, rows, reference) / costs)
     if reference is rows:
         joined = rows[pool]
         reference_columns = slice(None)
@@ -112,7 +112,8 @@ def _reduction_batch(surrogate: Target, rows: Floats, n: int, reference: Floats)
         joined = np.concatenate([rows[pool], reference])
         reference_columns = slice(len(pool), None)
     noise = surrogate.measurement_noise(rows[pool])
-    return pool[_pick_by_variance(surrogate.covariance(joined), noise, reference_columns, n)]
+    covariance = surrogate.covariance(joined)
+    return pool[_pick_by_variance(covariance, noise, reference_columns, n, costs[pool])]
 
 
 def select_batch(
@@ -122,6 +123,7 @@ def select_batch(
     criterion: str = "alc",
     *,
     reference: ArrayLike | None = None,
+    cost: Cost = None,
     best: float | None = None,
     target: int | None = None,
     random_state: Seed = 0,
@@ -144,6 +146,9 @@ def select_batch(
         :func:`expected_improvement` of the batch's best member.
     reference : array-like of shape (n_reference, n_features), default=None
         For "alc": where the variance matters. At most 1,500 rows of it are used.
+    cost : array-like of shape (n_candidates,) or dict, default=None
+        For "alc": each pick is the best for its cost. For a
+        :class:`~sklgp.MultiFidelityRegressor`, a dict may give the cost of each level.
     best : float, default=None
         For "ei": the value to beat.
     target : int, default=None
@@ -159,6 +164,8 @@ def select_batch(
     check_option("criterion", criterion, ("alc", "alm", "ei"))
     if (reference is not None and criterion != "alc") or (best is not None and criterion != "ei"):
         raise ValueError('reference needs criterion="alc", and best needs criterion="ei".')
+    if cost is not None and criterion != "alc":
+        raise ValueError('cost needs criterion="alc".')
     surrogate = Target(model, target)
     rows = surrogate.prepare(candidates)
     check_batch_size(n, len(rows), MAX_BATCH)
@@ -167,5 +174,6 @@ def select_batch(
         return _improvement_batch(surrogate, rows, n, best_so_far(surrogate, best), random_state)
     if criterion == "alm":
         return _variance_batch(surrogate, rows, n)
-    reference_rows = rows if reference is None else surrogate.prepare(reference)
-    return _reduction_batch(surrogate, rows, n, thinned(reference_rows, BLOCK))
+    costs = read_costs(surrogate, rows, cost)
+    matters = thinned(reference_rows(surrogate, rows, reference), BLOCK)
+    return _reduction_batch(surrogate, rows, n, matters, costs)

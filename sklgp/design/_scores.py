@@ -1,5 +1,6 @@
 """How much a measurement at each candidate is worth."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,8 @@ from numpy.typing import ArrayLike
 from sklgp._adapters.target import Target
 from sklgp._core.typing import Floats
 from sklgp._utils.validation import as_floats
+
+Cost = ArrayLike | Mapping[float, float] | None
 
 # A covariance of two such blocks takes 72 MB.
 BLOCK = 1500
@@ -78,8 +81,39 @@ def reduction_at(surrogate: Target, rows: Floats, reference: Floats) -> Floats:
     return scores
 
 
+def reference_rows(surrogate: Target, rows: Floats, reference: ArrayLike | None) -> Floats:
+    """Return where the variance matters."""
+    if reference is None:
+        return surrogate.of_interest(thinned(rows, BLOCK))
+    return surrogate.prepare(reference)
+
+
+def read_costs(surrogate: Target, rows: Floats, cost: Cost) -> Floats:
+    """Return the cost of each candidate."""
+    if isinstance(cost, Mapping):
+        if not surrogate.has_levels:
+            raise ValueError("cost can be a dict of levels only for a MultiFidelityRegressor.")
+        model = surrogate.model
+        if missing := [level for level in model.levels_.tolist() if level not in cost]:
+            raise ValueError(f"cost lacks the level {missing[0]:g}.")
+        by_level = as_floats("cost", [cost[level] for level in model.levels_.tolist()])
+        cost = by_level[model._places(rows).levels]
+    costs = np.ones(len(rows)) if cost is None else as_floats("cost", cost)
+    if costs.shape != (len(rows),) or (costs <= 0).any():
+        raise ValueError(
+            f"cost must be a positive number for each of the {len(rows):,} candidates, or a dict "
+            "with one for each level."
+        )
+    return costs
+
+
 def variance_reduction(
-    model: Any, X: ArrayLike, reference: ArrayLike | None = None, *, target: int | None = None
+    model: Any,
+    X: ArrayLike,
+    reference: ArrayLike | None = None,
+    *,
+    cost: Cost = None,
+    target: int | None = None,
 ) -> Floats:
     """Score candidates by how much they would lower the variance elsewhere (Cohn's ALC).
 
@@ -96,6 +130,10 @@ def variance_reduction(
         The candidates.
     reference : array-like of shape (n_reference, n_features), default=None
         Where the variance matters. None means the candidates, or a fixed sample of 1,500 of them.
+        With several fidelities, those are taken at the most accurate level.
+    cost : array-like of shape (n_candidates,) or dict, default=None
+        Divides the scores. For a :class:`~sklgp.MultiFidelityRegressor`, a dict may give the cost
+        of each level.
     target : int, default=None
         The column of y, if there are several.
 
@@ -106,8 +144,8 @@ def variance_reduction(
     """
     surrogate = Target(model, target)
     rows = surrogate.prepare(X)
-    reference_rows = thinned(rows, BLOCK) if reference is None else surrogate.prepare(reference)
-    return reduction_at(surrogate, rows, reference_rows)
+    costs = read_costs(surrogate, rows, cost)
+    return reduction_at(surrogate, rows, reference_rows(surrogate, rows, reference)) / costs
 
 
 def best_so_far(surrogate: Target, best: float | None) -> float:
@@ -119,7 +157,8 @@ def best_so_far(surrogate: Target, best: float | None) -> float:
     model = surrogate.model
     observed = model.y_train_.reshape(len(model.y_train_), -1)[:, surrogate.index]
     lowest = np.argsort(observed, kind="stable")[:_MAX_ROWS_FOR_BEST]
-    return float(surrogate.call("predict", np.asarray(model.X_train_)[lowest]).min())
+    rows = surrogate.of_interest(np.asarray(model.X_train_)[lowest])
+    return float(surrogate.call("predict", rows).min())
 
 
 def expected_improvement(
