@@ -109,7 +109,9 @@ class CorrectingRegressor(RegressorMixin, ReadingMethods, AverageMethods, BaseEs
         if self._roles.spatial is None:
             raise ValueError(f"{type(self).__name__} needs X to be a table of numbers or labels.")
         targets = read_targets(y, len(self.X_train_))
-        self.y_train_ = column_or_1d(targets if np.asarray(y).ndim > 1 else targets[:, 0], warn=True).copy()
+        self.y_train_ = column_or_1d(
+            targets if np.asarray(y).ndim > 1 else targets[:, 0], warn=True
+        ).copy()
         size = np.abs(targets).max()
         if size > _LARGEST_Y or 0 < size < 1 / _LARGEST_Y:
             raise ValueError("Input y has a size beyond 1e-60 to 1e60. Rescale it.")

@@ -36,6 +36,8 @@ _N_STEPS = 4
 # The draws that predict. Each is a run of the simulator and a kriging of its residuals.
 _N_KEPT = 48
 _N_STARTS = 256
+# A change of the log likelihood that varies so little over the draws is lost in their own error.
+_NEGLIGIBLE_NATS = 0.2
 # The prior std of the log of the noise, about that of the best fit's residuals. It is next to flat.
 _NOISE_PRIOR_STD = 4.0
 # Residuals below this share of y's size are rounding.
@@ -162,7 +164,9 @@ class SettingsSampler:
             ]
         )
         if not (totals < 1e199).any():
-            raise ValueError("The simulator gives NaN or infinity for all settings that were tried.")
+            raise ValueError(
+                "The simulator gives NaN or infinity for all settings that were tried."
+            )
         start = starts[np.nanargmin(totals)]
         simplex = np.vstack([start, start + 0.1 * np.eye(len(start))])
         options = {"initial_simplex": simplex, "xatol": 1e-9, "fatol": 1e-3}
@@ -204,18 +208,24 @@ class SettingsSampler:
         typical_doubt = self.evidence.doubts(self.typical[None])
 
         def rough(standard: Floats) -> Floats:
-            return self.evidence(self._settings(standard), self._differences(standard), typical_doubt)
+            return self.evidence(
+                self._settings(standard), self._differences(standard), typical_doubt
+            )
 
         def exact(standard: Floats) -> Floats:
             return self.evidence(self._settings(standard), self._differences(standard))
 
         n_parameters = len(self._prior) + n_own
         particles = sample_posterior(rough, n_parameters, self._rng, _N_PARTICLES, _MAX_STAGES)
-        values = exact(particles)
+        values = rough(particles)
+        exact_values = exact(particles)
+        is_rough_enough = np.ptp(exact_values - values) < _NEGLIGIBLE_NATS
+        log_likelihood = rough if is_rough_enough else exact
+        values = values if is_rough_enough else exact_values
         rounds = []
         for _ in range(_N_ROUNDS):
             for _ in range(_N_STEPS):
-                move_particles(exact, particles, values, self._rng)
+                move_particles(log_likelihood, particles, values, self._rng)
             rounds.append(particles.copy())
         draws = np.vstack(rounds)
         settings = self._settings(draws)

@@ -6,6 +6,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import optimize, special
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
 from sklearn.gaussian_process.kernels import Kernel
 from sklearn.utils.validation import check_is_fitted
 
@@ -145,7 +147,12 @@ default="from_dtype"
         if self.kernel is not None and not self.discrepancy:
             raise ValueError("kernel is that of the discrepancy, so it needs discrepancy=True.")
         if hasattr(self.simulator, "predict"):
-            check_is_fitted(self.simulator, msg="simulator is not fitted. Fit it to its runs first.")
+            model = unwrap(self.simulator).model
+            # Kriging predicts from its prior before a fit, so scikit-learn's check passes it.
+            if isinstance(model, BaseEstimator) and not any(
+                name[-1] == "_" for name in vars(model)
+            ):
+                raise NotFittedError("simulator is not fitted. Fit it to its runs first.")
         elif not callable(self.simulator):
             raise ValueError(
                 f"simulator must be a function of (X, U) or a fitted estimator, got "

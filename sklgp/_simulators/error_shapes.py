@@ -27,9 +27,11 @@ class KrigingErrors:
         self._members = model._averages[0].members if model._averages else model._posteriors[:1]
         self._offset = model._scaling.offset[0]
         self._scale = model._scaling.scale[0]
+        response = model._responses[0]
         # Whether that field is the whole of the model's prediction.
         self.is_whole = (
-            model._is_plain
+            response.is_linear
+            and not (response.events or response.episodes)
             and not any(model._structure.learned)
             and model._roles.constants is None
             and not model._roles.categorical_covariates
@@ -53,7 +55,9 @@ class KrigingErrors:
             variances.append(field + (moments.loadings**2).sum(axis=1))
             parts.append((rows.points, whitened, moments.loadings))
         scale = self._scale
-        return Located(self._offset + scale * np.array(means), scale**2 * np.array(variances), parts)
+        return Located(
+            self._offset + scale * np.array(means), scale**2 * np.array(variances), parts
+        )
 
     def covariance(self, first: Located, second: Located) -> Floats:
         total = np.zeros((first.means.shape[1], second.means.shape[1]))

@@ -14,7 +14,7 @@ from sklgp._utils.linalg import jittered_cholesky, solve_lower
 from sklgp._utils.parallel import batches
 
 from .differences import Differences, pooled
-from .fields import Measurements, Places, own_covariance
+from .fields import Measurements, Places
 from .sources import KnownFunction, Source
 
 # Stands for the log of zero, and keeps differences finite.
@@ -36,15 +36,15 @@ def simulated(source: Source, places: Places, settings: Floats) -> Floats:
     n_places = len(places.inputs)
     out = np.empty((len(settings), n_places))
     for part in batches(len(settings), 100 * n_places * places.inputs.shape[1]):
-        own = settings[part]
-        table = np.hstack([np.tile(places.inputs, (len(own), 1)), np.repeat(own, n_places, axis=0)])
-        out[part] = source.mean(table).reshape(len(own), n_places)
+        out[part] = source.mean(places.under_each(settings[part])).reshape(-1, n_places)
     return out
 
 
-def doubt_at(source: Source, places: Places, settings: Floats) -> Floats:
-    """Return an emulator's covariance between the places, under one row of settings."""
-    return own_covariance(source, source.at(places.with_settings(settings)))
+def doubts_under(source: Source, places: Places, settings: Floats) -> Floats:
+    """Return an emulator's covariance between the places, under each row of settings."""
+    if isinstance(source, KnownFunction):
+        return np.zeros((1, 1, 1))
+    return source.covariances_by_settings(places, settings)
 
 
 def _finite(means: Floats, y: Floats) -> tuple[Floats, Floats]:
@@ -67,9 +67,7 @@ class ExactEvidence:
 
     def doubts(self, settings: Floats) -> Floats:
         """Return the emulator's covariance under each row of settings."""
-        if isinstance(self._source, KnownFunction):
-            return np.zeros((1, 1, 1))
-        return np.array([doubt_at(self._source, self._own.places, own) for own in settings])
+        return doubts_under(self._source, self._own.places, settings)
 
     def __call__(
         self, settings: Floats, differences: Differences, doubts: Floats | None = None
@@ -102,7 +100,8 @@ class FixedEvidence:
         self._factor = None
         if not (is_white and isinstance(source, KnownFunction)):
             matrix = fixed.cross(sites.points, sites.points) + np.diag(self._noise)
-            self._factor = jittered_cholesky(matrix + doubt_at(source, self._places, typical))[0]
+            matrix += doubts_under(source, self._places, typical[None])[0]
+            self._factor = jittered_cholesky(matrix)[0]
 
     def doubts(self, settings: Floats) -> Floats:
         return np.zeros((1, 1, 1))

@@ -18,19 +18,16 @@ from sklgp._data.columns import resolve_columns
 from sklgp._data.inputs import as_frame
 from sklgp._data.roles import ColumnRoles
 from sklgp._estimator.convergence import caller_level
-from sklgp._models.kriging.estimator import KrigingRegressor
-from sklgp._models.local.estimator import LocalApproxGPRegressor
 from sklgp._utils.validation import as_floats, check_output_size
 
 from .base import CorrectingRegressor
+from .cheapest import fit_cheapest
 from .corrected import Corrected
 from .fields import Field, Measurements, Places
 from .links import Step, StepLearner
 from .sources import source_of
 
 _MAX_LEVELS = 10
-# Up to here an exact fit takes a few seconds.
-_MAX_KRIGED_ROWS = 2000
 # A step holds several matrices over its rows at once.
 _N_MATRICES = 5
 
@@ -215,16 +212,17 @@ default="from_dtype"
         if is_frame(X) and hasattr(self, "feature_names_in_"):
             frame: Any = as_frame(X)
             table = frame[rows, columns].to_native()
-        if self.estimator is None:
-            kind = KrigingRegressor if len(rows) <= _MAX_KRIGED_ROWS else LocalApproxGPRegressor
-            is_label = [self.categories_[column] is not None for column in columns]
-            estimator = kind(categorical_features=is_label, noise_level=self.noise_level)
-        else:
-            estimator = clone(self.estimator)
+        y = self.y_train_[rows]
         noise = self._known_noise[rows]
+        if self.estimator is None:
+            is_label = [self.categories_[column] is not None for column in columns]
+            return fit_cheapest(
+                table, y, noise, categorical_features=is_label, noise_level=self.noise_level
+            )
+        estimator = clone(self.estimator)
         name = f"{estimator.steps[-1][0]}__" if isinstance(estimator, Pipeline) else ""
         options = {f"{name}noise_variance": noise} if noise.any() else {}
-        return estimator.fit(table, self.y_train_[rows], **options)
+        return estimator.fit(table, y, **options)
 
     def _learn(self, X: ArrayLike, rng: np.random.Generator) -> Learned:
         upper = self._upper_levels()

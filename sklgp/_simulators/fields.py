@@ -25,6 +25,11 @@ class Places(NamedTuple):
         shared = np.broadcast_to(settings, (len(self.inputs), len(settings)))
         return self._replace(inputs=np.hstack([self.inputs, shared]))
 
+    def under_each(self, settings: Floats) -> NDArray:
+        """Return the inputs with the first row of settings, then with the second, and so on."""
+        inputs = np.tile(self.inputs, (len(settings), 1))
+        return np.hstack([inputs, np.repeat(settings, len(self.inputs), axis=0)])
+
 
 class Measurements(NamedTuple):
     """Rows with their y and their known noise. Replicates have the same label."""

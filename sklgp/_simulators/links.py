@@ -68,13 +68,19 @@ class StepLearner:
         # With one site, only the gap between the levels has the units of y.
         gap = np.abs(self._own.y - self._located.mean).max()
         self._size = float(data.y.std() or gap or np.abs(data.y).max() or 1.0)
-        self._ratio = self._size / spread if spread > 1e-6 * self._size * (not data.y.std()) else 0.0
+        self._ratio = (
+            self._size / spread if spread > 1e-6 * self._size * (not data.y.std()) else 0.0
+        )
         self._space = options.space(data)
 
     def learn(self, rng: np.random.Generator) -> Step:
         """Return the links to predict with."""
         is_open = self._options.kernel is None and self._options.fits_kernel
-        return self._draw(rng) if is_open and len(self._sites) <= _MAX_SITES_TO_AVERAGE else self._best()
+        return (
+            self._draw(rng)
+            if is_open and len(self._sites) <= _MAX_SITES_TO_AVERAGE
+            else self._best()
+        )
 
     def _best(self) -> Step:
         data = self._data

@@ -14,7 +14,7 @@ from sklgp._core.typing import Floats
 from sklgp._models.kriging.estimator import KrigingRegressor
 
 from .error_shapes import KrigingErrors, StationaryErrors, matching_metric
-from .fields import Located, Places
+from .fields import Located, Places, own_covariance
 
 # What a call to code that is not ours is taken to cost for each row, in multiply-adds.
 _FOREIGN_COST = 1e4
@@ -92,6 +92,17 @@ class Emulator:
             mean = _one_per_row(mean, len(variance))
             variance = np.ravel(std) ** 2
         return Located(mean[None], variance[None], (errors, np.sqrt(variance / errors.variance)))
+
+    def covariances_by_settings(self, places: Places, settings: Floats) -> Floats:
+        """Return the covariance between the places, under each row of settings."""
+        if isinstance(self._errors, KrigingErrors):
+            located = (self.at(places.with_settings(own)) for own in settings)
+            return np.array([own_covariance(self, one) for one in located])
+        # The correlation is the same under all, so one call for the stds is enough.
+        std = self.predict(places.under_each(settings), return_std=True)[1]
+        std = std.reshape(len(settings), -1)
+        errors = self._errors.at(None, places.points)
+        return std[:, :, None] * self._errors.covariance(errors, errors) * std[:, None]
 
     def covariance(self, first: Located, second: Located) -> Floats:
         matrix = self._errors.covariance(first.parts[0], second.parts[0])

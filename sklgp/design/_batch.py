@@ -9,7 +9,16 @@ from sklgp._adapters.target import Target
 from sklgp._core.typing import Floats, Indices, Seed
 from sklgp._utils.validation import check_count, check_option
 
-from ._scores import BLOCK, Cost, best_so_far, mean_reduction, read_costs, reduction_at, reference_rows, thinned
+from ._scores import (
+    BLOCK,
+    Cost,
+    best_so_far,
+    mean_reduction,
+    read_costs,
+    reduction_at,
+    reference_rows,
+    thinned,
+)
 
 # Each pick updates a covariance or a table of draws over the whole shortlist.
 MAX_BATCH = 1000
@@ -100,7 +109,9 @@ def _variance_batch(surrogate: Target, rows: Floats, n: int) -> Indices:
     return pool[_pick_by_variance(surrogate.covariance(rows[pool]), noise, None, n)]
 
 
-def _reduction_batch(surrogate: Target, rows: Floats, n: int, reference: Floats, costs: Floats) -> Indices:
+def _reduction_batch(
+    surrogate: Target, rows: Floats, n: int, reference: Floats, costs: Floats
+) -> Indices:
     """Return the batch for "alc"."""
     pool = np.arange(len(rows))
     if len(rows) > _SHORTLIST_SIZE:

@@ -30,6 +30,7 @@ _N_LEADERS = 3
 _VISIBLE_NOISE = 0.01
 _FORMAT = 1
 import os
+
 _SPENT = float(os.environ.get("SPENT", 3e-3))
 _PERIOD = 4
 
@@ -360,11 +361,21 @@ class Optimizer:
                 for i in order:
                     if inside[i]:
                         keep[i] = not kept or D[i, kept].min() > 0.25
-                        if keep[i]: kept.append(i)
+                        if keep[i]:
+                            kept.append(i)
                 from sklearn.base import clone
+
                 sc = Surrogate(clone(self._estimator).fit(X[keep], filled[keep]))
                 o = np.argsort(filled)
-                if os.environ.get("V"): print(len(filled), inside.sum(), keep.sum(), round(best,3), filled.min().round(3), runs.values[-1].round(3))
+                if os.environ.get("V"):
+                    print(
+                        len(filled),
+                        inside.sum(),
+                        keep.sum(),
+                        round(best, 3),
+                        filled.min().round(3),
+                        runs.values[-1].round(3),
+                    )
                 worth = Acquisition(space, sc, float(filled.min()), constraints, failures, barred)
                 table, scores = worth.search(runs.table[o[:_N_LEADERS]], rng)
         return worth.pick(table, scores, pending, n)

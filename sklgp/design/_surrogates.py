@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
 from sklearn.base import clone
 
 from sklgp._adapters.target import Target

@@ -162,7 +162,9 @@ def test_units_frames_and_the_place_of_the_level_change_nothing():
     expected = np.array(MultiFidelityRegressor().fit(X, y).predict(QUERIES, return_std=True))
 
     def table(rows):
-        return pd.DataFrame({"cells": 100 + 900 * rows[:, 2], "a": 1e4 * rows[:, 0], "b": rows[:, 1]})
+        return pd.DataFrame(
+            {"cells": 100 + 900 * rows[:, 2], "a": 1e4 * rows[:, 0], "b": rows[:, 1]}
+        )
 
     model = MultiFidelityRegressor(fidelity_feature="cells").fit(table(X), 1e-5 * y)
     assert_array_equal(model.levels_, [100, 1000])
@@ -205,7 +207,9 @@ def test_the_next_run_is_chosen_by_its_cost():
     assert not candidates[select_batch(model, candidates, 3, cost={0: 1, 1: 50}), 2].any()
     assert candidates[select_batch(model, candidates, 3, cost=np.repeat([50, 1], 20)), 2].all()
     best = model.predict(at_level(X[:, :2], 1)).min()
-    assert_allclose(expected_improvement(model, QUERIES), expected_improvement(model, QUERIES, best))
+    assert_allclose(
+        expected_improvement(model, QUERIES), expected_improvement(model, QUERIES, best)
+    )
     for options, cause in [({"cost": {0: 1}}, "level 1"), ({"cost": [1, 2]}, "40 candidates")]:
         with pytest.raises(ValueError, match=cause):
             variance_reduction(model, candidates, **options)

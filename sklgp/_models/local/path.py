@@ -12,14 +12,17 @@ from sklgp._core.typing import Floats, Indices
 from sklgp._solvers.dense import DenseKriging
 from sklgp._solvers.neighbors import NeighborKriging
 from sklgp._solvers.universal import UniversalKriging
+from sklgp._utils.linalg import solve_lower
 from sklgp._utils.parallel import batches, stop_if_cancelled
 
 from .designs import MAX_SEARCH_SIZE
 from .posterior import LocalPosterior
 
 # The pool has so many sites for each one that is picked.
-_CANDIDATES_PER_NEIGHBOR = 40
-# The queries that steer the picks. A design cannot follow more detail than twice its own size.
+_CANDIDATES_PER_NEIGHBOR = 20
+# Half as many picks again are made, up to so many, and then the least useful are dropped.
+_MOST_SPARE_PICKS = 100
+# Limits on the queries that steer the picks, which are otherwise twice as many as the picks.
 _LEAST_REFERENCES = 200
 _MOST_REFERENCES = 1000
 
@@ -75,13 +78,50 @@ def greedy_picks(
     return candidates[picks]
 
 
+def _whitened(
+    solver: NeighborKriging, queries: Floats, sites: Indices
+) -> tuple[DenseKriging, Floats]:
+    points = solver.points[sites]
+    exact = DenseKriging(solver.covariance, points, solver.values[sites], solver.noise[sites])
+    return exact, exact.whiten(solver.covariance.cross(queries, points))
+
+
+def pruned(solver: NeighborKriging, queries: Floats, picks: Indices, size: int) -> Indices:
+    """Drop the pick whose loss raises the queries' variance least, until `size` are left.
+
+    Later picks make some early ones idle. With Q the picks' inverse covariance, the loss of pick i
+    is the squared length of its kriging weights, over Q_ii.
+    """
+    exact, whitened = _whitened(solver, queries, picks)
+    precision = exact.precision()
+    weights = solve_lower(exact.factor, whitened, transposed=True)
+    is_kept = np.ones(len(picks), dtype=bool)
+    for _ in range(len(picks) - size):
+        stop_if_cancelled()
+        diagonal = np.maximum(np.diag(precision), 1e-100)
+        losses = np.einsum("ij,ij->i", weights, weights) / diagonal
+        drop = np.flatnonzero(is_kept)[losses[is_kept].argmin()]
+        is_kept[drop] = False
+        if diagonal[drop] > 1e-100:
+            shares = precision[drop] / diagonal[drop]
+            weights -= np.outer(shares, weights[drop])
+            precision -= np.outer(shares, precision[drop])
+    # Without noise, rounding can mislead those updates. The first picks are then the safer design.
+    prior = solver.covariance.variance(queries).sum()
+    left = prior - (_whitened(solver, queries, picks[is_kept])[1] ** 2).sum()
+    left_by_first = prior - (whitened[:size] ** 2).sum()
+    return picks[is_kept] if left < 2 * left_by_first else picks[:size]
+
+
 def path_design(solver: NeighborKriging, queries: Floats, size: int) -> Indices:
     """Return the sites that predict all the queries."""
     if size >= len(solver.points):
         return np.arange(len(solver.points))
     references = _references(queries, size)
     count = max(min(_CANDIDATES_PER_NEIGHBOR * size, MAX_SEARCH_SIZE // size), 2 * size)
-    return greedy_picks(solver, references, path_candidates(solver, references, count), size)
+    candidates = path_candidates(solver, references, count)
+    n_picks = min(size + min(size // 2, _MOST_SPARE_PICKS), len(candidates))
+    return pruned(solver, references, greedy_picks(solver, references, candidates, n_picks), size)
 
 
 def path_posterior(whole: LocalPosterior, queries: Floats, size: int) -> UniversalKriging:

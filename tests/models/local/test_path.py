@@ -17,14 +17,19 @@ def model():
     return LocalApproxGPRegressor(KERNEL, optimizer=None, normalize_y=False).fit(X, y)
 
 
-def test_each_pick_lowers_the_variance_most(model):
+def test_picks_are_added_and_then_dropped_as_brute_force_would(model):
     def variance_left(rows):
         return np.trace(dense_kriging(KERNEL, X[rows], y[rows], PATH, 0)[1])
 
-    picks = list(model.path_neighbors(PATH, 6))
-    for step, pick in enumerate(picks):
-        others = [row for row in range(len(X)) if row not in picks[:step]]
-        assert pick == min(others, key=lambda row: variance_left([*picks[:step], row]))
+    picks = []
+    for _ in range(9):
+        others = set(range(len(X))) - set(picks)
+        picks.append(min(others, key=lambda row: variance_left([*picks, row])))
+    for _ in range(3):
+        picks.remove(
+            min(picks, key=lambda row: variance_left([one for one in picks if one != row]))
+        )
+    assert_array_equal(model.path_neighbors(PATH, 6), picks)
 
 
 def test_the_result_is_exact_kriging_from_the_picks(model):
