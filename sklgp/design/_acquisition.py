@@ -39,7 +39,8 @@ def is_among(table: Floats, others: Floats) -> np.ndarray:
 class Acquisition:
     """The worth of a run. With a `best` of None nothing is feasible yet, and only that counts.
 
-    `failures` predicts above zero where runs fail. The `barred` rows may not be run.
+    `failures` predicts above zero where runs fail. The `barred` rows may not be run, and
+    those in the ball that is `shunned`, as its center and radius, are worth nothing.
     """
 
     space: Space
@@ -48,6 +49,7 @@ class Acquisition:
     constraints: Sequence[Surrogate]
     failures: Surrogate | None
     barred: Floats
+    shunned: tuple[Floats, float] | None = None
 
     def __call__(self, table: Floats) -> Floats:
         """Return each row's worth, or -1 if it is barred."""
@@ -57,6 +59,9 @@ class Acquisition:
             scores = scores * constraint.chance_to_hold(X)
         if self.failures:
             scores = scores * self.failures.chance_to_hold(X)
+        if self.shunned:
+            center, radius = self.shunned
+            scores = scores * (self.space.distances(table, center[None])[:, 0] >= radius)
         return np.where(is_among(table, self.barred), -1, scores)
 
     def _around(self, leaders: Floats, step: float, rng: np.random.Generator) -> Floats:

@@ -13,10 +13,10 @@ from sklgp._utils.blas import single_threaded_blas
 from sklgp._utils.validation import check_count, check_option, check_output_size
 
 from ._acquisition import Acquisition, is_among
-from ._basins import in_basin
 from ._batch import MAX_BATCH
 from ._runs import Runs
 from ._space import Space
+from ._strategy import Strategy
 from ._surrogates import Fitted, Surrogate, read_estimator
 
 # Far more than can be afforded, as the surrogate is updated for every run.
@@ -25,14 +25,11 @@ MAX_CALLS = 1_000_000
 _SAME_POINT = 0.02
 # Points that only fill the space are the farthest of this many random ones.
 _N_FILLERS = 500
-_N_LEADERS = 3
+# The median of the starting design, or of so many first runs, is an ordinary value.
+_N_ORDINARY = 5
 # Noise matters once its std is this share of the gap from the lowest value to the lower quartile.
 _VISIBLE_NOISE = 0.01
 _FORMAT = 1
-import os
-
-_SPENT = float(os.environ.get("SPENT", 3e-3))
-_PERIOD = 4
 
 
 def _read_results(name: str, given: ArrayLike | None) -> Floats:
@@ -118,6 +115,7 @@ class Optimizer:
         self._n_asked = 0
         self._runs = Runs.none(len(space))
         self._pending = np.empty((0, len(space)))
+        self._bottoms: list[int] = []
         self._models: dict[str, Fitted] = {}
 
     def ask(self, n: int = 1) -> list[dict[Any, Any]]:
@@ -309,7 +307,7 @@ class Optimizer:
                 X = self._space.features(runs.table)
                 means = objective.mean(X)
                 best = runs.best(means)
-                return best, float(means[best]), float(objective.std(X[[best]])[0])
+                return best, float(means[best]), float(objective.moments(X[[best]])[1][0])
         best = runs.best(runs.values)
         return best, float(runs.values[best]), 0.0
 
@@ -330,7 +328,6 @@ class Optimizer:
 
     def _propose(self, pending: Floats, n: int, rng: np.random.Generator) -> Floats:
         runs = self._runs
-        space = self._space
         objective = self._surrogate("objective", runs.values)
         constraints = [
             self._surrogate(f"constraint {number}", column)
@@ -342,43 +339,12 @@ class Optimizer:
         # A repeat that returns the same value teaches nothing, so it would be proposed for ever.
         may_repeat = self.noisy is True or bool(runs.repeats_differ())
         barred = np.vstack([pending, runs.table[runs.has_failed | (not may_repeat)]])
-        X = space.features(runs.table)
-        means = objective.mean(X)
-        order = np.lexsort([means, runs.violation])
-        best = float(means[order[0]]) if runs.is_feasible.any() else None
-        worth = Acquisition(space, objective, best, constraints, failures, barred)
-        table, scores = worth.search(runs.table[order[:_N_LEADERS]], rng)
-        if best is not None and len(runs.values) % _PERIOD:
-            level = float(np.nanmedian(runs.values[: len(self._starts)]))
-            depth = level - best
-            if scores.max() < _SPENT * depth:
-                inside = in_basin(space, objective, runs.table, runs.table[order[0]], depth)
-                mode = os.environ.get("MODE", "a")
-                filled = np.where(inside, np.maximum(runs.values, level), runs.values)
-                keep = np.ones(len(filled), bool)
-                kept = []
-                D = space.distances(runs.table, runs.table)
-                for i in order:
-                    if inside[i]:
-                        keep[i] = not kept or D[i, kept].min() > 0.25
-                        if keep[i]:
-                            kept.append(i)
-                from sklearn.base import clone
-
-                sc = Surrogate(clone(self._estimator).fit(X[keep], filled[keep]))
-                o = np.argsort(filled)
-                if os.environ.get("V"):
-                    print(
-                        len(filled),
-                        inside.sum(),
-                        keep.sum(),
-                        round(best, 3),
-                        filled.min().round(3),
-                        runs.values[-1].round(3),
-                    )
-                worth = Acquisition(space, sc, float(filled.min()), constraints, failures, barred)
-                table, scores = worth.search(runs.table[o[:_N_LEADERS]], rng)
-        return worth.pick(table, scores, pending, n)
+        worth = Acquisition(self._space, objective, None, constraints, failures, barred)
+        level = float(
+            np.median(runs.values[~runs.has_failed][: max(len(self._starts), _N_ORDINARY)])
+        )
+        found = Strategy(worth, runs, level, self._bottoms, may_repeat, rng).search()
+        return found.worth.pick(found.table, found.scores, pending, n)
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in vars(self).items() if name != "_space"}

@@ -61,9 +61,9 @@ class Surrogate:
         """Return the predicted values."""
         return self._call("predict", X)
 
-    def std(self, X: Floats) -> Floats:
-        """Return their standard deviations."""
-        return self._call("predict", X, return_std=True, include_noise=False)[1]
+    def moments(self, X: Floats) -> tuple[Floats, Floats]:
+        """Return them with their standard deviations."""
+        return self._call("predict", X, return_std=True, include_noise=False)
 
     def joint(self, X: Floats) -> tuple[Floats, Floats]:
         """Return the means and their covariance."""
