@@ -5,10 +5,12 @@ surrogate that nothing else is as deep. So once it promises little, the runs in 
 given an ordinary value, and a second surrogate of the filled function leads the search.
 """
 
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process.kernels import ConstantKernel, Matern, WhiteKernel
 
 from sklgp._core.typing import Floats
@@ -82,4 +84,8 @@ def filled_surrogate(X: Floats, values: Floats) -> Surrogate:
     shape = Matern(0.4 * spans, np.outer(spans, _LENGTH_BOUNDS), nu=2.5)
     kernel = ConstantKernel(1, (0.1, 100)) * shape + WhiteKernel(1e-4, (1e-6, 1))
     is_known = np.isfinite(values)
-    return Surrogate(KrigingRegressor(kernel, normalize_y=True).fit(X[is_known], values[is_known]))
+    with warnings.catch_warnings():
+        # Ending on a bound is what the bounds are for.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        model = KrigingRegressor(kernel, normalize_y=True).fit(X[is_known], values[is_known])
+    return Surrogate(model)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sklgp._core.typing import Floats
 
@@ -15,7 +16,7 @@ from ._surrogates import Surrogate
 _N_LEADERS = 3
 # A depth is the fall from an ordinary value to the best one. A basin is spent once no run is
 # expected to gain this share of it.
-_SPENT = 3e-3
+_SPENT = 4e-3
 # Every other run counts only gains beyond this share. Otherwise a search creeps, in steps too short
 # to show the surrogate where it is wrong.
 _BOLD_MARGIN = 0.1
@@ -71,15 +72,25 @@ class Strategy:
         worth = replace(found.worth, best=best - share * self._depth(best))
         return found._replace(worth=worth, scores=worth(found.table))
 
-    def _is_spent(self, found: Search) -> bool:
-        return bool(found.scores.max() < _SPENT * self._depth(found.worth.best))
+    def _is_spent(self, found: Search, depth: float) -> bool:
+        return bool(found.scores.max() < _SPENT * depth)
 
-    def _descend(self, found: Search) -> Search:
-        """Go on down a basin, and note if it is spent."""
-        if not self._is_spent(found):
-            return found if len(self.runs.values) % 2 else self._with_margin(found, _BOLD_MARGIN)
-        if found.leader not in self.bottoms:
-            self.bottoms.append(found.leader)
+    def _step(self, found: Search) -> Search:
+        return found if len(self.runs.values) % 2 else self._with_margin(found, _BOLD_MARGIN)
+
+    def _elsewhere(self, is_inside: NDArray[np.bool_]) -> Search | None:
+        """Search the function with its spent basins filled."""
+        space = self.worth.space
+        table = self.runs.table
+        values = filled_values(space, table, self.runs.values, is_inside, self.level)
+        if np.isfinite(values).sum() < 2:
+            return None
+        X = space.features(table)
+        model = filled_surrogate(X, values)
+        found = self._search(model, np.where(np.isnan(values), np.inf, model.mean(X)))
+        if not self._is_spent(found, self._depth(found.worth.best)):
+            return self._step(found)
+        self.bottoms.append(found.leader)
         return found
 
     def search(self) -> Search:
@@ -87,19 +98,20 @@ class Strategy:
         runs = self.runs
         space = self.worth.space
         objective = self.worth.objective
-        X = space.features(runs.table)
-        means = np.where(runs.has_failed, np.nan, objective.mean(X))
+        means = np.where(runs.has_failed, np.nan, objective.mean(space.features(runs.table)))
         found = self._search(objective, means)
-        if found.leader not in self.bottoms:
-            found = self._descend(found)
-        if found.leader not in self.bottoms:
-            return found
+        is_known = found.leader in self.bottoms
+        if not (is_known or self._is_spent(found, self._depth(found.worth.best))):
+            return self._step(found)
+        bottoms = [*self.bottoms, found.leader]
+        is_inside = in_basins(space, objective, runs.table, means, bottoms, self.level)
+        if not is_known:
+            # Ordinary values may lie far above all that matters, so the best rival is the measure.
+            rival = means[runs.is_feasible & ~is_inside].min(initial=self.level)
+            if not self._is_spent(found, rival - means[found.leader]):
+                return found
+            self.bottoms.append(found.leader)
         if len(means) % _POLISH_PERIOD == 0:
             # Against a value just above the best, nearby rows outscore far gambles.
             return self._with_margin(found, -_SPENT)
-        is_inside = in_basins(space, objective, runs.table, means, self.bottoms, self.level)
-        values = filled_values(space, runs.table, runs.values, is_inside, self.level)
-        if np.isfinite(values).sum() < 2:
-            return found
-        model = filled_surrogate(X, values)
-        return self._descend(self._search(model, np.where(np.isnan(values), np.inf, model.mean(X))))
+        return self._elsewhere(is_inside) or found

@@ -12,12 +12,16 @@ from sklgp._models.kriging.estimator import KrigingRegressor
 # A search puts its runs where they change the kernel most, so it refits sooner than `partial_fit`
 # would by itself: once the rows have grown by this factor.
 _GROWTH = 1.15
+# A tail is long if it is this many times the lower half, among the first runs. Later ones crowd
+# the bottom of any function.
+_LONG_TAIL = 10
+_N_FIRST = 10
 
 
 def read_estimator(estimator: Any) -> Any:
-    """Return the unfitted surrogate."""
+    """Return the unfitted surrogate, or None for the default."""
     if estimator is None:
-        return KrigingRegressor(structure=None, bounds=None, warp=None, outliers="keep")
+        return None
     check_sklgp_model(unwrap(estimator).model)
     if unwrap(estimator).transform.transformers:
         raise ValueError("estimator cannot transform y. Let func return the transformed value.")
@@ -25,6 +29,13 @@ def read_estimator(estimator: Any) -> Any:
     # The one run that looks wild may be the very minimum.
     unwrap(surrogate).model.outliers = "keep"
     return surrogate
+
+
+def _default_estimator(y: Floats) -> KrigingRegressor:
+    """Return kriging, which looks for a warp only if y has a long upper tail. That is slow."""
+    lowest, middle, highest = np.quantile(y[:_N_FIRST], [0, 0.5, 1])
+    warp = "auto" if highest - middle > _LONG_TAIL * (middle - lowest) else None
+    return KrigingRegressor(structure=None, bounds=None, warp=warp, outliers="keep")
 
 
 class Fitted(NamedTuple):
@@ -44,7 +55,8 @@ class Fitted(NamedTuple):
             vars(model).update(vars(self.model))
             new = slice(self.n_rows, None)
             return Fitted(model.partial_fit(X[new], y[new]), len(y), self.n_searched)
-        return Fitted(clone(estimator).fit(X, y), len(y), len(y))
+        fresh = _default_estimator(y) if estimator is None else clone(estimator)
+        return Fitted(fresh.fit(X, y), len(y), len(y))
 
 
 class Surrogate:
