@@ -9,6 +9,7 @@ from scipy.stats import qmc
 
 from sklgp._adapters.seeds import spawnable_generator
 from sklgp._core.typing import Floats, Seed
+from sklgp._estimator import saved_state
 from sklgp._utils.blas import single_threaded_blas
 from sklgp._utils.validation import check_count, check_option, check_output_size
 
@@ -17,7 +18,7 @@ from ._batch import MAX_BATCH
 from ._runs import Runs
 from ._space import Space
 from ._strategy import Strategy
-from ._surrogates import Fitted, Surrogate, read_estimator
+from ._surrogates import Fitted, Surrogate, compressed, has_long_tail, read_estimator
 
 # Far more than can be afforded, as the surrogate is updated for every run.
 MAX_CALLS = 1_000_000
@@ -25,11 +26,8 @@ MAX_CALLS = 1_000_000
 _SAME_POINT = 0.02
 # Points that only fill the space are the farthest of this many random ones.
 _N_FILLERS = 500
-# The median of the starting design, or of so many first runs, is an ordinary value.
-_N_ORDINARY = 5
 # Noise matters once its std is this share of the gap from the lowest value to the lower quartile.
 _VISIBLE_NOISE = 0.01
-_FORMAT = 1
 
 
 def _read_results(name: str, given: ArrayLike | None) -> Floats:
@@ -109,6 +107,7 @@ class Optimizer:
         self.space = dict(space)
         self.noisy = noisy
         self._estimator = read_estimator(estimator)
+        self._compresses = estimator is None
         rng = spawnable_generator(random_state)
         self._starts = qmc.LatinHypercube(len(space), seed=rng).random(size)
         self._seed = int(rng.integers(2**63))
@@ -328,7 +327,14 @@ class Optimizer:
 
     def _propose(self, pending: Floats, n: int, rng: np.random.Generator) -> Floats:
         runs = self._runs
-        objective = self._surrogate("objective", runs.values)
+        values = runs.values[np.isfinite(runs.values)]
+        name = "objective"
+        if self._compresses and has_long_tail(values):
+            name = "compressed"
+            # The scale changes only when the model is fitted afresh.
+            n_rows = self._models.get(name, Fitted()).searched_for(len(values))
+            runs = runs._replace(values=compressed(runs.values, values[:n_rows]))
+        objective = self._surrogate(name, runs.values)
         constraints = [
             self._surrogate(f"constraint {number}", column)
             for number, column in enumerate(runs.constraints.T)
@@ -340,22 +346,18 @@ class Optimizer:
         may_repeat = self.noisy is True or bool(runs.repeats_differ())
         barred = np.vstack([pending, runs.table[runs.has_failed | (not may_repeat)]])
         worth = Acquisition(self._space, objective, None, constraints, failures, barred)
-        level = float(
-            np.median(runs.values[~runs.has_failed][: max(len(self._starts), _N_ORDINARY)])
-        )
-        found = Strategy(worth, runs, level, self._bottoms, may_repeat, rng).search()
+        found = Strategy(worth, runs, len(self._starts), self._bottoms, may_repeat, rng).search()
         return found.worth.pick(found.table, found.scores, pending, n)
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in vars(self).items() if name != "_space"}
         models = {name: fitted._asdict() for name, fitted in self._models.items()}
-        return state | {"_runs": self._runs._asdict(), "_models": models, "_sklgp_format": _FORMAT}
+        state[saved_state.FORMAT_KEY] = saved_state.FORMAT_VERSION
+        return state | {"_runs": self._runs._asdict(), "_models": models}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["_sklgp_format"] > _FORMAT:
-            raise ValueError("This optimizer was saved by a later release. Upgrade sklgp.")
         vars(self).update(state)
-        del vars(self)["_sklgp_format"]
+        saved_state.check_format(vars(self).pop(saved_state.FORMAT_KEY))
         self._space = Space(self.space)
         self._runs = Runs(**state["_runs"])
         self._models = {name: Fitted(**saved) for name, saved in state["_models"].items()}

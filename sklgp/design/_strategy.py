@@ -1,6 +1,7 @@
 """Which kind of run to make next: a careful step, a bold one, or one outside the known basins."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -17,13 +18,16 @@ _N_LEADERS = 3
 # A depth is the fall from an ordinary value to the best one. A basin is spent once no run is
 # expected to gain this share of it.
 _SPENT = 4e-3
-# Every other run counts only gains beyond this share. Otherwise a search creeps, in steps too short
-# to show the surrogate where it is wrong.
-_BOLD_MARGIN = 0.1
+# The shares of it that a gain must exceed, in turn. Without the bold runs a search creeps, in steps
+# too short to show the surrogate where it is wrong. The greedy one cashes in what is known.
+_MARGINS = (0.1, 0.0, 0.1, 0.0, 0.1, -0.05)
 # Once the best basin is spent, one run in so many goes on polishing it.
 _POLISH_PERIOD = 4
-# The most that a step from the leader must measure in the unit cube, for noise not to hide it.
-_LEAST_STEP = 0.1
+# A step from the best run must be long enough for the surrogate's noise not to hide it. In the unit
+# cube, this much always is.
+_LONG_STEP = 0.1
+# So many first runs show what is ordinary, even if the starting design is smaller.
+_LEAST_STARTS = 5
 
 
 class Search(NamedTuple):
@@ -37,17 +41,26 @@ class Search(NamedTuple):
 
 @dataclass
 class Strategy:
-    """One decision. `level` is an ordinary value, and `bottoms` gains any newly spent basin's run.
+    """One decision. `bottoms` gains the best run of any basin that it finds spent.
 
     `worth` holds the objective's surrogate, and all that limits a run.
     """
 
     worth: Acquisition
     runs: Runs
-    level: float
+    n_starts: int
     bottoms: list[int]
     may_repeat: bool
     rng: np.random.Generator
+
+    @cached_property
+    def _first_values(self) -> Floats:
+        return np.sort(self.runs.values[~self.runs.has_failed][: max(self.n_starts, _LEAST_STARTS)])
+
+    @cached_property
+    def level(self) -> float:
+        """An ordinary value of the function."""
+        return float(np.median(self._first_values))
 
     def _depth(self, best: float | None) -> float:
         return 0.0 if best is None else max(self.level - best, 0.0)
@@ -60,7 +73,7 @@ class Strategy:
         least_step = 0.0
         if self._depth(best) and not self.may_repeat:
             noise = model.noise(self.worth.space.features(leaders[:1]))[0]
-            least_step = min(np.sqrt(noise) / self._depth(best), _LEAST_STEP)
+            least_step = min(np.sqrt(noise) / self._depth(best), _LONG_STEP)
         worth = replace(self.worth, objective=model, best=best, shunned=(leaders[0], least_step))
         return Search(worth, *worth.search(leaders, self.rng), int(order[0]))
 
@@ -70,13 +83,16 @@ class Strategy:
         if best is None:
             return found
         worth = replace(found.worth, best=best - share * self._depth(best))
-        return found._replace(worth=worth, scores=worth(found.table))
+        scores = worth(found.table)
+        # A warp or a bound may rule such a gain out altogether.
+        return found._replace(worth=worth, scores=scores) if scores.max() > 0 else found
 
     def _is_spent(self, found: Search, depth: float) -> bool:
         return bool(found.scores.max() < _SPENT * depth)
 
     def _step(self, found: Search) -> Search:
-        return found if len(self.runs.values) % 2 else self._with_margin(found, _BOLD_MARGIN)
+        share = _MARGINS[len(self.runs.values) % len(_MARGINS)]
+        return self._with_margin(found, share) if share else found
 
     def _elsewhere(self, is_inside: NDArray[np.bool_]) -> Search | None:
         """Search the function with its spent basins filled."""
@@ -107,7 +123,7 @@ class Strategy:
         is_inside = in_basins(space, objective, runs.table, means, bottoms, self.level)
         if not is_known:
             # Ordinary values may lie far above all that matters, so the best rival is the measure.
-            rival = means[runs.is_feasible & ~is_inside].min(initial=self.level)
+            rival = means[runs.is_feasible & ~is_inside].min(initial=self._first_values[1])
             if not self._is_spent(found, rival - means[found.leader]):
                 return found
             self.bottoms.append(found.leader)

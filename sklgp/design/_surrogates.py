@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
 from sklearn.base import clone
 
 from sklgp._adapters.target import Target
@@ -19,9 +20,9 @@ _N_FIRST = 10
 
 
 def read_estimator(estimator: Any) -> Any:
-    """Return the unfitted surrogate, or None for the default."""
+    """Return the unfitted surrogate."""
     if estimator is None:
-        return None
+        return KrigingRegressor(structure=None, bounds=None, warp=None, outliers="keep")
     check_sklgp_model(unwrap(estimator).model)
     if unwrap(estimator).transform.transformers:
         raise ValueError("estimator cannot transform y. Let func return the transformed value.")
@@ -31,11 +32,17 @@ def read_estimator(estimator: Any) -> Any:
     return surrogate
 
 
-def _default_estimator(y: Floats) -> KrigingRegressor:
-    """Return kriging, which looks for a warp only if y has a long upper tail. That is slow."""
-    lowest, middle, highest = np.quantile(y[:_N_FIRST], [0, 0.5, 1])
-    warp = "auto" if highest - middle > _LONG_TAIL * (middle - lowest) else None
-    return KrigingRegressor(structure=None, bounds=None, warp=warp, outliers="keep")
+def has_long_tail(values: Floats) -> bool:
+    """Say whether a few values dwarf the rest. A surrogate of those would see nothing else."""
+    lowest, middle, highest = np.quantile(values[:_N_FIRST], [0, 0.5, 1])
+    return bool(highest - middle > _LONG_TAIL * (middle - lowest) > 0)
+
+
+def compressed(values: Floats, reference: Floats) -> Floats:
+    """Return values on a scale that is linear for the reference's lowest quarter, and then a log."""
+    lowest, quartile, highest = np.nanquantile(reference, [0, 0.25, 1])
+    heights = (values - lowest) / (quartile - lowest or highest - lowest or 1.0)
+    return np.minimum(heights, 0) + np.log1p(np.maximum(heights, 0))
 
 
 class Fitted(NamedTuple):
@@ -45,18 +52,22 @@ class Fitted(NamedTuple):
     n_rows: int = 0
     n_searched: int = 0
 
+    def searched_for(self, n_rows: int) -> int:
+        """Return the rows that the last whole fit will have seen, once there are so many."""
+        is_kept = hasattr(self.model, "partial_fit") and n_rows < _GROWTH * self.n_searched
+        return self.n_searched if is_kept or n_rows == self.n_rows else n_rows
+
     def updated(self, estimator: Any, X: Floats, y: Floats) -> "Fitted":
         """Return a model of all these rows. An earlier one is left as it was."""
         if len(y) == self.n_rows:
             return self
-        if hasattr(self.model, "partial_fit") and len(y) < _GROWTH * self.n_searched:
+        if self.searched_for(len(y)) < len(y):
             # `partial_fit` replaces attributes and changes none in place.
             model = object.__new__(type(self.model))
             vars(model).update(vars(self.model))
             new = slice(self.n_rows, None)
             return Fitted(model.partial_fit(X[new], y[new]), len(y), self.n_searched)
-        fresh = _default_estimator(y) if estimator is None else clone(estimator)
-        return Fitted(fresh.fit(X, y), len(y), len(y))
+        return Fitted(clone(estimator).fit(X, y), len(y), len(y))
 
 
 class Surrogate:
