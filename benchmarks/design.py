@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import qmc
 
+import functions
 from measure import Row, in_new_process, median, peak_megabytes, timed
 from sklgp import KrigingRegressor, TreedGPRegressor
 from sklgp.datasets import make_exp2d
@@ -52,12 +53,10 @@ def branin(_: Path) -> pd.DataFrame:
 
     How far 40 calls of ``minimize`` end above the minimum of the Branin function, in ten seeds.
     """
-
-    def function(x: np.ndarray) -> float:
-        valley = x[1] - 5.1 / (4 * np.pi**2) * x[0] ** 2 + 5 / np.pi * x[0] - 6
-        return valley**2 + 10 * (1 - 1 / (8 * np.pi)) * np.cos(x[0]) + 10
-
-    ends = [minimize(function, [(-5, 10), (0, 15)], 40, random_state=seed) for seed in range(10)]
+    ends = [
+        minimize(functions.branin, functions.BRANIN_BOUNDS, 40, random_state=seed)
+        for seed in range(10)
+    ]
     return over_seeds([end.fun - 10 / (8 * np.pi) for end in ends])
 
 

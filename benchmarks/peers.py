@@ -12,7 +12,7 @@ import numpy as np
 from measure import Row, Run, scores, timed
 from problems import Split
 
-PYTHON_PEERS = ("MuyGPyS", "GPBoost", "scikit-learn")
+PYTHON_PEERS = ("MuyGPyS", "GPBoost", "scikit-learn", "SMT", "scikit-optimize")
 R_PEERS = ("laGP", "tgp", "gstat", "ppmSuite")
 _MUYGPYS_BATCH = 2000
 

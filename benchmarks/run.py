@@ -16,6 +16,7 @@ import maps
 import page
 import partitions
 import responses
+import simulators
 import stacked
 import structure
 import treed
@@ -35,6 +36,7 @@ MODULES = [
     stacked,
     wavelet,
     design,
+    simulators,
     loops,
 ]
 CASES = {page.case_name(case): case for module in MODULES for case in module.CASES}

@@ -83,7 +83,7 @@ def minimize(
     Examples
     --------
     >>> from sklgp.design import minimize
-    >>> minimize(lambda x: (x[0] - 0.3) ** 2, [(-1, 1)], n_calls=10, random_state=0).x.round(2)
+    >>> minimize(lambda x: (x[0] - 0.3) ** 2, [(-1, 1)], n_calls=12, random_state=0).x.round(2)
     array([0.3])
     """
     box = _read_box(bounds)

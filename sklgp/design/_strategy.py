@@ -23,9 +23,11 @@ _SPENT = 4e-3
 _MARGINS = (0.1, 0.0, 0.1, 0.0, 0.1, -0.05)
 # Once the best basin is spent, one run in so many goes on polishing it.
 _POLISH_PERIOD = 4
-# A step from the best run must be long enough for the surrogate's noise not to hide it. In the unit
-# cube, this much always is.
+# A bold step from the best run must be long enough for the surrogate's noise not to hide it. In the
+# unit cube, this much always is.
 _LONG_STEP = 0.1
+# A well is new while its lower half holds less than this share of the runs.
+_NEW_WELL_SHARE = 0.12
 # So many first runs show what is ordinary, even if the starting design is smaller.
 _LEAST_STARTS = 5
 
@@ -62,6 +64,17 @@ class Strategy:
         """An ordinary value of the function."""
         return float(np.median(self._first_values))
 
+    @cached_property
+    def _is_new_well(self) -> bool:
+        """Whether so few runs are near the best value that the surrogate cannot know its shape."""
+        values = self.runs.values[self.runs.is_feasible]
+        halfway = (values.min(initial=self.level) + self.level) / 2
+        return bool(np.sum(values < halfway) < _NEW_WELL_SHARE * len(values))
+
+    @property
+    def _margin(self) -> float:
+        return 0.0 if self._is_new_well else _MARGINS[len(self.runs.values) % len(_MARGINS)]
+
     def _depth(self, best: float | None) -> float:
         return 0.0 if best is None else max(self.level - best, 0.0)
 
@@ -71,7 +84,7 @@ class Strategy:
         leaders = runs.table[order[:_N_LEADERS]]
         best = float(values[order[0]]) if runs.is_feasible.any() else None
         least_step = 0.0
-        if self._depth(best) and not self.may_repeat:
+        if self._depth(best) and self._margin > 0 and not self.may_repeat:
             noise = model.noise(self.worth.space.features(leaders[:1]))[0]
             least_step = min(np.sqrt(noise) / self._depth(best), _LONG_STEP)
         worth = replace(self.worth, objective=model, best=best, shunned=(leaders[0], least_step))
@@ -91,8 +104,7 @@ class Strategy:
         return bool(found.scores.max() < _SPENT * depth)
 
     def _step(self, found: Search) -> Search:
-        share = _MARGINS[len(self.runs.values) % len(_MARGINS)]
-        return self._with_margin(found, share) if share else found
+        return self._with_margin(found, self._margin) if self._margin else found
 
     def _elsewhere(self, is_inside: NDArray[np.bool_]) -> Search | None:
         """Search the function with its spent basins filled."""
@@ -116,8 +128,9 @@ class Strategy:
         objective = self.worth.objective
         means = np.where(runs.has_failed, np.nan, objective.mean(space.features(runs.table)))
         found = self._search(objective, means)
-        is_known = found.leader in self.bottoms
-        if not (is_known or self._is_spent(found, self._depth(found.worth.best))):
+        depth = self._depth(found.worth.best)
+        is_known = (means[self.bottoms] - means[found.leader] < _SPENT * depth).any()
+        if self._is_new_well or not (is_known or self._is_spent(found, depth)):
             return self._step(found)
         bottoms = [*self.bottoms, found.leader]
         is_inside = in_basins(space, objective, runs.table, means, bottoms, self.level)

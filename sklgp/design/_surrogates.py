@@ -12,7 +12,7 @@ from sklgp._models.kriging.estimator import KrigingRegressor
 
 # A search puts its runs where they change the kernel most, so it refits sooner than `partial_fit`
 # would by itself: once the rows have grown by this factor.
-_GROWTH = 1.15
+_GROWTH = 1.2
 # A tail is long if it is this many times the lower half, among the first runs. Later ones crowd
 # the bottom of any function.
 _LONG_TAIL = 10
@@ -39,7 +39,7 @@ def has_long_tail(values: Floats) -> bool:
 
 
 def compressed(values: Floats, reference: Floats) -> Floats:
-    """Return values on a scale that is linear for the reference's lowest quarter, and then a log."""
+    """Return values on a log scale, which is near linear in the lowest quarter of a reference."""
     lowest, quartile, highest = np.nanquantile(reference, [0, 0.25, 1])
     heights = (values - lowest) / (quartile - lowest or highest - lowest or 1.0)
     return np.minimum(heights, 0) + np.log1p(np.maximum(heights, 0))

@@ -47,7 +47,9 @@ def test_a_mixed_space_is_searched_on_its_own_scales():
     assert mixed_cost(best) < 0.15
     assert (type(best["rate"]), type(best["layers"]), best["kind"]) == (float, int, "elm")
     assert sum(point["rate"] < 1e-3 for point in optimizer.points_[:12]) == 6
-    assert_allclose(optimizer.model_.predict(optimizer.transform(best)), mixed_cost(best), atol=0.05)
+    assert_allclose(
+        optimizer.model_.predict(optimizer.transform(best)), mixed_cost(best), atol=0.05
+    )
 
 
 def test_batches_and_pending_points_keep_apart(started):
@@ -72,7 +74,11 @@ def test_a_pickle_loses_nothing_and_names_only_public_classes(started):
 
     run(started, bowl, 2, 1).ask(2)
     loaded = Recorder(io.BytesIO(pickle.dumps(started))).load()
-    assert {name for name in modules if "sklgp" in name} <= {"sklgp", "sklgp.design", "sklgp.kernels"}
+    assert {name for name in modules if "sklgp" in name} <= {
+        "sklgp",
+        "sklgp.design",
+        "sklgp.kernels",
+    }
     assert loaded.pending_ == started.pending_
     assert run(loaded, bowl, 3, 1).points_ == run(started, bowl, 3, 1).points_
 
@@ -127,7 +133,9 @@ def test_a_spent_basin_is_left_for_a_deeper_one():
 
 
 def test_a_few_huge_values_do_not_hide_the_minimum():
-    result = minimize(lambda x: np.exp(25 * np.abs(x - 0.3).sum()), [(0, 1)] * 2, 22, random_state=0)
+    result = minimize(
+        lambda x: np.exp(25 * np.abs(x - 0.3).sum()), [(0, 1)] * 2, 22, random_state=0
+    )
     assert_allclose(result.x, 0.3, atol=0.03)
 
 
