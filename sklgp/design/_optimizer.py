@@ -17,15 +17,13 @@ from ._acquisition import Acquisition, is_among
 from ._batch import MAX_BATCH
 from ._runs import Runs
 from ._space import Space
-from ._strategy import Strategy
+from ._strategy import Strategy, is_new_well
 from ._surrogates import Fitted, Surrogate, compressed, has_long_tail, read_estimator
 
 # Far more than can be afforded, as the surrogate is updated for every run.
 MAX_CALLS = 1_000_000
 # A told point settles a pending one within this distance in the unit cube, as dials get rounded.
 _SAME_POINT = 0.02
-# A new best run this near an old one shows detail that the kernel has not seen, so it is refitted.
-_CREEP = 0.005
 # Points that only fill the space are the farthest of this many random ones.
 _N_FILLERS = 500
 # Noise matters once its std is this share of the gap from the lowest value to the lower quartile.
@@ -253,11 +251,9 @@ class Optimizer:
         elif not runs.constraints.size and runs.has_failed.all():
             runs = _with_failed_constraints(runs, more.constraints.shape[1])
         self._runs = runs.plus(more)
-        best = self._runs.best(self._runs.values)
-        if best >= len(runs.values) > 0:
-            step = self._space.distances(self._runs.table[[best]], runs.table).min()
-            if step < _CREEP:
-                self._models = {}
+        if is_new_well(self._runs):
+            # Each run there changes the kernel, so an update will not do.
+            self._models = {}
         self._pending = self._pending_without(more.table)
 
     def _pending_without(self, table: Floats) -> Floats:

@@ -32,6 +32,13 @@ _NEW_WELL_SHARE = 0.12
 _LEAST_STARTS = 5
 
 
+def is_new_well(runs: Runs) -> bool:
+    """Say whether so few runs are near the best value that a surrogate cannot know its shape."""
+    values = runs.values[runs.is_feasible]
+    halfway = (values.min() + np.median(values)) / 2 if len(values) else 0.0
+    return bool(np.sum(values <= halfway) < _NEW_WELL_SHARE * len(values))
+
+
 class Search(NamedTuple):
     """The rows that were tried under one surrogate, their scores, and its best run so far."""
 
@@ -64,16 +71,9 @@ class Strategy:
         """An ordinary value of the function."""
         return float(np.median(self._first_values))
 
-    @cached_property
-    def _is_new_well(self) -> bool:
-        """Whether so few runs are near the best value that the surrogate cannot know its shape."""
-        values = self.runs.values[self.runs.is_feasible]
-        halfway = (values.min(initial=self.level) + self.level) / 2
-        return bool(np.sum(values < halfway) < _NEW_WELL_SHARE * len(values))
-
     @property
     def _margin(self) -> float:
-        return 0.0 if self._is_new_well else _MARGINS[len(self.runs.values) % len(_MARGINS)]
+        return 0.0 if is_new_well(self.runs) else _MARGINS[len(self.runs.values) % len(_MARGINS)]
 
     def _depth(self, best: float | None) -> float:
         return 0.0 if best is None else max(self.level - best, 0.0)
@@ -130,7 +130,7 @@ class Strategy:
         found = self._search(objective, means)
         depth = self._depth(found.worth.best)
         is_known = (means[self.bottoms] - means[found.leader] < _SPENT * depth).any()
-        if self._is_new_well or not (is_known or self._is_spent(found, depth)):
+        if is_new_well(self.runs) or not (is_known or self._is_spent(found, depth)):
             return self._step(found)
         bottoms = [*self.bottoms, found.leader]
         is_inside = in_basins(space, objective, runs.table, means, bottoms, self.level)
