@@ -92,10 +92,10 @@ class CorrectingRegressor(RegressorMixin, ReadingMethods, AverageMethods, BaseEs
             The fitted estimator.
         """
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
+        twin.__dict__.update(vars(self))
         with self._blas_limit():
             twin._fit(X, y, noise_variance)
-        self.__dict__ = vars(twin)
+        self.__dict__ = twin.__dict__
         return self
 
     def _fit(self, X: ArrayLike, y: ArrayLike, noise_variance: ArrayLike | None) -> None:

@@ -30,7 +30,12 @@ def fit_cheapest(X: Any, y: Floats, noise: Floats, **options: Any) -> Any:
     if not _ROWS_PER_INPUT * X.shape[1] <= len(y) <= MAX_SITES_TO_AVERAGE:
         return KrigingRegressor(**options).fit(X, y, noise)
     # An average over kernels would allow for noise that few simulators have, and blur the runs.
-    plain = options | {"structure": None, "warp": None, "bounds": None, "outliers": "keep"}
+    plain: dict[str, Any] = options | {
+        "structure": None,
+        "warp": None,
+        "bounds": None,
+        "outliers": "keep",
+    }
     best = _BestKernel(**plain).fit(X, y, noise)
     kernel = best.kernel_
     if options["noise_level"] is None and best.noise_level_ < _PRIOR_NOISE_SHARE * np.var(y):

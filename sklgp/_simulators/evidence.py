@@ -49,7 +49,7 @@ def doubts_under(source: Source, places: Places, settings: Floats) -> Floats:
 
 def _finite(means: Floats, y: Floats) -> tuple[Floats, Floats]:
     """Return the means with y in the place of failed runs, and each row's log of 1 or 0."""
-    is_valid = (np.abs(means) < 1e100).all(axis=1)
+    is_valid = np.abs(means).max(axis=1) < 1e100
     return np.where(is_valid[:, None], means, y), np.where(is_valid, 0.0, IMPOSSIBLE)
 
 

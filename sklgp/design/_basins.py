@@ -10,10 +10,12 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import optimize
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process.kernels import ConstantKernel, Matern, WhiteKernel
 
 from sklgp._core.typing import Floats
+from sklgp._fitting.optimize import Objective
 from sklgp._models.kriging.estimator import KrigingRegressor
 
 from ._space import Space
@@ -30,6 +32,7 @@ _DOUBT = 1.0
 _SPACING = 0.15
 # Limits on the second surrogate's lengths, as shares of each column's range.
 _LENGTH_BOUNDS = (0.1, 1.0)
+_N_EVALUATIONS = 12
 
 
 def in_basins(
@@ -77,6 +80,13 @@ def filled_values(
     return values
 
 
+def _brief_search(objective: Objective, start: Floats, bounds: Floats) -> tuple[Floats, float]:
+    """Fit a kernel only as well as a guide needs."""
+    options = {"maxfun": _N_EVALUATIONS}
+    end = optimize.minimize(objective, start, jac=True, bounds=bounds, options=options)
+    return end.x, end.fun
+
+
 def filled_surrogate(X: Floats, values: Floats) -> Surrogate:
     """Fit a filled function. With free lengths, its few deep runs would pass for spikes."""
     spans = np.ptp(X, axis=0)
@@ -87,5 +97,6 @@ def filled_surrogate(X: Floats, values: Floats) -> Surrogate:
     with warnings.catch_warnings():
         # Ending on a bound is what the bounds are for.
         warnings.simplefilter("ignore", ConvergenceWarning)
-        model = KrigingRegressor(kernel, normalize_y=True).fit(X[is_known], values[is_known])
+        model = KrigingRegressor(kernel, normalize_y=True, optimizer=_brief_search)
+        model.fit(X[is_known], values[is_known])
     return Surrogate(model)

@@ -162,4 +162,4 @@ def _read_runs(resume: OptimizeResult, box: Floats, is_constrained: bool) -> Run
     if bool(constraint_values.size) != is_constrained:
         raise ValueError("resume comes from a search with other constraints.")
     is_inside = ((points >= box[:, 0]) & (points <= box[:, 1])).all(axis=1)
-    return Runs(points, values, constraint_values, is_inside)
+    return Runs(points, values, constraint_values, np.asarray(is_inside))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -20,7 +20,7 @@ _LARGEST_INTEGER = 2**53
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, Real) and bool(abs(value) < 1e300)
+    return isinstance(value, Real) and bool(-1e300 < cast(float, value) < 1e300)
 
 
 def _within(value: Any, low: float, high: float) -> float | None:

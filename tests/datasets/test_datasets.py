@@ -15,6 +15,7 @@ from sklgp import datasets
         (datasets.make_front, [[0.5, 0.5], [0, 0.5]], [2.313397, 0.420735]),
         (datasets.make_ripples, [[0.2, 0], [1, 1]], [np.sin(0.8), 1.304422]),
         (datasets.make_borehole, [[0.5] * 8], [70.8729]),
+        (datasets.make_ball_drop, [[0], [2]], [0, 5 / 9.8 * np.arccosh(np.exp(0.784))]),
     ],
 )
 def test_functions(make, rows, values):

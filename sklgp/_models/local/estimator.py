@@ -424,10 +424,10 @@ default="from_dtype"
         check_output_size(f"The covariance of {len(points):,} rows", size, "Split the path.")
         # A twin with other posteriors passes them through the same effects, units and warp.
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
+        twin.__dict__.update(vars(self))
         with self._blas_limit():
             posteriors = [path_posterior(one, points, n_neighbors) for one in self._posteriors]
-        vars(twin).update(_posteriors=posteriors)
+        twin._posteriors = posteriors
         mean, covariance = twin.predict(X, return_cov=True, include_noise=include_noise)
         return mean, covariance
 
