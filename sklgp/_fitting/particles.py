@@ -16,7 +16,7 @@ _KEPT_SHARE = 0.5
 # About a third of the steps are accepted, so after these most copies of a particle have parted.
 _N_STEPS = 4
 # The rises that are tried, as shares of what is left of the power.
-_RISES = np.geomspace(1, 1e-8, 54)
+_RISES = np.append(np.geomspace(1, 1e-8, 54), np.geomspace(5e-9, 1e-32, 40))
 # Exact data under a smooth kernel take about ten stages.
 _MAX_STAGES = 30
 
@@ -62,6 +62,7 @@ def sample_posterior(
     rng: np.random.Generator,
     n_particles: int = _N_PARTICLES,
     max_stages: int = _MAX_STAGES,
+    n_steps: int = _N_STEPS,
 ) -> Floats:
     """Return draws of equal weight, one to a row, under independent standard normal priors."""
     particles = rng.standard_normal((n_particles, n_parameters))
@@ -73,7 +74,7 @@ def sample_posterior(
         chosen = evenly_spaced(weights, n_particles)
         particles = particles[chosen]
         values = values[chosen]
-        for _ in range(_N_STEPS):
+        for _ in range(n_steps):
             move_particles(log_likelihood, particles, values, rng, 1 - power_left)
         if power_left == 0:
             break
