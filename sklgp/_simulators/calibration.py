@@ -14,10 +14,10 @@ from sklgp._utils.validation import check_output_size
 
 from .differences import Differences, KernelOptions, pooled
 from .evidence import (
-    IMPOSSIBLE,
     Evidence,
     ExactEvidence,
     FixedEvidence,
+    WhiteEvidence,
     only_noise,
     simulated,
 )
@@ -33,15 +33,21 @@ _MAX_STAGES = 200
 # After tempering, the particles are recorded so many times, with so many steps before each.
 _N_ROUNDS = 8
 _N_STEPS = 4
+# A random walk needs more steps in more dimensions.
+_STEPS_PER_SETTING = 3
 # The draws that predict. Each is a run of the simulator and a kriging of its residuals.
 _N_KEPT = 48
 _N_STARTS = 256
+# The residual of a failed run, relative to all those of the best start.
+_FAILED = 1e6
 # A change of the log likelihood that varies so little over the draws is lost in their own error.
 _NEGLIGIBLE_NATS = 0.2
 # The prior std of the log of the noise, about that of the best fit's residuals. It is next to flat.
 _NOISE_PRIOR_STD = 4.0
 # Residuals below this share of y's size are rounding.
 _LEAST_RESIDUAL = 1e-9
+# Where the data cannot show it, the simulator is taken to leave about this share of y squared.
+_UNSEEN_SHARE = 0.01
 # Each kept draw holds a factor, and a few more matrices are in use at a time.
 _N_MATRICES = _N_KEPT + 4
 
@@ -68,15 +74,21 @@ def is_few(data: Measurements) -> bool:
 
 
 def evidence_for(
-    source: Source, data: Measurements, differences: Differences, typical: Floats
+    source: Source,
+    data: Measurements,
+    differences: Differences,
+    typical: Floats,
+    has_discrepancy: bool,
 ) -> Evidence:
     """Return the likelihood of settings, under drawn kernels or one fixed kernel."""
+    if isinstance(source, KnownFunction) and not has_discrepancy:
+        return WhiteEvidence(source, data)
     if differences.kernel is None:
         return ExactEvidence(source, data, None)
     fixed = covariance_of_kernel(differences.kernel, data.places.points)
     if is_few(data) and not isinstance(source, KnownFunction):
         return ExactEvidence(source, data, fixed)
-    return FixedEvidence(source, data, fixed, typical, type(differences.kernel) is WhiteKernel)
+    return FixedEvidence(source, data, fixed, typical)
 
 
 def log_evidences(evidence: Evidence, settings: Floats, differences: Differences) -> Floats:
@@ -142,19 +154,23 @@ class SettingsSampler:
         self.typical = self._least_squares()
         residuals = self._residuals(self.typical[None])[0]
         least = _LEAST_RESIDUAL * (np.abs(data.y).max() or 1.0)
-        self._variance = float(np.mean(residuals**2) + least**2)
+        n_free = len(data.y) - len(prior)
+        # With no rows to spare, least squares leaves nothing, and that shows nothing.
+        left = np.sum(residuals**2) / n_free if n_free > 0 else np.mean(data.y**2) * _UNSEEN_SHARE
+        self._least_noise = least**2
+        self._variance = float(left + least**2)
         self._space = options.space(data)
         self._fixed = self._fixed_kernel(residuals)
-        self.evidence = evidence_for(source, data, Differences(kernel=self._fixed), self.typical)
+        shared = Differences(kernel=self._fixed)
+        self.evidence = evidence_for(source, data, shared, self.typical, has_discrepancy)
 
     def _residuals(self, settings: Floats) -> Floats:
         return self._data.y - simulated(self._source, self._sites, settings)[:, self._data.labels]
 
     def _least_squares(self) -> Floats:
-        def misfit(standard: Floats) -> float:
-            residuals = self._residuals(self._prior.settings(standard[None]))
-            total = np.sum(residuals.clip(-1e100, 1e100) ** 2)
-            return float(np.log(total + 1e-300)) if np.isfinite(total) else -IMPOSSIBLE
+        def misfits(standard: Floats) -> Floats:
+            residuals = self._residuals(self._prior.settings(standard[None]))[0] / size
+            return np.nan_to_num(residuals, nan=_FAILED).clip(-_FAILED, _FAILED)
 
         starts = self._rng.standard_normal((_N_STARTS, len(self._prior)))
         totals = np.concatenate(
@@ -167,11 +183,8 @@ class SettingsSampler:
             raise ValueError(
                 "The simulator gives NaN or infinity for all settings that were tried."
             )
-        start = starts[np.nanargmin(totals)]
-        simplex = np.vstack([start, start + 0.1 * np.eye(len(start))])
-        options = {"initial_simplex": simplex, "xatol": 1e-9, "fatol": 1e-3}
-        options["maxfev"] = 60 * len(start)
-        best = optimize.minimize(misfit, start, method="Nelder-Mead", options=options).x
+        size = np.sqrt(np.nanmin(totals)) + 1e-300
+        best = optimize.least_squares(misfits, starts[np.nanargmin(totals)], max_nfev=100).x
         return self._prior.settings(best[None])[0]
 
     def _fixed_kernel(self, residuals: Floats) -> Any:
@@ -184,9 +197,10 @@ class SettingsSampler:
         doubt = self._source.at(self._sites.with_settings(self.typical)).variance[data.labels]
         if self._has_discrepancy:
             return options.best_kernel(data, residuals, doubt, np.empty((len(doubt), 0)))
-        least = (_LEAST_RESIDUAL**2 if options.noise_level is None else 1e-12) * self._variance
-        left = self._variance - np.mean(doubt + data.known_noise)
-        return WhiteKernel(max(options.noise_level or (options.noise_level is None) * left, least))
+        noise = options.noise_level
+        if noise is None:
+            noise = self._variance - np.mean(doubt + data.known_noise)
+        return WhiteKernel(max(noise, self._least_noise))
 
     def _differences(self, standard: Floats) -> Differences:
         own = standard[:, len(self._prior) :]
@@ -216,7 +230,10 @@ class SettingsSampler:
             return self.evidence(self._settings(standard), self._differences(standard))
 
         n_parameters = len(self._prior) + n_own
-        particles = sample_posterior(rough, n_parameters, self._rng, _N_PARTICLES, _MAX_STAGES)
+        n_steps = max(_N_STEPS, _STEPS_PER_SETTING * len(self._prior))
+        particles = sample_posterior(
+            rough, n_parameters, self._rng, _N_PARTICLES, _MAX_STAGES, n_steps
+        )
         values = rough(particles)
         exact_values = exact(particles)
         is_rough_enough = np.ptp(exact_values - values) < _NEGLIGIBLE_NATS
@@ -224,7 +241,7 @@ class SettingsSampler:
         values = values if is_rough_enough else exact_values
         rounds = []
         for _ in range(_N_ROUNDS):
-            for _ in range(_N_STEPS):
+            for _ in range(n_steps):
                 move_particles(log_likelihood, particles, values, self._rng)
             rounds.append(particles.copy())
         draws = np.vstack(rounds)

@@ -232,7 +232,13 @@ default="from_dtype"
         learned = self._learned
         prior = SettingsPrior(learned.box, learned.priors)
         source = self._source(learned.error_metric)
-        evidence = evidence_for(source, self._field_data(), learned.differences, learned.typical)
+        evidence = evidence_for(
+            source,
+            self._field_data(),
+            learned.differences,
+            learned.typical,
+            learned.has_discrepancy,
+        )
 
         def log_posterior(settings: Floats) -> Floats:
             out = prior.log_density(settings)

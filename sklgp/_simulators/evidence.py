@@ -82,13 +82,10 @@ class ExactEvidence:
 
 
 class FixedEvidence:
-    """One factorisation for all settings. An emulator's covariance is that at `typical` ones.
-
-    With `is_white` the covariance is only noise, and a function then needs no matrix at all.
-    """
+    """One factorisation for all settings. An emulator's covariance is that at `typical` ones."""
 
     def __init__(
-        self, source: Source, data: Measurements, fixed: Covariance, typical: Floats, is_white: bool
+        self, source: Source, data: Measurements, fixed: Covariance, typical: Floats
     ) -> None:
         self._source = source
         rows = data.table(has_constant=False)
@@ -96,12 +93,10 @@ class FixedEvidence:
         self._places = data.places.take(first_rows(data.labels))
         self._y = sites.targets[:, 0]
         noise = sites.noise(fixed.noise(sites.points))
-        self._noise = np.maximum(noise, noise_floor(fixed.variance(sites.points)))
-        self._factor = None
-        if not (is_white and isinstance(source, KnownFunction)):
-            matrix = fixed.cross(sites.points, sites.points) + np.diag(self._noise)
-            matrix += doubts_under(source, self._places, typical[None])[0]
-            self._factor = jittered_cholesky(matrix)[0]
+        noise = np.maximum(noise, noise_floor(fixed.variance(sites.points)))
+        matrix = fixed.cross(sites.points, sites.points) + np.diag(noise)
+        matrix += doubts_under(source, self._places, typical[None])[0]
+        self._factor = jittered_cholesky(matrix)[0]
 
     def doubts(self, settings: Floats) -> Floats:
         return np.zeros((1, 1, 1))
@@ -112,14 +107,41 @@ class FixedEvidence:
         found = []
         for part in batches(len(settings), 100 * len(self._y)):
             means, logs = _finite(simulated(self._source, self._places, settings[part]), self._y)
-            residuals = (self._y - means).T
-            if self._factor is None:
-                whitened = residuals / np.sqrt(self._noise)[:, None]
-            else:
-                whitened = solve_lower(self._factor, residuals)
+            whitened = solve_lower(self._factor, (self._y - means).T)
             with np.errstate(over="ignore"):
                 found.append(logs - (whitened**2).sum(axis=0) / 2)
         return np.maximum(np.concatenate(found), IMPOSSIBLE)
 
 
-Evidence = ExactEvidence | FixedEvidence
+class WhiteEvidence:
+    """For a function with no discrepancy: only noise is left, which needs no matrix."""
+
+    def __init__(self, source: Source, data: Measurements) -> None:
+        self._source = source
+        self._data = data
+
+    def doubts(self, settings: Floats) -> Floats:
+        return np.zeros((1, 1, 1))
+
+    def __call__(
+        self, settings: Floats, differences: Differences, doubts: Floats | None = None
+    ) -> Floats:
+        data = self._data
+        draws = differences.draws
+        if draws is None:
+            point = data.places.points[:1]
+            white = np.repeat(differences.covariances(point, 1)[0].noise(point), len(settings))
+        else:
+            white = draws.variances * draws.noise_ratios
+        is_one = len(settings) == 1
+        found = []
+        for part in batches(len(white), 100 * len(data.y)):
+            runs = simulated(self._source, data.places, settings if is_one else settings[part])
+            means, logs = _finite(runs, data.y)
+            noise = white[part, None] + data.known_noise
+            with np.errstate(over="ignore"):
+                found.append(logs - (np.log(noise) + (data.y - means) ** 2 / noise).sum(axis=1) / 2)
+        return np.maximum(np.concatenate(found), IMPOSSIBLE)
+
+
+Evidence = ExactEvidence | FixedEvidence | WhiteEvidence

@@ -10,7 +10,7 @@ from scipy.optimize import Bounds
 
 from sklgp._core.typing import Floats
 
-# The sampler's steps shrink with the root of the dimension, and it has a fixed number of them.
+# The sampler's few particles cannot show the shape of a posterior in more dimensions.
 MAX_SETTINGS = 20
 # Within this many standard deviations, a probability differs from 1 by more than rounding.
 _WIDEST_SCORE = 8.0
