@@ -31,6 +31,8 @@ PROBLEMS = {
 FIGURES = ("RMSE", "NLPD", "Coverage", "Seconds")
 # Above this, a search of Hartmann's function has not reached the deepest basin's bottom.
 STALLED = 0.1
+# The peer takes half a minute for each.
+N_SEARCHES = 10
 
 
 def mean(rows: list[Row]) -> Row:
@@ -214,12 +216,12 @@ def their_search(seed: int, n_calls: int) -> float:
         return gp_minimize(functions.hartmann, box, n_calls=n_calls, random_state=seed).fun
 
 
-def regrets(search: Callable[[int, int], float], n_calls: int, n_seeds: int) -> Row:
+def regrets(search: Callable[[int, int], float], n_calls: int) -> Row:
     """Return the figures of some searches, which run side by side."""
-    tasks = (delayed(timed)(search, seed, n_calls) for seed in range(n_seeds))
+    tasks = (delayed(timed)(search, seed, n_calls) for seed in range(N_SEARCHES))
     seconds, ends = np.transpose(on_all_cores(tasks))
     regret = ends - functions.HARTMANN_MINIMUM
-    stalled = f"{np.sum(regret > STALLED)} of {n_seeds}"
+    stalled = f"{np.sum(regret > STALLED)} of {N_SEARCHES}"
     return {"Mean regret": regret.mean(), "Stalled": stalled, "Seconds": seconds.mean()}
 
 
@@ -227,13 +229,13 @@ def hartmann(_: Path) -> pd.DataFrame:
     """Local minima.
 
     How far ``minimize`` ends above the minimum of Hartmann's function of six inputs, beside
-    ``gp_minimize``, over 20 seeds. A search has stalled if that is more than 0.1, as in the second
+    ``gp_minimize``, on the same seeds. A search has stalled if that is more than 0.1, as in the second
     basin. Seconds are for one search.
     """
     peer = "scikit-optimize"
-    theirs = {peer: regrets(their_search, 70, 20)} if peers.version(peer) else {}
-    rows = comparison("70 calls", {"sklgp": regrets(our_search, 70, 20)}, theirs)
-    rows += comparison("120 calls", {"sklgp": regrets(our_search, 120, 20)}, {})
+    theirs = {peer: regrets(their_search, 70)} if peers.version(peer) else {}
+    rows = comparison("70 calls", {"sklgp": regrets(our_search, 70)}, theirs)
+    rows += comparison("120 calls", {"sklgp": regrets(our_search, 120)}, {})
     return table(rows, "Data", "Model", "Mean regret", "Stalled", "Seconds", "Speedup")
 
 

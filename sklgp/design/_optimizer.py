@@ -18,7 +18,7 @@ from ._batch import MAX_BATCH
 from ._runs import Runs
 from ._space import Space
 from ._strategy import Strategy, is_new_well
-from ._surrogates import Fitted, Surrogate, compressed, has_long_tail, read_estimator
+from ._surrogates import Fitted, Surrogate, compressed, long_tail, read_estimator
 
 # Far more than can be afforded, as the surrogate is updated for every run.
 MAX_CALLS = 1_000_000
@@ -332,11 +332,11 @@ class Optimizer:
         runs = self._runs
         values = runs.values[np.isfinite(runs.values)]
         name = "objective"
-        if self._compresses and has_long_tail(values):
-            name = "compressed"
+        if self._compresses and (tail := long_tail(values)):
+            name = tail
             # The scale changes only when the model is fitted afresh.
             n_rows = self._models.get(name, Fitted()).searched_for(len(values))
-            runs = runs._replace(values=compressed(runs.values, values[:n_rows]))
+            runs = runs._replace(values=compressed(runs.values, values[:n_rows], tail))
         objective = self._surrogate(name, runs.values)
         constraints = [
             self._surrogate(f"constraint {number}", column)

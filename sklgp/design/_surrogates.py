@@ -32,17 +32,25 @@ def read_estimator(estimator: Any) -> Any:
     return surrogate
 
 
-def has_long_tail(values: Floats) -> bool:
-    """Say whether a few values dwarf the rest. A surrogate of those would see nothing else."""
+def long_tail(values: Floats) -> str | None:
+    """Name the side on which a few values dwarf the rest, as a surrogate would see only those."""
     lowest, middle, highest = np.quantile(values[:_N_FIRST], [0, 0.5, 1])
-    return bool(highest - middle > _LONG_TAIL * (middle - lowest) > 0)
+    if highest - middle > _LONG_TAIL * (middle - lowest) > 0:
+        return "peaks"
+    return "wells" if middle - values.min() > _LONG_TAIL * (highest - middle) > 0 else None
 
 
-def compressed(values: Floats, reference: Floats) -> Floats:
-    """Return values on a log scale, which is near linear in the lowest quarter of a reference."""
-    lowest, quartile, highest = np.nanquantile(reference, [0, 0.25, 1])
-    heights = (values - lowest) / (quartile - lowest or highest - lowest or 1.0)
-    return np.minimum(heights, 0) + np.log1p(np.maximum(heights, 0))
+def compressed(values: Floats, reference: Floats, tail: str) -> Floats:
+    """Return the log of the heights of peaks, or the root of the depths of wells.
+
+    The reference sets the scale. Past its end, that goes on as a line.
+    """
+    lowest, quartile, highest = np.quantile(reference, [0, 0.25, 1])
+    if tail == "peaks":
+        heights = (values - lowest) / (quartile - lowest or highest - lowest or 1.0)
+        return np.minimum(heights, 0) + np.log1p(np.maximum(heights, 0))
+    depths = (highest - values) / (highest - np.median(reference[:_N_FIRST]) or 1.0)
+    return -np.minimum(depths, 0) - 2 * np.sqrt(1 + np.maximum(depths, 0))
 
 
 class Fitted(NamedTuple):
