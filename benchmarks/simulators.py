@@ -229,8 +229,8 @@ def hartmann(_: Path) -> pd.DataFrame:
     """Local minima.
 
     How far ``minimize`` ends above the minimum of Hartmann's function of six inputs, beside
-    ``gp_minimize``, on the same seeds. A search has stalled if that is more than 0.1, as in the second
-    basin. Seconds are for one search.
+    ``gp_minimize``, on the same seeds. A search has stalled if that is more than 0.1, as in the
+    second basin. Seconds are for one search.
     """
     peer = "scikit-optimize"
     theirs = {peer: regrets(their_search, 70)} if peers.version(peer) else {}

@@ -54,5 +54,5 @@ middle.set(title="95% bands of the prediction", xlabel="Height (m)", ylabel="Err
 middle.legend()
 right.axvline(9.8, color="k", ls=":", label="Truth")
 right.set(title="The posterior of gravity", xlabel="m/s²", ylabel="Draws")
-right.legend()
+right.legend(loc="center right")
 figure.savefig("simulators.png", dpi=100)

@@ -45,7 +45,7 @@ class SimulatorCalibrator(CorrectingRegressor):
     ----------
     simulator : callable or fitted estimator
         A function of arrays ``(X, U)``, which have a row for each run, that returns one number for
-        each. NaN rules those settings out. It is called with some 10,000 settings for every site.
+        each. NaN rules those settings out. It is run under 10,000 settings or more at each site.
         For a slow simulator give an emulator: a regressor that was fitted to its runs, on the
         columns of X and then those of U. It is never refitted, and ``clone`` keeps it.
     bounds : array-like of shape (n_settings, 2) or scipy.optimize.Bounds

@@ -28,6 +28,8 @@ _SAME_POINT = 0.02
 _N_FILLERS = 500
 # Noise matters once its std is this share of the gap from the lowest value to the lower quartile.
 _VISIBLE_NOISE = 0.01
+# Runs crowd the bottom, so that gap counts as at least this share of the values' std.
+_LEAST_GAP = 0.05
 
 
 def _read_results(name: str, given: ArrayLike | None) -> Floats:
@@ -290,7 +292,10 @@ class Optimizer:
         if len(runs.values) <= len(self._starts) or len(values) < 2:
             return False
         noise = objective.noise(self._space.features(runs.table[[runs.best(runs.values)]]))[0]
-        return bool(np.sqrt(noise) > _VISIBLE_NOISE * (np.quantile(values, 0.25) - values.min()))
+        # Few rows get an average over kernels, whose prior alone would pass for noise.
+        noise = min(noise, objective.fitted_noise)
+        gap = max(np.quantile(values, 0.25) - values.min(), _LEAST_GAP * values.std())
+        return bool(np.sqrt(noise) > _VISIBLE_NOISE * gap)
 
     def _test_of_noise(self) -> dict[Any, Any] | None:
         """Return the best point, if only running it again can tell noise from roughness."""

@@ -104,6 +104,12 @@ class Surrogate:
         """Return the variance of a new measurement's noise."""
         return self._target.measurement_noise(self._target.prepare(X))
 
+    @property
+    def fitted_noise(self) -> float:
+        """The noise variance of the single best kernel, or infinity if a warp hides its unit."""
+        model = self._target.model
+        return np.inf if model.warp_ else float(np.max(getattr(model, "noise_level_", np.inf)))
+
     def improvement(self, X: Floats, best: float) -> Floats:
         """Return how far each row is expected to fall below `best`."""
         return self._call("predict_shortfall", X, best, include_noise=False)
