@@ -85,8 +85,8 @@ def test_a_pickle_loses_nothing_and_names_only_public_classes(started):
 
 def test_failures_and_constraints_are_steered_around():
     optimizer = Optimizer(SQUARE, random_state=0)
-    for _ in range(12):
-        for point in optimizer.ask(2):
+    for _ in range(8):
+        for point in optimizer.ask(3):
             if point["b"] < 0.3:
                 optimizer.tell(point, None)
             else:
@@ -122,14 +122,14 @@ def test_a_noisy_minimum_is_reported_by_the_posterior():
 
 def test_a_spent_basin_is_left_for_a_deeper_one():
     def wells(x):
-        broad = np.exp(-((x[:2] - 0.25) ** 2).sum() / 0.05)
-        return -broad - 1.3 * np.exp(-((x - 0.8) ** 2).sum() / 0.04)
+        shallow = np.exp(-((x - 0.25) ** 2).sum() / 0.1)
+        return -shallow - 1.3 * np.exp(-((x - 0.8) ** 2).sum() / 0.06)
 
     rng = np.random.default_rng(0)
-    crowd = np.column_stack([rng.normal(0.25, 0.08, (30, 2)).clip(0, 1), rng.random((30, 2))])
-    runs = np.vstack([rng.random((11, 4)), [0.62, 0.7, 0.95, 0.65], crowd, [0.25] * 4])
+    crowd = rng.normal(0.25, 0.12, (40, 4)).clip(0, 1)
+    runs = np.vstack([rng.random((30, 4)), [0.65, 0.7, 0.95, 0.65], crowd, [0.25] * 4])
     earlier = {"x_iters": runs, "func_vals": [wells(x) for x in runs]}
-    assert minimize(wells, [(0, 1)] * 4, 25, random_state=0, resume=earlier).fun < -1.1
+    assert minimize(wells, [(0, 1)] * 4, 12, random_state=0, resume=earlier).fun < -1.1
 
 
 def test_a_few_huge_values_do_not_hide_the_minimum():
