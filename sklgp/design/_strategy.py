@@ -17,7 +17,7 @@ from ._surrogates import Surrogate
 _N_LEADERS = 3
 # A depth is the fall from an ordinary value to the best one. A basin is spent once no run is
 # expected to gain this share of it.
-_SPENT = 4e-3
+_SPENT = 3e-3
 # The shares of it that a gain must exceed, in turn. Without the bold runs a search creeps, in steps
 # too short to show the surrogate where it is wrong. The greedy one cashes in what is known.
 _MARGINS = (0.1, 0.0, 0.1, 0.0, 0.1, -0.05)
@@ -106,7 +106,7 @@ class Strategy:
     def _step(self, found: Search) -> Search:
         return self._with_margin(found, self._margin) if self._margin else found
 
-    def _elsewhere(self, is_inside: NDArray[np.bool_]) -> Search | None:
+    def _elsewhere(self, is_inside: NDArray[np.bool_], to_beat: float) -> Search | None:
         """Search the function with its spent basins filled."""
         space = self.worth.space
         table = self.runs.table
@@ -116,7 +116,9 @@ class Strategy:
         X = space.features(table)
         model = filled_surrogate(X, values)
         found = self._search(model, np.where(np.isnan(values), np.inf, model.mean(X)))
-        if not self._is_spent(found, self._depth(found.worth.best)):
+        depth = self._depth(found.worth.best)
+        # The nearer a basin comes to the best one, the more patience it deserves.
+        if not self._is_spent(found, min(depth, (self._depth(to_beat) - depth) / 2)):
             return self._step(found)
         self.bottoms.append(found.leader)
         return found
@@ -142,5 +144,6 @@ class Strategy:
             self.bottoms.append(found.leader)
         if len(means) % _POLISH_PERIOD == 0:
             # Against a value just above the best, nearby rows outscore far gambles.
-            return self._with_margin(found, -_SPENT)
-        return self._elsewhere(is_inside) or found
+            is_greedy = len(means) % (2 * _POLISH_PERIOD) == 0
+            return self._with_margin(found, -_SPENT) if is_greedy else found
+        return self._elsewhere(is_inside, means[found.leader]) or found

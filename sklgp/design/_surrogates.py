@@ -8,6 +8,7 @@ from sklearn.base import clone
 from sklgp._adapters.target import Target
 from sklgp._adapters.wrappers import check_sklgp_model, unwrap
 from sklgp._core.typing import Floats
+from sklgp._covariance.kernel_forms import covariance_of_kernel
 from sklgp._models.kriging.estimator import KrigingRegressor
 
 # A search puts its runs where they change the kernel most, so it refits sooner than `partial_fit`
@@ -106,9 +107,12 @@ class Surrogate:
 
     @property
     def fitted_noise(self) -> float:
-        """The noise variance of the single best kernel, or infinity if a warp hides its unit."""
+        """The noise variance of the single best kernel, or infinity if that does not tell it."""
         model = self._target.model
-        return np.inf if model.warp_ else float(np.max(getattr(model, "noise_level_", np.inf)))
+        if not isinstance(model, KrigingRegressor) or model.warp_ or model.kernel is not None:
+            return np.inf
+        point = model._data.rows.points[:1]
+        return float(covariance_of_kernel(model.kernel_, point).noise(point)[0])
 
     def improvement(self, X: Floats, best: float) -> Floats:
         """Return how far each row is expected to fall below `best`."""

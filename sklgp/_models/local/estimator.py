@@ -427,7 +427,7 @@ default="from_dtype"
         twin.__dict__.update(vars(self))
         with self._blas_limit():
             posteriors = [path_posterior(one, points, n_neighbors) for one in self._posteriors]
-        twin._posteriors = posteriors
+        twin.__dict__.update(_posteriors=posteriors)
         mean, covariance = twin.predict(X, return_cov=True, include_noise=include_noise)
         return mean, covariance
 
