@@ -17,6 +17,7 @@ import maps
 import page
 import partitions
 import responses
+import simulators
 import sparsity
 import stacked
 import structure
@@ -39,6 +40,7 @@ MODULES = [
     wavelet,
     sparsity,
     design,
+    simulators,
     loops,
 ]
 CASES = {page.case_name(case): case for module in MODULES for case in module.CASES}

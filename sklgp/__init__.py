@@ -14,6 +14,8 @@ from sklgp._models.tapered.estimator import TaperedGPRegressor
 from sklgp._models.treed.estimator import TreedGPRegressor
 from sklgp._models.voronoi.estimator import VoronoiGPRegressor
 from sklgp._models.wavelet.estimator import WaveletSVGPRegressor
+from sklgp._simulators.calibrator import SimulatorCalibrator
+from sklgp._simulators.fidelity import MultiFidelityRegressor
 
 from . import datasets, design, inspection, kernels, maps, metrics, model_selection, plotting
 
@@ -23,8 +25,10 @@ __all__ = [
     "KrigingRegressor",
     "LocalApproxGPClassifier",
     "LocalApproxGPRegressor",
+    "MultiFidelityRegressor",
     "OutlierWarning",
     "ProductPartitionRegressor",
+    "SimulatorCalibrator",
     "StackedSpatialRegressor",
     "TaperedGPRegressor",
     "TreedConvolutionRegressor",
@@ -48,7 +52,9 @@ FourierSVGPRegressor.__module__ = __name__
 KrigingRegressor.__module__ = __name__
 LocalApproxGPClassifier.__module__ = __name__
 LocalApproxGPRegressor.__module__ = __name__
+MultiFidelityRegressor.__module__ = __name__
 ProductPartitionRegressor.__module__ = __name__
+SimulatorCalibrator.__module__ = __name__
 StackedSpatialRegressor.__module__ = __name__
 TaperedGPRegressor.__module__ = __name__
 TreedConvolutionRegressor.__module__ = __name__
