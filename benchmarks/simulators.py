@@ -32,7 +32,7 @@ FIGURES = ("RMSE", "NLPD", "Coverage", "Seconds")
 # Above this, a search of Hartmann's function has not reached the deepest basin's bottom.
 STALLED = 0.1
 # The peer takes half a minute for each.
-N_SEARCHES = 10
+N_SEARCHES = 20
 
 
 def mean(rows: list[Row]) -> Row:

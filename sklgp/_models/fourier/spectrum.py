@@ -101,7 +101,7 @@ def feature_variances(covariance: NativeCovariance, waves: Waves) -> Floats:
 
 def _candidates(lengths: Floats, count: float) -> Indices:
     """Return about so many frequencies, from a box that is as wide in each column's lengths."""
-    radius = 0.5 / lengths.max()
+    radius = lengths.min() / 2
     while (table := Table((radius / lengths).astype(np.intp))).size < count:
         radius *= 1.1
     numbers = np.arange(table.size) + table.size - 1

@@ -180,3 +180,9 @@ def test_a_faint_fine_wave_beyond_the_kernels_spectrum_is_found():
     truth = 2 * np.sin(9 * X[:, 0]) + 0.08 * np.sin(70 * X[:, 0])
     model = FourierSVGPRegressor().fit(X, truth + rng.standard_normal(len(X)))
     assert rmse(model.predict(X), truth) < 0.04
+
+
+def test_a_tiny_length_scale_needs_no_more_candidates_than_any_other():
+    waves, _ = laid_out(Matern(1e-6), rows(20, 2)[0], 101)
+    assert waves.size == 101
+    assert waves.table.limits.max() < 6
