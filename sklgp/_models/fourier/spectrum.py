@@ -100,12 +100,14 @@ def feature_variances(covariance: NativeCovariance, waves: Waves) -> Floats:
 
 
 def _candidates(lengths: Floats, count: float) -> Indices:
-    """Return about so many frequencies, from a box that is as wide in each column's lengths."""
+    """Return about so many frequencies, lowest first, from a box of equal sides in lengths."""
     radius = lengths.min() / 2
     while (table := Table((radius / lengths).astype(np.intp))).size < count:
         radius *= 1.1
     numbers = np.arange(table.size) + table.size - 1
-    return np.array(np.unravel_index(numbers, 2 * table.limits + 1)).T - table.limits
+    cycles = np.array(np.unravel_index(numbers, 2 * table.limits + 1)).T - table.limits
+    radii = np.linalg.norm(cycles * lengths / radius, axis=1)
+    return cycles[np.argsort(np.round(radii, 6), kind="stable")]
 
 
 def _enough(variances: Floats, beyond: float, information: float) -> int:
