@@ -228,13 +228,13 @@ default="from_dtype"
         for target, posterior in enumerate(self._posteriors):
             if isinstance(posterior, FourierPosterior):
                 estimates.append(posterior.estimates(n_covariates))
-                bounds[target] = posterior.bound
+                bounds[target] = posterior.bound()
             else:
                 estimates.append(Estimates.of_kriging(posterior, n_covariates))
         bounds -= [len(group.targets) for group in self._groups()] * np.log(
             self._units.kernel_scale
         )
-        (kernel, *_), waves = self._learned[0]
+        (kernel, *_), waves, _ = self._learned[0]
         return noise_and_trend(estimates, self._scaling) | {
             "elbo_": per_target(bounds),
             "kernel_": clone(self.kernel) if self._keeps_kernel else self._reported(kernel),

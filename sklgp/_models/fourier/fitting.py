@@ -56,7 +56,9 @@ class FourierFitter:
         moments = posterior.moments(self.data.rows.take(self.probes))
         fitted = moments.std(include_noise=False)[:, 0] ** 2
         noise = self.rows.known_noise[self.probes] + moments.noise[:, 0] + 1e-300
-        share = 1 - np.minimum(fitted / noise, _MOST_LEVERAGE)
+        share = 1 - np.minimum(
+            fitted / (noise + posterior.sums.is_noise * posterior.left_out), _MOST_LEVERAGE
+        )
         errors = (self.rows.targets[self.probes] - moments.mean)[:, 0] / share
         return np.array([errors, np.sqrt(fitted / share + noise + posterior.left_out)])
 
@@ -71,7 +73,10 @@ class FourierFitter:
             if leads.mean() > _CLEAR_LEAD * leads.std() / np.sqrt(len(leads)):
                 return None
         return FourierFit(
-            Learned(posterior.stationary, sums.waves), posterior, errors / std, choice.converged
+            Learned(posterior.stationary, sums.waves, posterior.sums.is_noise),
+            posterior,
+            errors / std,
+            choice.converged,
         )
 
     def fit(self, kernel: Kernel | None, rng: np.random.Generator) -> FourierFit:

@@ -1,6 +1,6 @@
 """What a Fourier fit has learned, and the posterior that follows from it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -24,14 +24,19 @@ from sklgp._utils.parallel import Runner, batches
 
 from .bound import WaveSums
 from .errors import WaveErrors
+from .spectrum import feature_variances
 from .waves import Waves
 
 
 class Learned(NamedTuple):
-    """Plain kriging, and any waves that stand for its kernel among the data."""
+    """Plain kriging, and any waves that stand for its kernel among the data.
+
+    What they leave out `is_noise` as in `WaveSums`.
+    """
 
     stationary: LearnedStationary
     waves: Waves | None
+    is_noise: bool = False
 
     def condition(
         self, data: TrainingData, runner: Runner
@@ -40,7 +45,8 @@ class Learned(NamedTuple):
             return self.stationary.condition(data)
         rows = data.table(self.stationary.basis)
         white = covariance_of_kernel(self.stationary.kernel, rows.points).noise(rows.points[:1])[0]
-        return FourierPosterior(self.stationary, WaveSums.of(self.waves, rows, white, runner), data)
+        sums = replace(WaveSums.of(self.waves, rows, white, runner), is_noise=self.is_noise)
+        return FourierPosterior(self.stationary, sums, data)
 
 
 @dataclass(frozen=True)
@@ -72,10 +78,9 @@ class FourierPosterior:
         self.covariance = covariance
         self._box = np.array([[column.min(), column.max()] for column in points.T]).T
         self.unit = sums.unit
-        log_parameters = sums.log_parameters(covariance, waves)
-        solution = sums.solve(log_parameters)
-        self.bound = solution.bound
-        self.left_out = float(np.exp(log_parameters[-2])) * sums.unit * sums.unit
+        self.sums = sums
+        solution = sums.solve(sums.log_parameters(covariance, waves))
+        self.left_out = float(feature_variances(covariance, waves)[-1])
         # The root is upper triangular. So the field's own errors come first, and then the trend's.
         size = waves.size
         self._root = sums.unit * solution.root[:size, :size]
@@ -83,6 +88,10 @@ class FourierPosterior:
         self._of_terms = columns[size:]
         self._of_waves = waves.linear_form(columns[:size])
         self._variance = waves.quadratic_form(self._root @ self._root.T)
+
+    def bound(self) -> float:
+        sums = replace(self.sums, is_noise=False)
+        return sums.solve(sums.log_parameters(self.covariance, self.waves)).bound
 
     @cached_property
     def kriging(self) -> UniversalKriging:

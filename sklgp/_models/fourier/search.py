@@ -91,7 +91,9 @@ class WaveSearch:
 
     def posterior(self, choice: KernelChoice, sums: WaveSums) -> FourierPosterior:
         stationary = learn_trend(choice.kernel, self.data, self.basis, self.search.runner)
-        return FourierPosterior(stationary, sums, self.data)
+        return FourierPosterior(
+            stationary, replace(sums, is_noise=bool(choice.defaults)), self.data
+        )
 
     def _climb(
         self, kernels: DefaultKernels, start: Candidate, loss_of: LossOf, tolerance: float

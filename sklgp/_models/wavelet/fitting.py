@@ -70,6 +70,11 @@ class WaveletOptions:
     search: KernelSearch
 
     @property
+    def may_join_detail(self) -> bool:
+        """Whether to try one model. Beside a continuous detail, Haar's steps would all vanish."""
+        return self.kernel is None and len(self.taps) > 2
+
+    @property
     def may_drop_wavelets(self) -> bool:
         """Whether the user has left it open how many there are."""
         return self.kriges_detail and self.n_inducing is None and self.n_levels is None
@@ -289,7 +294,7 @@ class WaveletFitter:
             )
             posterior, errors = self._with_stationary(posterior, stationary)
             converged = plain_converged if posterior.stand_in else converged
-        if posterior.detail and posterior.detail.outweighs_noise and options.kernel is None:
+        if posterior.detail and posterior.detail.outweighs_noise and options.may_join_detail:
             detail = posterior.detail.learned._replace(is_one_model=True)
             posterior = with_detail(replace(posterior, grids=grids), detail, rows, self.runner)
         thetas = [grid.theta for grid in fitted]
