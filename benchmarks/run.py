@@ -75,8 +75,9 @@ def main() -> None:
 
     # Cases and peers run in new processes, which read these as they start.
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
-    # Given kernels end on a bound wherever the data have no noise.
-    os.environ["PYTHONWARNINGS"] = "ignore:The fitted kernel lies,ignore:The optimal value found"
+    # Given kernels end on a bound wherever the data have no noise, and peers warn of their plans.
+    ignored = ("The fitted kernel lies", "The optimal value found", ":FutureWarning")
+    os.environ["PYTHONWARNINGS"] = ",".join(f"ignore:{start}" for start in ignored)
     results = {}
     for name, case in CASES.items():
         if not wanted or {name, case.__module__} & wanted:
