@@ -16,8 +16,16 @@ X, y = make_data(30)
 X = np.column_stack([X, np.arange(30) >= 22])
 
 
-def scaled(X, U):
-    return U[:, 0] * X[:, 0]
+class Scaled:
+    def __call__(self, X, U):
+        return U[:, 0] * X[:, 0]
+
+    # A function would put its address in the tests' names, which must agree between workers.
+    def __repr__(self):
+        return "scaled"
+
+
+scaled = Scaled()
 
 
 @pytest.mark.filterwarnings("ignore:fidelity_feature")
