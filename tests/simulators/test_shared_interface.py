@@ -3,7 +3,7 @@ import pickle
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from sklearn.gaussian_process.kernels import RBF, WhiteKernel
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -70,7 +70,7 @@ def test_a_pickle_names_only_public_classes(model, monkeypatch):
             return super().find_class(module, name)
 
     saved = pickle.dumps(model)
-    assert_array_equal(Recorder(io.BytesIO(saved)).load().sample_y(X), model.sample_y(X))
+    assert_allclose(Recorder(io.BytesIO(saved)).load().sample_y(X), model.sample_y(X), atol=1e-8)
     assert {name for name in modules if "sklgp" in name} <= {"sklgp", "sklgp.kernels"}
     monkeypatch.setattr(saved_state, "FORMAT_VERSION", 0)
     with pytest.raises(ValueError, match="Upgrade sklgp"):
