@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
 
 from sklgp._core.typing import Floats
+from sklgp._data.labels import first_rows
 from sklgp._data.training import TrainingData
 from sklgp._data.trend_basis import TrendBasis
 from sklgp._fitting.kernel_choice import KernelChoice, KernelChooser
@@ -48,8 +49,7 @@ class FourierFitter:
         self.n_inducing = n_inducing
         self.waves = WaveSearch(data, basis, search, n_inducing)
         self.rows = self.waves.rows
-        self.probes = np.flatnonzero(data.site_labels < _N_PROBES)
-        self.probes = self.probes[np.unique(data.site_labels[self.probes], return_index=True)[1]]
+        self.probes = first_rows(data.site_labels)[:_N_PROBES]
 
     def _left_out(self, posterior: FourierPosterior) -> Floats:
         """Return the probes' errors, each given all other rows, and their std."""
