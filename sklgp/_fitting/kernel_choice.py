@@ -57,7 +57,7 @@ class DefaultFits(NamedTuple):
         covariance = covariance_of_kernel(self.kernels.kernel(fitted), sites.points)
         noise = sites.noise(covariance.noise(sites.points))
         solver = DenseKriging(covariance, sites.points, sites.targets, noise)
-        squares = solver.dual**2 / np.diag(solver.precision())[:, None]
+        squares = solver.dual**2 / solver.precision_diagonal()[:, None]
         return factor * max(float(squares.mean()), 1.0)
 
 

@@ -86,14 +86,14 @@ class WaveSearch:
             precision = float((1 / np.maximum(self.rows.noise(covariance.white), floor)).sum())
         return choose_waves(covariance, columns, self.box, self.n_inducing or most, precision)
 
-    def _sums(self, kernel: Kernel, waves: Waves) -> WaveSums:
-        return WaveSums.of(waves, self.rows, self._covariance(kernel).white, self.search.runner)
+    def _sums(self, choice: KernelChoice, waves: Waves) -> WaveSums:
+        white = self._covariance(choice.kernel).white
+        sums = WaveSums.of(waves, self.rows, white, self.search.runner)
+        return replace(sums, is_noise=bool(choice.defaults))
 
     def posterior(self, choice: KernelChoice, sums: WaveSums) -> FourierPosterior:
         stationary = learn_trend(choice.kernel, self.data, self.basis, self.search.runner)
-        return FourierPosterior(
-            stationary, replace(sums, is_noise=bool(choice.defaults)), self.data
-        )
+        return FourierPosterior(stationary, sums, self.data)
 
     def _climb(
         self, kernels: DefaultKernels, start: Candidate, loss_of: LossOf, tolerance: float
@@ -123,14 +123,11 @@ class WaveSearch:
                 kernel=kernel.clone_with_theta(end.theta), converged=end.converged
             )
         kernels, (best, *_), *_ = choice.defaults
-        loss_of = partial(
-            NegativeBound, replace(sums, is_noise=True), np.arange(len(columns)), len(columns)
-        )
+        loss_of = partial(NegativeBound, sums, np.arange(len(columns)), len(columns))
         best = self._climb(kernels, best, loss_of, tolerance)
         return _with_candidate(choice, best)
 
     def _score(self, choice: KernelChoice, sums: WaveSums) -> float:
-        sums = replace(sums, is_noise=bool(choice.defaults))
         return sums.solve(sums.log_parameters(self._covariance(choice.kernel), sums.waves)).bound
 
     def start(
@@ -142,9 +139,7 @@ class WaveSearch:
             best, *rivals = choice.defaults.candidates
             singles = [one for one in rivals if len(one.terms) < len(best.terms)]
             starts = [_with_candidate(choice, _shortened(one)) for one in [best, *singles[:1]]]
-        layouts = [
-            (one, self._sums(one.kernel, self._waves(one.kernel, columns, most))) for one in starts
-        ]
+        layouts = [(one, self._sums(one, self._waves(one.kernel, columns, most))) for one in starts]
         return max(layouts, key=lambda pair: self._score(*pair))
 
     def _has_finer_signal(self, choice: KernelChoice, sums: WaveSums, wider: Waves) -> bool:
@@ -176,7 +171,7 @@ class WaveSearch:
             choice, sums, wider
         ):
             return choice, sums
-        new_sums = self._sums(choice.kernel, wider)
+        new_sums = self._sums(choice, wider)
         rivals = [(choice, sums), (self._refit(choice, new_sums), new_sums)]
         return max(rivals, key=lambda pair: self._score(*pair))
 
@@ -192,7 +187,7 @@ class WaveSearch:
             is_wasteful = np.prod(sums.waves.periods / waves.periods) > _OUTGROWN**2
             if has_room and not is_wasteful and waves.size < _OUTGROWN * sums.waves.size:
                 break
-            new_sums = self._sums(choice.kernel, waves)
+            new_sums = self._sums(choice, waves)
             refitted = self._refit(choice, new_sums)
             if self._score(refitted, new_sums) < self._score(choice, sums):
                 break
@@ -201,5 +196,5 @@ class WaveSearch:
         if choice.defaults and self.n_inducing is None:
             choice, sums = self._widened(choice, sums)
         if np.ptp(self.rows.known_noise) > 0:
-            sums = self._sums(choice.kernel, sums.waves)
+            sums = self._sums(choice, sums.waves)
         return choice, sums
