@@ -11,6 +11,7 @@ from sklgp._covariance.kernel_forms import covariance_of_kernel
 from sklgp._covariance.variances import without_mean
 from sklgp._data.columns import Rows
 from sklgp._data.trend_basis import TrendBasis
+from sklgp._solvers.peaks import peak_moments
 from sklgp._utils.parallel import Runner
 
 from .frames import as_input
@@ -48,6 +49,7 @@ class KernelField:
         self._scale = float(model._scaling.scale[index])
         self._unit = (self._scale / model._units.kernel_scale[owner]) ** 2
         self._effects = model._structure.effects.get(index)
+        self._peaks = model._structure.learned.peaks_of(index)
 
     @property
     def on_sphere(self) -> bool:
@@ -62,6 +64,7 @@ class KernelField:
             name = f"warped {name}"
         has_trend = len(TrendBasis.from_rows(self._model._data.rows, self._model.trend).terms) > 1
         removed = ["trend"] * has_trend + ["effects"] * (self._effects is not None)
+        removed += ["peaks"] * bool(self._peaks)
         return f"{name}, less its {' and '.join(removed)}" if removed else name
 
     def rows(self, table: NDArray) -> Rows:
@@ -110,6 +113,7 @@ class KernelField:
     def residuals(self, rows: Rows, y: Floats) -> Floats:
         """Return what is left for the kernel. The trend is fitted by ordinary least squares."""
         z = self._response.link.latent(y) - self._response.offsets(rows.points)
+        z = z - self._scale * peak_moments(self._peaks, rows.points)[0]
         if self._effects is not None:
             z = z - self._scale * self._effects.moments(rows, False, False, Runner())[0]
         terms = TrendBasis.from_rows(rows, self._model.trend)(rows)

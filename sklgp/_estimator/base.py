@@ -13,15 +13,18 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.gaussian_process.kernels import Kernel
 
-from sklgp._core.typing import Floats
+from sklgp._core.typing import Floats, Indices
 from sklgp._data.columns import Rows
+from sklgp._data.inputs import is_numeric_table
 from sklgp._data.training import TargetScaling, TrainingData
 from sklgp._fitting.kernel_draws import is_few
+from sklgp._fitting.structure.peaks import find_peaks
 from sklgp._predictive.across_targets import Tied
 from sklgp._predictive.joint import Joint, SideBySide
 from sklgp._predictive.marginals import Marginals
 from sklgp._predictive.posterior import Posterior
 from sklgp._predictive.response import Response
+from sklgp._solvers.peaks import Peak
 from sklgp._utils.blas import single_threaded_blas
 from sklgp._utils.parallel import Runner, batches
 
@@ -34,6 +37,7 @@ from .observation import describe_responses
 from .reading import ReadingMethods
 from .reporting import Estimates, noise_and_trend, per_target
 from .structure import LearnedStructure, Structure, condition_effects, less_effects
+from .structure_text import describe_structure
 
 
 class Choice(NamedTuple):
@@ -151,6 +155,7 @@ class BaseGPRegressor(
 
     def _set_structure(self, data: TrainingData, learned: LearnedStructure, runner: Runner) -> None:
         series = learned.components.series(data) if learned.components else data
+        series = learned.less_peaks(series)
         effects = condition_effects(series, learned.effects, runner)
         self._structure = Structure(learned, effects, {})
         self._rest = less_effects(series, effects)
@@ -159,26 +164,49 @@ class BaseGPRegressor(
         """Return the groups that the model fits. By default they are those of its records."""
         return self._rest.split_targets(len(self._learned) == 1 if together is None else together)
 
-    def _choose_all(self, data: TrainingData, rng: np.random.Generator) -> list[Choice]:
+    def _seeks_structure(self, data: TrainingData) -> bool:
+        is_open = self._leaves_model_open(data.rows) and self.optimizer is not None
+        return self.structure == "auto" and is_open and is_numeric_table(data.rows.points)
+
+    def _choose_all(self, learned: LearnedStructure, rng: np.random.Generator) -> list[Choice]:
         """Set the structure, and choose the hyperparameters of what it leaves."""
-        learned = LearnedStructure.none()._replace(components=self.__dict__.pop("_components"))
-        self._set_structure(data, learned, self._runner)
+        self._set_structure(self._data, learned, self._runner)
         return self._choose(self._groups(self._fits_targets_together(self._rest)), rng)
 
     def _link_targets(self, choices: list[Choice]) -> None:
         """Add to the structure what the posteriors show of the targets together."""
 
-    def _fit(self, data: TrainingData, measured: Floats, rng: np.random.Generator) -> None:
-        self._data = data
-        choices = self._choose_all(data, rng)
+    def _fit_series(self, learned: LearnedStructure, rng: np.random.Generator) -> list[Choice]:
+        self._posteriors, self._averages = [], []
+        choices = self._choose_all(learned, rng)
         self._learned = [choice.learned for choice in choices]
-        groups = self._groups()
         self._posteriors = [
             choice.posterior or self._condition(group, choice.learned, self._runner)
-            for group, choice in zip(groups, choices, strict=True)
+            for group, choice in zip(self._groups(), choices, strict=True)
         ]
+        return choices
+
+    def _missed_peaks(self, number: int) -> list[Peak]:
+        """Return the narrow peaks in one series that the posteriors pass under."""
+
+        def predict(rows: Rows) -> Floats:
+            found = self._marginals(rows, include_noise=False, with_spread=False)
+            return np.concatenate([batch.mean()[:, number] for batch in found])
+
+        with single_threaded_blas():
+            return find_peaks(self._rest.of_target(number), predict)
+
+    def _fit(self, data: TrainingData, measured: Floats, rng: np.random.Generator) -> None:
+        self._data = data
+        learned = LearnedStructure.none()._replace(components=self.__dict__.pop("_components"))
+        choices = self._fit_series(learned, rng)
+        n_searched = self._rest.n_targets if self._seeks_structure(data) else 0
+        if any(peaks := list(map(self._missed_peaks, range(n_searched)))):
+            # The kernel may have bent to them, so all is chosen again.
+            del choices
+            choices = self._fit_series(learned._replace(peaks=peaks), rng)
         self._link_targets(choices)
-        self._average_if_few(groups, rng)
+        self._average_if_few(self._groups(), rng)
         self._report(data)
         if self._leaves_model_open(data.rows) and self.likelihood != "bernoulli":
             self._finish_responses(choices, measured, rng)
@@ -230,6 +258,10 @@ class BaseGPRegressor(
         whole = self._structure.estimates(estimates)
         return noise_and_trend([whole], self._scaling)
 
+    def _rotated_series(self) -> dict[int, Indices]:
+        """Return the columns that a rotated kernel sees, for each series that has one."""
+        return {}
+
     def _report(self, data: TrainingData) -> None:
         """Set the attributes that describe the posteriors."""
         self.__dict__.update(self._describe(data))
@@ -240,6 +272,8 @@ class BaseGPRegressor(
             self.__dict__.update({name: found[name] for name in found.keys() & vars(self)})
         if self._fixed_noise is not None:
             self.noise_level_ = per_target(np.full(data.n_targets, self._fixed_noise))
+        whole = (self._structure, self._rotated_series(), data.n_targets)
+        self.structure_ = describe_structure(*whole, self._column_names())
 
     def _fixed_noise_std(self) -> Floats:
         return self._units.noise_std(self._scaling.scale)

@@ -1,4 +1,4 @@
-"""What ``structure="auto"`` adds to a fit."""
+"""The effects that ``structure="auto"`` adds to a fit."""
 
 from copy import deepcopy
 from dataclasses import replace
@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
 
-from sklgp._core.typing import Indices
 from sklgp._data.training import TrainingData
 from sklgp._fitting.budgets import FOR_STRUCTURE, THOROUGH, Budget
 from sklgp._fitting.kernel_draws import is_few
@@ -16,11 +15,9 @@ from sklgp._fitting.optimize import Optimizer
 from sklgp._fitting.structure.effects import EffectSearch
 from sklgp._solvers.effects.kinds import Effects
 from sklgp._utils.blas import single_threaded_blas
-from sklgp._utils.validation import check_option
 
 from .base import BaseGPRegressor, Choice
-from .structure import Structure, condition_effects, less_effects
-from .structure_text import describe_structure
+from .structure import LearnedStructure, Structure, condition_effects, less_effects
 
 
 class EffectMethods(BaseGPRegressor):
@@ -35,17 +32,9 @@ class EffectMethods(BaseGPRegressor):
     # While the model is fitted to what effects leave: the kernel that was found with them.
     _guide: Kernel | None = None
 
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        check_option("structure", self.structure, ("auto", None))
-
     def _kernel_search(self, budget: Budget = THOROUGH) -> KernelSearch:
         has_effects = self._guide is not None
         return replace(super()._kernel_search(budget), has_effects=has_effects, guide=self._guide)
-
-    def _seeks_structure(self, data: TrainingData) -> bool:
-        is_open = self._leaves_model_open(data.rows) and self.optimizer is not None
-        return self.structure == "auto" and is_open
 
     def _adapt(self, data: TrainingData, learned: Any) -> Any:
         """Return a group's record, once its targets have moved."""
@@ -61,9 +50,10 @@ class EffectMethods(BaseGPRegressor):
         with single_threaded_blas():
             return EffectSearch(data, self._trend_basis(data.rows), search, rng).run(choice.kernel)
 
-    def _choose_all(self, data: TrainingData, rng: np.random.Generator) -> list[Choice]:
+    def _choose_all(self, learned: LearnedStructure, rng: np.random.Generator) -> list[Choice]:
+        data = self._data
         start = deepcopy(rng)
-        choices = super()._choose_all(data, rng)
+        choices = super()._choose_all(learned, rng)
         if not self._seeks_structure(data):
             return choices
         series = self._rest
@@ -76,7 +66,7 @@ class EffectMethods(BaseGPRegressor):
             return choices
 
         first_kernels = [choice.kernel for choice in choices]
-        learned = self._structure.learned._replace(effects=effects)
+        learned = learned._replace(effects=effects)
         posteriors = condition_effects(series, effects, self._runner, not self._learns_from_draws)
         rest = less_effects(
             series, posteriors, deepcopy(start) if self._learns_from_draws else None
@@ -104,12 +94,3 @@ class EffectMethods(BaseGPRegressor):
                     own_record, None, choices[number].errors, first_kernels[number]
                 )
         return choices
-
-    def _rotated_series(self) -> dict[int, Indices]:
-        """Return the columns that a rotated kernel sees, for each series that has one."""
-        return {}
-
-    def _report(self, data: TrainingData) -> None:
-        super()._report(data)
-        found = (self._structure, self._rotated_series(), data.n_targets)
-        self.structure_ = describe_structure(*found, self._column_names())

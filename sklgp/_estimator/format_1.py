@@ -417,8 +417,7 @@ def migrate(state: Plain, estimator_type: type) -> Plain:
         n_targets = rebuilt.targets.shape[1]
         responses = [{}] * n_targets
         state |= describe_responses([Response()] * n_targets)
-        if name not in ("TreedGPRegressor", "WaveletSVGPRegressor"):
-            state["structure_"] = []
+        state["structure_"] = []
         if name == "TreedGPRegressor":
             state["chain_weights_"] = np.ones(state["thin_"].shape) / state["thin_"].shape[-1]
         if name in ("KrigingRegressor", "LocalApproxGPRegressor"):
@@ -432,7 +431,13 @@ def migrate(state: Plain, estimator_type: type) -> Plain:
         "training": training,
         "history": history,
         "learned": learned,
-        "structure": {"effects": [], "components": None, "ties": None, "coregions": []},
+        "structure": {
+            "effects": [],
+            "components": None,
+            "ties": None,
+            "coregions": [],
+            "peaks": [],
+        },
         "averages": [],
         "responses": responses,
     }

@@ -45,7 +45,7 @@ class LinkMethods(EffectMethods):
         # Targets share their effects too, so they are linked as they were first fitted.
         kernels = [choice.kernel for choice in choices if choice.kernel is not None]
         with single_threaded_blas():
-            ties, coregions = find_links(data, self._posteriors, kernels)
+            ties, coregions = find_links(learned.less_peaks(data), self._posteriors, kernels)
         learned = learned._replace(ties=ties, coregions=coregions)
         self._structure = replace(self._structure, learned=learned).with_help(
             data, self._posteriors
@@ -79,7 +79,7 @@ class LinkMethods(EffectMethods):
     def target_correlation_(self) -> Floats:
         """The correlations between the targets, as far as the fit has linked them."""
         check_is_fitted(self, "_posteriors")
-        _, components, ties, _ = self._structure.learned
+        _, components, ties, *_ = self._structure.learned
         if components is None:
             return ties.values.copy() if ties else np.eye(self._data.n_targets)
         scores = components.series(self._data).targets

@@ -65,6 +65,7 @@ class SharedParameters:
     def _check_parameters(self) -> None:
         if self.kernel is not None and not isinstance(self.kernel, Kernel):
             raise ValueError(f"kernel must be a scikit-learn kernel or None, got {self.kernel!r}.")
+        check_option("structure", self.structure, ("auto", None))
         if not callable(self.optimizer):
             check_option("optimizer", self.optimizer, ("fmin_l_bfgs_b", None))
         check_count("n_restarts_optimizer", self.n_restarts_optimizer, 0, most=MAX_RESTARTS)

@@ -146,6 +146,11 @@ class RegionRegressor(BaseGPRegressor):
     def _fits_targets_together(self, data: TrainingData) -> bool:
         return False
 
+    def _seeks_structure(self, data: TrainingData) -> bool:
+        """Leave out peaks, which are smooth and in every column, if the regions are not."""
+        is_open = self.gp_features is None and self.leaf_model.startswith("gp")
+        return super()._seeks_structure(data) and is_open and not self.single_index
+
     def _averages_few_rows(self) -> bool:
         """Leave to the engine's wider priors only a handful of rows, which nothing could divide."""
         choices = (self.noise_level, self.leaf_priors, self.gp_features, self.min_samples_leaf)

@@ -1,7 +1,7 @@
-"""What a fit has found beside its model: effects, and links between the targets.
+"""What a fit has found beside its model: peaks, effects, and links between the targets.
 
 A model fits one series for each target or, where many targets have few components, for each of
-those. It sees what the series' effects leave. Its predictions pass through here on the way back.
+those. It sees what their peaks and effects leave. Its predictions come back through here.
 """
 
 from collections.abc import Iterator, Sequence
@@ -22,6 +22,7 @@ from sklgp._solvers.cokriging import CoKriging, Coregion
 from sklgp._solvers.components import TargetComponents
 from sklgp._solvers.effects.kinds import Effects
 from sklgp._solvers.effects.posterior import EffectsPosterior
+from sklgp._solvers.peaks import Peak, peak_errors, peak_moments, peak_slopes
 from sklgp._utils.parallel import Runner, batches
 
 from .reporting import Estimates
@@ -31,16 +32,27 @@ _ENTRY_COST = 500
 
 
 class LearnedStructure(NamedTuple):
-    """The record that a pickle holds. `effects` has an entry for each series, or is empty."""
+    """The record that a pickle holds. `effects` and `peaks` are by series, or empty."""
 
     effects: list[Effects | None]
     components: TargetComponents | None
     ties: Ties | None
     coregions: list[Coregion]
+    peaks: list[list[Peak]]
 
     @classmethod
     def none(cls) -> "LearnedStructure":
-        return cls([], None, None, [])
+        return cls([], None, None, [], [])
+
+    def peaks_of(self, number: int) -> list[Peak]:
+        return self.peaks[number] if self.peaks else []
+
+    def less_peaks(self, series: TrainingData) -> TrainingData:
+        """Return the series less their peaks. A wild row keeps its stand-in."""
+        if not self.peaks:
+            return series
+        means = np.transpose([peak_moments(own, series.rows.points)[0] for own in self.peaks])
+        return replace(series, targets=series.targets - means * ~series.is_wild)
 
 
 def less_effects(
@@ -90,8 +102,9 @@ class Structure:
         helped = {}
         for coregion in self.learned.coregions:
             members = coregion.targets.tolist()
+            rest = self.learned.less_peaks(data)
             solver = CoKriging(
-                coregion, [residual_sites(data.of_target(t), posteriors[t]) for t in members]
+                coregion, [residual_sites(rest.of_target(t), posteriors[t]) for t in members]
             )
             for target in coregion.served.tolist():
                 helped[target] = CoKriged(
@@ -117,17 +130,19 @@ class Structure:
         runner: Runner,
     ) -> Iterator[Marginals]:
         """Turn a model's batches into those of the targets."""
-        _, components, ties, _ = self.learned
+        _, components, ties, _, peaks = self.learned
         start = 0
         for marginals in found:
             _, n_rows, n_series = marginals.location.shape
-            if self._added:
+            if self._added or peaks:
                 own = rows.take(slice(start, start := start + n_rows))
                 means, variances = added = np.zeros((2, n_rows, n_series))
                 for number, posterior in self._added.items():
                     added[..., number] = posterior.moments(
                         own, include_noise, with_spread, runner.local
                     )
+                for number, own_peaks in enumerate(peaks):
+                    added[..., number] += peak_moments(own_peaks, own.points)
                 marginals = replace(
                     marginals,
                     location=marginals.location + means,
@@ -140,11 +155,14 @@ class Structure:
                 yield components.expanded(marginals.take(part), include_noise)
 
     def _parts(self, number: int, rows: Rows, include_noise: bool, runner: Runner) -> list[Part]:
-        if number not in self._added:
-            return []
-        posterior = self.effects[number]
-        mean, _ = posterior.moments(rows, False, False, runner.local)
-        return [Shift(mean[:, None]), *posterior.errors(rows, include_noise, runner.local)]
+        parts: list[Part] = []
+        if peaks := self.learned.peaks_of(number):
+            mean, _ = peak_moments(peaks, rows.points)
+            parts += [Shift(mean[:, None]), *peak_errors(peaks, rows.points)]
+        if posterior := self._added.get(number):
+            mean, _ = posterior.moments(rows, False, False, runner.local)
+            parts += [Shift(mean[:, None]), *posterior.errors(rows, include_noise, runner.local)]
+        return parts
 
     def joint(self, found: Joint, rows: Rows, include_noise: bool, runner: Runner) -> Joint:
         """Turn a model's joint distribution into that of the targets, but for any ties."""
@@ -158,7 +176,7 @@ class Structure:
             return Loaded(sources, components.loadings, rest)
         parts = [
             OnTarget(number, part)
-            for number in self.effects
+            for number in sorted({*self.effects, *range(len(self.learned.peaks))})
             for part in self._parts(number, rows, include_noise, runner)
         ]
         return Widened(found, parts) if parts else found
@@ -166,8 +184,10 @@ class Structure:
     def slopes(self, found: Slopes, rows: Rows, tangents: Tangents) -> Slopes:
         """Turn a model's slopes into those of the targets."""
         means, variances = map(np.array, found)
-        for number, posterior in self._added.items():
-            slopes, added = posterior.slopes(rows, tangents)
+        parts = [(n, np.array(one.slopes(rows, tangents))) for n, one in self._added.items()]
+        for number, peaks in enumerate(self.learned.peaks):
+            parts.append((number, peak_slopes(peaks, rows.points, tangents)))
+        for number, (slopes, added) in parts:
             means[..., number] += slopes
             variances[..., number] += added
         if components := self.learned.components:

@@ -52,11 +52,16 @@ def describe_structure(
     structure: Structure, rotated: dict[int, Indices], n_targets: int, names: ColumnNames
 ) -> list[str]:
     """Return a sentence for each finding. `rotated` has the turned columns of some series."""
-    _, components, ties, coregions = structure.learned
+    _, components, ties, coregions, peaks = structure.learned
     found = [
         (number, _sentence(block, names))
         for number, posterior in structure.effects.items()
         for block in posterior.blocks
+    ]
+    found += [
+        (number, f"a narrow {'peak' if peak.mean[0] > 0 else 'dip'} near row {peak.row} of X")
+        for number, own_peaks in enumerate(peaks)
+        for peak in own_peaks
     ]
     found += [(number, f"rotated axes in {names.of(own)}") for number, own in rotated.items()]
     owner = "component" if components else "target"

@@ -68,6 +68,9 @@ default="from_dtype"
         the moves, the more of them.
     n_trees : int, default=12
         How many of all the draws, evenly spaced, are kept for prediction.
+    structure : "auto" or None, default="auto"
+        Whether to look for narrow peaks and dips that the model has taken for noise, unless
+        `kernel` is given.
     outliers : {"auto", "drop", "keep"}, default="auto"
         "auto" leaves out missing-value codes and glitches, keeps rare events in the predicted
         distribution, and warns of both. "drop" leaves out the events too. "keep" fits every row as
@@ -139,6 +142,8 @@ default="from_dtype"
         The learned noise variance, in the units of y squared.
     noise_floor_ : float or ndarray of shape (n_targets,)
         The least noise variance, in the same units.
+    structure_ : list of str
+        What `structure` has found, in words. The model describes what that leaves.
     outliers_ : ndarray of int
         The training rows that the fit set aside, as faults or as rare events.
     dropped_ : ndarray of int
@@ -203,6 +208,7 @@ default="from_dtype"
         n_draws: int = 100,
         thin: int | None = None,
         n_trees: int = 12,
+        structure: str | None = "auto",
         outliers: str = "auto",
         warp: bool | str | None = "auto",
         bounds: tuple[float | None, float | None] | str | None = "auto",
@@ -229,6 +235,7 @@ default="from_dtype"
         self.n_draws = n_draws
         self.thin = thin
         self.n_trees = n_trees
+        self.structure = structure
         self.outliers = outliers
         self.warp = warp
         self.bounds = bounds

@@ -67,7 +67,8 @@ class KrigingRegressor(LinkMethods, UpdateMethods, GradientMethods):
         variance 1.
     structure : "auto" or None, default="auto"
         Whether to look beyond one stationary kernel, unless `kernel` is given: for effects of
-        stations, times and tracks, for cycles, for rotated axes, and for links between targets.
+        stations, times and tracks, for cycles, for narrow peaks, for rotated axes, and for links
+        between targets.
     trend : {None, "constant", "linear", "quadratic"}, default=None
         A polynomial mean in the spatial columns, fitted by generalised least squares. Its
         uncertainty is part of the predictive one. Covariates always bring a constant.

@@ -93,7 +93,8 @@ class LocalApproxGPRegressor(LinkMethods, UpdateMethods, GradientMethods):
         means per column if `kernel` is given with a length scale per column.
     structure : "auto" or None, default="auto"
         Whether to look beyond one stationary kernel, unless `kernel` is given: for effects of
-        stations, times and tracks, for cycles, for rotated axes, and for links between targets.
+        stations, times and tracks, for cycles, for narrow peaks, for rotated axes, and for links
+        between targets.
     trend : {None, "constant", "linear", "quadratic"}, default=None
         A polynomial mean in the spatial columns, fitted by generalised least squares. Its
         uncertainty is part of the predictive one. Covariates always bring a constant.

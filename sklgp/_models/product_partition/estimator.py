@@ -192,6 +192,8 @@ default="from_dtype"
     [111  89] [-1.  2.]
     """
 
+    # Groups that mingle have no one surface for a peak to stand on.
+    structure = None
     _has_regimes = True
     _run_chain = run_chain
     _summary_names = SUMMARIES

@@ -21,6 +21,7 @@ from sklgp._estimator.finding import EffectMethods
 from sklgp._fitting.budgets import QUICK
 from sklgp._predictive.joint import SideBySide
 from sklgp._predictive.marginals import Marginals
+from sklgp._solvers.peaks import peak_draws
 from sklgp._utils.parallel import Runner
 from sklgp._utils.validation import (
     as_floats,
@@ -76,7 +77,7 @@ class StackedSpatialRegressor(EffectMethods):
         The folds that score the candidates. None leaves out one row at a time, which is faster.
     structure : "auto" or None, default="auto"
         Whether to look beyond one stationary kernel, unless `kernel`, `grid` or a prior
-        is given: for effects of stations, times and tracks, and for cycles.
+        is given: for effects of stations, times and tracks, for cycles, and for narrow peaks.
     trend : {None, "constant", "linear", "quadratic"}, default=None
         A polynomial mean in the spatial columns. Covariates and `coef_prior_cov` always bring a
         constant. With none of them, the prior mean is the sample mean.
@@ -506,6 +507,11 @@ default="from_dtype"
         for target, effects in self._structure.latent().effects.items():
             with self._blas_limit():
                 drawn = effects.draws_with_trend(rows, n_samples, rng, self._runner.local)
+            add_effect_draws(out, target, self._scaling.scale, drawn)
+        for target, peaks in enumerate(self._structure.learned.peaks):
+            drawn = np.pad(
+                peak_draws(peaks, rows.points, n_samples, rng), ((1 + n_covariates, 0), (0, 0))
+            )
             add_effect_draws(out, target, self._scaling.scale, drawn)
         return out
 

@@ -76,6 +76,9 @@ default="from_dtype"
     noise_level : float, default=None
         Fixes the noise variance, in the units of y squared. 0 interpolates, as suits a
         deterministic simulator. None learns it, unless `kernel` has no ``WhiteKernel``.
+    structure : "auto" or None, default="auto"
+        Whether to look for narrow peaks and dips that the model has taken for noise, unless
+        `kernel` is given.
     outliers : {"auto", "drop", "keep"}, default="auto"
         "auto" leaves out missing-value codes and glitches, keeps rare events in the predicted
         distribution, and warns of both. "drop" leaves out the events too. "keep" fits every row as
@@ -122,6 +125,8 @@ default="from_dtype"
         The noise variance, in the units of y squared.
     noise_floor_ : float or ndarray of shape (n_targets,)
         The least noise variance that a row is given, in the units of y squared.
+    structure_ : list of str
+        What `structure` has found, in words. The model describes what that leaves.
     outliers_ : ndarray of int
         The training rows that the fit set aside, as faults or as rare events.
     dropped_ : ndarray of int
@@ -180,6 +185,7 @@ default="from_dtype"
         categorical_features: ArrayLike | slice | None = "from_dtype",
         coordinates: str = "cartesian",
         noise_level: float | None = None,
+        structure: str | None = "auto",
         outliers: str = "auto",
         warp: bool | str | None = "auto",
         bounds: tuple[float | None, float | None] | str | None = "auto",
@@ -202,6 +208,7 @@ default="from_dtype"
         self.categorical_features = categorical_features
         self.coordinates = coordinates
         self.noise_level = noise_level
+        self.structure = structure
         self.outliers = outliers
         self.warp = warp
         self.bounds = bounds

@@ -97,6 +97,9 @@ default="from_dtype"
     warm_start : bool, default=False
         Whether `fit` continues the last fit's chains, on the same rows or on others. It burns in
         `n_burn` draws again, and the new draws replace the old.
+    structure : "auto" or None, default="auto"
+        Whether to look for narrow peaks and dips that the model has taken for noise, unless
+        `kernel` is given.
     outliers : {"auto", "drop", "keep"}, default="auto"
         "auto" leaves out missing-value codes and glitches, keeps rare events in the predicted
         distribution, and warns of both. "drop" leaves out the events too. "keep" fits every row as
@@ -165,6 +168,8 @@ default="from_dtype"
         The posterior mean of the noise variance over the rows, in the units of y squared.
     noise_floor_ : float or ndarray of shape (n_targets,)
         The least noise variance in a typical region, in the same units: 1e-10 of its variance.
+    structure_ : list of str
+        What `structure` has found, in words. The model describes what that leaves.
     outliers_ : ndarray of int
         The training rows that the fit set aside, as faults or as rare events.
     dropped_ : ndarray of int
@@ -235,6 +240,7 @@ default="from_dtype"
         max_temperature: float = 4.0,
         max_exact_samples: int = 256,
         warm_start: bool = False,
+        structure: str | None = "auto",
         outliers: str = "auto",
         warp: bool | str | None = "auto",
         bounds: tuple[float | None, float | None] | str | None = "auto",
@@ -267,6 +273,7 @@ default="from_dtype"
         self.max_temperature = max_temperature
         self.max_exact_samples = max_exact_samples
         self.warm_start = warm_start
+        self.structure = structure
         self.outliers = outliers
         self.warp = warp
         self.bounds = bounds

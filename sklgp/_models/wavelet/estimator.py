@@ -93,6 +93,9 @@ default="from_dtype"
     noise_level : float, default=None
         Fixes the noise variance, in the units of y squared. 0 interpolates, as suits a
         deterministic simulator. None learns it, unless `kernel` has no ``WhiteKernel``.
+    structure : "auto" or None, default="auto"
+        Whether to look for narrow peaks and dips that the model has taken for noise, unless
+        `kernel` is given.
     outliers : {"auto", "drop", "keep"}, default="auto"
         "auto" leaves out missing-value codes and glitches, keeps rare events in the predicted
         distribution, and warns of both. "drop" leaves out the events too. "keep" fits every row as
@@ -145,6 +148,8 @@ default="from_dtype"
     noise_floor_ : float or ndarray of shape (n_targets,)
         The least noise variance that the bound gives a row, in the units of y squared: 1e-9 of
         the mean square of the target, after any centring.
+    structure_ : list of str
+        What `structure` has found, in words. The model describes what that leaves.
     outliers_ : ndarray of int
         The training rows that the fit set aside, as faults or as rare events.
     dropped_ : ndarray of int
@@ -204,6 +209,7 @@ default="from_dtype"
         categorical_features: ArrayLike | slice | None = "from_dtype",
         coordinates: str = "cartesian",
         noise_level: float | None = None,
+        structure: str | None = "auto",
         outliers: str = "auto",
         warp: bool | str | None = "auto",
         bounds: tuple[float | None, float | None] | str | None = "auto",
@@ -228,6 +234,7 @@ default="from_dtype"
         self.categorical_features = categorical_features
         self.coordinates = coordinates
         self.noise_level = noise_level
+        self.structure = structure
         self.outliers = outliers
         self.warp = warp
         self.bounds = bounds
@@ -368,7 +375,7 @@ default="from_dtype"
             levels : ndarray of shape (n_samples, n_levels)
                 Each level's wavelets, the coarsest first. That one has the scaling functions too.
             detail : ndarray of shape (n_samples,)
-                The kriged detail.
+                The kriged detail, and any narrow peaks.
         """
         unit, (trend, levels) = self._inspect(trend_and_levels, X, target)
         rows = self._rows(X)
@@ -378,6 +385,7 @@ default="from_dtype"
         rest = np.reshape(self.predict(X), (len(trend), -1))[:, target] - sums[:, -1]
         posterior = self._posteriors[target]
         has_detail = posterior.stationary is not None or posterior.detail is not None
+        has_detail |= bool(self._structure.learned.peaks_of(target))
         return Bunch(
             trend=sums[:, 0] + rest * (not has_detail),
             levels=np.diff(sums),
