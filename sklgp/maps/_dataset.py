@@ -16,6 +16,7 @@ _STORAGE = {
     "grid_mapping",
     "missing_value",
     "nodata",
+    "nodatavals",
     "scale_factor",
     "valid_max",
     "valid_min",
@@ -37,15 +38,13 @@ def _text(number: float) -> str:
 
 def describe(request: Request, measured: Mapping[Any, Any]) -> dict[str, dict[str, Any]]:
     """Return each result's attributes by name, given those of any measurements of y."""
-    # Values that came packed stay so. A spread has their scale, but not their offset.
-    spread = {key: measured[key] for key in ("units", "scale_factor") if key in measured}
-    level = spread | {key: measured[key] for key in ("add_offset",) if key in measured}
+    units = {"units": measured["units"]} if "units" in measured else {}
     described = {
-        "mean": {"long_name": "predicted mean"} | _lasting(measured) | level,
-        "std": {"long_name": "predicted standard deviation"} | spread,
+        "mean": {"long_name": "predicted mean"} | _lasting(measured),
+        "std": {"long_name": "predicted standard deviation"} | units,
     }
     for text in map(_text, request.quantiles):
-        described[f"quantile_{text}"] = {"long_name": f"predicted {text} quantile"} | level
+        described[f"quantile_{text}"] = {"long_name": f"predicted {text} quantile"} | units
     for text in map(_text, request.thresholds):
         described[f"exceedance_{text}"] = {"long_name": f"probability above {text}", "units": "1"}
     return described

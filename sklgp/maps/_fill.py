@@ -22,6 +22,7 @@ from ._dataset import as_map, describe
 from ._evaluate import Predictor, Request
 from ._grid import (
     as_dataset,
+    is_packed,
     nodata_codes,
     plain_variable,
     read_mask,
@@ -32,6 +33,8 @@ from ._grid import (
 if TYPE_CHECKING:
     import xarray as xr
 
+_PACKING = ("scale_factor", "add_offset", "_Unsigned")
+
 
 def _only_variable(grid: Any, features: Sequence[Hashable]) -> Hashable:
     """Return the variable of a Dataset that is no covariate, mask, bound or reference system."""
@@ -41,6 +44,20 @@ def _only_variable(grid: Any, features: Sequence[Hashable]) -> Hashable:
     if len(names) != 1:
         raise ValueError(f"array must have one variable to fill, got {names}. Pass one of them.")
     return names[0]
+
+
+def _unpacked(grid: Any, name: Hashable) -> Any:
+    """Put a variable in its own units, which are those of the thresholds."""
+    import xarray as xr
+
+    variable = grid.variables[name]
+    if not is_packed(variable):
+        return grid
+    stored = variable.to_numpy()
+    packing = {key: variable.attrs[key] for key in _PACKING if key in variable.attrs}
+    decoded = xr.decode_cf(xr.Dataset({name: (variable.dims, stored, packing)}))[name].to_numpy()
+    values = np.where(is_known(stored, nodata_codes(variable)), decoded, np.nan)
+    return grid.assign({name: (variable.dims, values)})
 
 
 def _with_numeric_axes(grid: Any, names: Sequence[Hashable]) -> Any:
@@ -151,7 +168,7 @@ def fill_gaps(
     ----------
     array : xarray.DataArray, or a Dataset of one variable
         The measurements, with NaN or their declared no-data value in the gaps. A lazy array is
-        read into memory.
+        read into memory, and a packed one is unpacked.
     model : estimator, bare or wrapped, default=None
         An sklgp regressor or one with ``predict(return_std=True)``, of which a clone is fitted.
         None is a ``LocalApproxGPRegressor``, on the sphere if longitudes span over 180 degrees.
@@ -200,6 +217,6 @@ def fill_gaps(
         variable.size * (len(names) + request.n_values),
         "Fit a sample of them, and use predict_grid with chunks.",
     )
-    numeric = _with_numeric_axes(grid, names)
+    numeric = _with_numeric_axes(_unpacked(grid, name), names)
     values = _filled(model, numeric, name, names, read_mask(grid, mask), request)
     return as_map(values, describe(request, variable.attrs), grid, variable.dims, [name])

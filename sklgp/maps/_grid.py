@@ -13,6 +13,7 @@ FeatureNames: TypeAlias = Sequence[Hashable] | Mapping[str, Hashable] | None
 
 # The variable that a DataArray becomes, if it has no name of its own.
 UNNAMED = "values"
+_NODATA = ("_FillValue", "missing_value", "nodata", "nodatavals")
 
 
 def without_lone_band(grid: Any) -> Any:
@@ -135,10 +136,24 @@ def check_kinds(model: Any, grid: Any, names: Sequence[Hashable]) -> None:
 
 def nodata_codes(variable: Any) -> np.ndarray:
     """Return the values that stand for none, in a variable that was read without masking them."""
-    keys = ("_FillValue", "missing_value", "nodata") if variable.dtype.kind in "fiu" else ()
-    codes = np.hstack([[], *(variable.attrs.get(key, []) for key in keys)]).astype(np.float64)
+    import pandas as pd
+
+    keys = _NODATA if variable.dtype.kind in "fiu" else ()
+    declared = np.hstack([[], *(variable.attrs.get(key, []) for key in keys)])
+    # Some files give it as text, which may be no number.
+    codes = pd.to_numeric(declared.astype(object), errors="coerce").astype(np.float64)
     if variable.dtype.kind != "f":
         return codes
     # A code is written in double precision, but the cells hold it as their own type does.
     with np.errstate(over="ignore"):
         return codes.astype(variable.dtype)
+
+
+def is_packed(variable: Any) -> bool:
+    """Say whether a variable holds its numbers as a file stored them, and not in their units."""
+    attributes = variable.attrs
+    return bool(
+        attributes.get("scale_factor", 1) != 1
+        or attributes.get("add_offset", 0) != 0
+        or (attributes.get("_Unsigned") == "true" and variable.dtype.kind == "i")
+    )

@@ -135,3 +135,19 @@ def test_mask_covariates_and_a_frozen_model(expected):
 def test_refusals(array, options, message):
     with pytest.raises(ValueError, match=message):
         fill_gaps(array, **options)
+
+
+@pytest.mark.parametrize(
+    ("kind", "packing"),
+    [
+        ("int16", {"scale_factor": 0.02, "add_offset": -2.0}),
+        ("int8", {"scale_factor": 0.02, "add_offset": -2.0, "_Unsigned": "true"}),
+    ],
+)
+def test_thresholds_and_results_are_in_the_units_of_a_packed_array(kind, packing):
+    steps = ((RASTER + 2) / 0.02).round()
+    stored = steps.fillna(255).astype("int16").astype(kind)
+    stored.attrs = packing | {"_FillValue": stored.values[GAPS][0]}
+    found = fill_gaps(stored, MODEL, thresholds=1)
+    xr.testing.assert_allclose(found, fill_gaps(0.02 * steps - 2, MODEL, thresholds=1))
+    assert not {*packing} & {*found["mean"].attrs, *found["std"].attrs}

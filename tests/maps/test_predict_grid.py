@@ -289,3 +289,14 @@ def test_a_model_needs_a_fit_and_names(grid):
         predict_grid(fixed(), grid)
     with pytest.raises(ValueError, match=r"without column names.*feature_names"):
         predict_grid(fixed().fit(ROWS, y), grid)
+
+
+def test_a_packed_covariate_is_warned_of(model, grid):
+    grid.height.attrs = {"scale_factor": 0.01}
+    with pytest.warns(UserWarning, match="'height'.*mask_and_scale"):
+        predict_grid(model, grid)
+
+
+def test_no_data_values_in_other_forms(model, grid):
+    coded = grid.height.fillna(-9999).assign_attrs(nodatavals=(-9999,), missing_value="NA")
+    xr.testing.assert_equal(predict_grid(model, coded), predict_grid(model, grid))
