@@ -21,6 +21,19 @@ def in_raster_order(grid: Any, dims: Sequence[Hashable]) -> list[Hashable]:
     return sorted(dims, key=lambda dim: [bool(_words(grid, dim) & one) for one in (_EAST, _NORTH)])
 
 
+def holds_dates(grid: Any, name: Hashable) -> bool:
+    """Say whether a coordinate is a line of dates, in any calendar."""
+    import xarray as xr
+
+    is_cftime = isinstance(grid.indexes.get(name), xr.CFTimeIndex)
+    return is_cftime or (grid[name].ndim == 1 and grid[name].dtype.kind == "M")
+
+
+def _varies(variable: Any, dim: Hashable) -> bool:
+    """Say whether a coordinate is more than one layer, which some files repeat for each time."""
+    return variable.ndim == 1 or not variable.broadcast_equals(variable.isel({dim: 0}))
+
+
 def place_names(grid: Any, dims: Sequence[Hashable]) -> list[Hashable]:
     """Return the coordinates that tell cells apart: east, north, and then the rest by name.
 
@@ -35,8 +48,12 @@ def place_names(grid: Any, dims: Sequence[Hashable]) -> list[Hashable]:
         for words in (_EAST, _NORTH)
     ]
     pair = [names[0] for names in found] if all(found) else []
-    covered = {dim for name in pair for dim in grid[name].dims}
-    return pair + sorted((dim for dim in dims if dim not in covered), key=str)
+    covered = {dim for name in pair for dim in grid[name].dims if _varies(grid[name].variable, dim)}
+    # A track may stand still or come back, so its places do not say when.
+    dates = [
+        name for name in own + others if {*grid[name].dims} <= covered and holds_dates(grid, name)
+    ]
+    return pair + sorted([*(dim for dim in dims if dim not in covered), *dates[:1]], key=str)
 
 
 def is_lonlat(grid: Any, names: Sequence[Hashable]) -> bool:

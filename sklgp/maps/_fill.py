@@ -60,13 +60,14 @@ def _unpacked(grid: Any, name: Hashable) -> Any:
     return grid.assign({name: (variable.dims, values)})
 
 
-def _with_numeric_axes(grid: Any, names: Sequence[Hashable]) -> Any:
+def _with_numeric_axes(grid: Any, names: Sequence[Hashable], is_fitted: bool) -> Any:
     """Give bare dimensions their positions, and turn dates of other calendars into durations."""
     import xarray as xr
 
     axes = {name: np.arange(grid.sizes[name]) for name in {*names} & {*grid.dims} - {*grid.coords}}
     for name, index in grid.indexes.items():
-        if isinstance(index, xr.CFTimeIndex):
+        # A fitted model knows real dates, from which such durations drift by days each year.
+        if isinstance(index, xr.CFTimeIndex) and not is_fitted:
             axes[name] = index.asi8.astype("timedelta64[us]")
     return grid.assign_coords(axes)
 
@@ -217,6 +218,6 @@ def fill_gaps(
         variable.size * (len(names) + request.n_values),
         "Fit a sample of them, and use predict_grid with chunks.",
     )
-    numeric = _with_numeric_axes(_unpacked(grid, name), names)
+    numeric = _with_numeric_axes(_unpacked(grid, name), names, isinstance(model, FrozenEstimator))
     values = _filled(model, numeric, name, names, read_mask(grid, mask), request)
     return as_map(values, describe(request, variable.attrs), grid, variable.dims, [name])

@@ -72,7 +72,7 @@ class Sheet:
         size = math.prod(cells.shape) * len(names)
         check_output_size("The grid", 4 * size, "Lower grid_resolution.")
         if features is None:
-            axes = place_names(grid, cells.dims)
+            axes = place_names(grid, cells.dims)[:2]
         else:
             axes = [own.get(key, key) for key in np.array(features, dtype=object).ravel()]
             require_variables(grid, axes)

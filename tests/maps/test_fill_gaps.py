@@ -151,3 +151,23 @@ def test_thresholds_and_results_are_in_the_units_of_a_packed_array(kind, packing
     found = fill_gaps(stored, MODEL, thresholds=1)
     xr.testing.assert_allclose(found, fill_gaps(0.02 * steps - 2, MODEL, thresholds=1))
     assert not {*packing} & {*found["mean"].attrs, *found["std"].attrs}
+
+
+def test_time_stays_a_column_where_the_places_run_along_it():
+    days = pd.date_range("2025-01-01", periods=3)
+    cube = (TRUTH[:4, :5] + xr.DataArray([0, 3, 1], {"time": days})).transpose("time", ...)
+    cube[1, 2, 2] = np.nan
+    model = KrigingRegressor(Matern([0.5, 0.9, 1e5]) + WhiteKernel(1e-3), optimizer=None)
+    expected = fill_gaps(cube, model)["mean"].values
+    places = {name: (("time", "j", "i"), cube[name].broadcast_like(cube).values) for name in "xy"}
+    repeated = xr.DataArray(cube.values, places | {"time": days}, ("time", "j", "i"))
+    assert_allclose(fill_gaps(repeated, model)["mean"], expected)
+    assert_allclose(fill_gaps(cube.stack(cell=cube.dims), model)["mean"], expected.ravel())
+
+
+def test_a_fitted_model_is_not_given_another_calendar():
+    rows = pd.DataFrame({"x": AXES.x, "time": pd.date_range("2025-01-01", periods=11)})
+    frozen = FrozenEstimator(KrigingRegressor(Matern(), optimizer=None).fit(rows, TRUTH[0].values))
+    cube = RASTER.rename(y="time").assign_coords(time=rows.time.values[:9])
+    with pytest.raises(ValueError, match="'time' holds cftime"):
+        fill_gaps(cube.convert_calendar("noleap"), frozen)
