@@ -21,6 +21,11 @@ def in_raster_order(grid: Any, dims: Sequence[Hashable]) -> list[Hashable]:
     return sorted(dims, key=lambda dim: [bool(_words(grid, dim) & one) for one in (_EAST, _NORTH)])
 
 
+def is_place(grid: Any, name: Hashable) -> bool:
+    """Say whether a coordinate runs east or north."""
+    return bool(_words(grid, name) & (_EAST | _NORTH))
+
+
 def holds_dates(grid: Any, name: Hashable) -> bool:
     """Say whether a coordinate is a line of dates, in any calendar."""
     import xarray as xr
@@ -54,6 +59,11 @@ def place_names(grid: Any, dims: Sequence[Hashable]) -> list[Hashable]:
         name for name in own + others if {*grid[name].dims} <= covered and holds_dates(grid, name)
     ]
     return pair + sorted([*(dim for dim in dims if dim not in covered), *dates[:1]], key=str)
+
+
+def is_longitude(grid: Any, name: Hashable) -> bool:
+    """Say whether a coordinate calls itself a longitude."""
+    return bool(_words(grid, name) & _LONGITUDES)
 
 
 def is_lonlat(grid: Any, names: Sequence[Hashable]) -> bool:

@@ -12,7 +12,7 @@ from sklgp._data.inputs import as_frame, frame_to_array
 
 from ._axes import in_raster_order
 from ._crs import in_crs_of
-from ._doubts import warn_of_packing
+from ._doubts import warn_of_far_axes, warn_of_packing
 from ._grid import (
     FeatureNames,
     check_kinds,
@@ -108,6 +108,7 @@ class Cells:
         check_kinds(model, grid, names)
         grid = in_crs_of(model, grid, names)
         warn_of_packing(grid, names)
+        warn_of_far_axes(model, grid, names)
         if template is None or template in names:
             cells = cls.of_names(grid, names, masks)
         elif grid.variables[template].dtype == bool:

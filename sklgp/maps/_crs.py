@@ -1,12 +1,18 @@
 """A grid's coordinate reference system, which the CF conventions keep in a variable of its own."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from sklgp._adapters.wrappers import unwrap
 from sklgp._data.geoframes import check_same_crs
 
+from ._axes import is_longitude
+
 _MARKS = {"crs_wkt", "grid_mapping_name", "spatial_ref"}
+# In metres or feet. Rounded parameters move a place by less.
+_MOST_SHIFT = 1.0
 
 
 def crs_name(grid: Any, names: Sequence[Hashable]) -> Hashable | None:
@@ -23,17 +29,42 @@ def crs_name(grid: Any, names: Sequence[Hashable]) -> Hashable | None:
     return next(holders, None)
 
 
+def _check_projection(attributes: Mapping[str, Any], place: list[float], fitted: str) -> None:
+    """Compare CF parameters with a system by where they put a place, as they may name no datum."""
+    from pyproj import CRS, Transformer
+
+    given = CRS.from_cf(dict(attributes))
+    if given.is_geographic and CRS(fitted).is_geographic and not given.is_derived:
+        return
+    moved = Transformer.from_crs(given, fitted, always_xy=True).transform(place[0], place[1])
+    if not np.allclose(moved, place, rtol=0, atol=_MOST_SHIFT):
+        check_same_crs("The grid", given.to_wkt(), fitted)
+
+
 def in_crs_of(model: Any, grid: Any, names: Sequence[Hashable]) -> Any:
     """Give a grid the system of the model's points, if it has none. Refuse one in another."""
     fitted = getattr(unwrap(model).entrance, "_crs", None)
+    if fitted is None:
+        return grid
+    from pyproj import CRS
+
+    if CRS(fitted).is_projected and is_longitude(grid, names[0]):
+        raise ValueError(
+            f"The grid's {names[0]!r} is a longitude, but the model was fitted in "
+            f"{CRS(fitted).name!r}. Bring the points to the grid's CRS with to_crs."
+        )
     # Coordinates that are not the grid's own axes may well be in another system than those.
-    if fitted is None or not all(name in grid.dims for name in names[:2]):
+    if not all(name in grid.dims for name in names[:2]):
         return grid
     system = crs_name(grid, names)
     if system is None:
-        from pyproj import CRS
-
+        # Older readers of GeoTIFFs keep it in an attribute.
+        for holder in (grid, *grid.data_vars.values()):
+            check_same_crs("The grid", holder.attrs.get("crs"), fitted)
         return grid.assign_coords(spatial_ref=((), 0, CRS(fitted).to_cf()))
     attributes = grid.variables[system].attrs
-    check_same_crs("The grid", attributes.get("crs_wkt", attributes.get("spatial_ref")), fitted)
+    text = attributes.get("crs_wkt", attributes.get("spatial_ref"))
+    if text is None and "grid_mapping_name" in attributes:
+        _check_projection(attributes, [float(grid[name].mean()) for name in names[:2]], fitted)
+    check_same_crs("The grid", text, fitted)
     return grid

@@ -9,6 +9,7 @@ from sklgp._adapters.frames import as_array, frame_columns, made_up_input
 from sklgp._adapters.wrappers import column_names, unwrap
 from sklgp._core.typing import Floats
 from sklgp._data.columns import resolve_columns
+from sklgp._data.geoframes import check_same_crs, crs_of
 from sklgp._utils.validation import check_count, check_output_size
 
 Features = int | str | Sequence[int | str]
@@ -47,6 +48,7 @@ class View:
             if layers.steps or not hasattr(layers.model, "X_train_"):
                 raise ValueError("X is needed, as this estimator does not keep the rows it got.")
             X = layers.model.X_train_
+        check_same_crs("X", crs_of(X), getattr(layers.entrance, "_crs", None))
         self._estimator = estimator
         self._X = X
         self.data = as_array(X)

@@ -3,12 +3,14 @@ from collections.abc import Mapping
 
 import dask.array
 import dask.order
+import geopandas
 import numpy as np
 import pandas as pd
 import pytest
 import rioxarray
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
+from pyproj import CRS
 from scipy import stats
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.exceptions import NotFittedError
@@ -300,3 +302,29 @@ def test_a_packed_covariate_is_warned_of(model, grid):
 def test_no_data_values_in_other_forms(model, grid):
     coded = grid.height.fillna(-9999).assign_attrs(nodatavals=(-9999,), missing_value="NA")
     xr.testing.assert_equal(predict_grid(model, coded), predict_grid(model, grid))
+
+
+def test_another_crs_is_refused_however_the_grid_gives_it(grid):
+    model = fixed().fit(geopandas.GeoSeries.from_xy(X.x, X.y, crs=32616), y)
+
+    def with_parameters(code):
+        named = CRS(code).to_cf()
+        bare = {key: value for key, value in named.items() if not isinstance(value, str)}
+        return grid.assign(crs=((), 0, bare | {"grid_mapping_name": "transverse_mercator"}))
+
+    for give in (with_parameters, lambda code: grid.assign_attrs(crs=f"EPSG:{code}")):
+        predict_grid(model, give(32616))
+        with pytest.raises(ValueError, match="The grid has the CRS"):
+            predict_grid(model, give(32617))
+    with pytest.raises(ValueError, match="'lon' is a longitude"):
+        predict_grid(model, grid.rename(x="lon", y="lat"), feature_names=["lon", "lat"])
+
+
+def test_axes_that_miss_the_rows_are_warned_of(model, grid):
+    with pytest.warns(UserWarning, match="'y' runs from 4000 to 4001"):
+        predict_grid(model, grid.assign_coords(y=grid.y + 4000))
+    sites = pd.DataFrame({"lon": 360 * X.x - 180, "lat": X.y})
+    globe = xr.Dataset(coords={"lon": np.arange(0, 360, 30), "lat": [0.5]})
+    with pytest.warns(UserWarning, match="differ by 360"):
+        predict_grid(fixed().fit(sites, y), globe)
+    predict_grid(fixed(coordinates="lonlat").fit(sites, y), globe)

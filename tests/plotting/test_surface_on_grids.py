@@ -1,3 +1,4 @@
+import geopandas
 import matplotlib
 import matplotlib.pyplot as plt
 import numpy as np
@@ -10,7 +11,7 @@ from sklearn.gaussian_process.kernels import Matern, WhiteKernel
 from common import make_data
 from sklgp import KrigingRegressor
 from sklgp.maps import predict_grid
-from sklgp.plotting import SurfaceDisplay
+from sklgp.plotting import SurfaceDisplay, VariogramDisplay
 
 matplotlib.use("agg")
 
@@ -68,3 +69,12 @@ def test_a_large_grid_is_thinned():
 def test_refusals(options, message):
     with pytest.raises(ValueError, match=message):
         SurfaceDisplay.from_estimator(MODEL, grid=GRID, **options)
+
+
+def test_rows_in_another_crs_are_refused():
+    points = geopandas.GeoSeries.from_xy(X.x, X.y, crs=4326)
+    model = KrigingRegressor(Matern() + WhiteKernel(0.01), optimizer=None).fit(points, y)
+    with pytest.raises(ValueError, match="X has the CRS"):
+        SurfaceDisplay.from_estimator(model, points.to_crs(3857))
+    with pytest.raises(ValueError, match="X has the CRS"):
+        VariogramDisplay.from_estimator(model, points.to_crs(3857), y)
