@@ -266,10 +266,9 @@ class SurfaceDisplay(Display):
             if others == "project":
                 raise ValueError('others="project" cannot go with grid, which sets each column.')
             sheet = Sheet.cut(estimator, grid, feature_names, features, at or {}, grid_resolution)
-            grids = sheet.grids()
-            values = sheet.values(evaluate)
+            grids, values = sheet.picture(evaluate)
             labels = list(map(str, sheet.axes))
-            points = View(estimator, X, sheet.columns()).points if show_rows else None
+            points = sheet.points(estimator, X) if show_rows else None
         name = _KINDS[kind]
         if unwrap(estimator).transform.transformers:
             name = "prediction" if kind == "mean" else f"{name}, of transformed y"

@@ -10,11 +10,18 @@ import numpy as np
 from sklgp._adapters.wrappers import column_names
 from sklgp._core.typing import Floats
 from sklgp._utils.validation import check_count, check_output_size
-from sklgp.maps._axes import place_names
-from sklgp.maps._cells import Cells
-from sklgp.maps._grid import FeatureNames, as_dataset, read_mask, require_variables, source_names
+from sklgp.maps._axes import is_longitude, is_lonlat, place_names
+from sklgp.maps._cells import Cells, is_known
+from sklgp.maps._grid import (
+    FeatureNames,
+    as_dataset,
+    nodata_codes,
+    read_mask,
+    require_variables,
+    source_names,
+)
 
-from ._view import Features
+from ._view import Features, View
 
 # About the pixels across one panel.
 _RESOLUTION = 500
@@ -22,8 +29,15 @@ _RESOLUTION = 500
 
 def _held(grid: Any, values: Mapping[Hashable, Any]) -> Any:
     """Pick the nearest layer along a dimension, and set any other column in all cells."""
+    import xarray as xr
+
     for name, value in values.items():
-        if name in grid.dims and name in grid.indexes:
+        index = grid.indexes.get(name)
+        if isinstance(index, xr.CFTimeIndex):
+            # Such an index would read text as a span of time, which may hold no layer or several.
+            (day,) = xr.date_range(str(value), periods=1, calendar=index.calendar, use_cftime=True)
+            grid = grid.sel({name: day}, method="nearest")
+        elif name in grid.dims and index is not None:
             is_ordered = grid[name].dtype.kind in "fiumM"
             grid = grid.sel({name: value}, method="nearest" if is_ordered else None)
         elif name in grid.dims:
@@ -31,6 +45,17 @@ def _held(grid: Any, values: Mapping[Hashable, Any]) -> Any:
         else:
             grid = grid.drop_vars(name, errors="ignore").assign_coords({name: value})
     return grid
+
+
+def _in_one_piece(longitudes: Floats) -> Floats:
+    """Join the two sides of a region that the end of the longitudes' range cuts."""
+    distinct = np.unique(longitudes).astype(np.float64)
+    gaps = np.diff(distinct)
+    # A whole globe has no gap that stands out.
+    if len(gaps) < 2 or gaps.max() <= max(360 - np.ptp(distinct), 2 * np.sort(gaps)[-2]):
+        return longitudes
+    joined = longitudes + 360.0 * (longitudes <= distinct[np.argmax(gaps)])
+    return joined - 360 * (joined.max() > 360)
 
 
 @dataclass(frozen=True)
@@ -59,7 +84,7 @@ class Sheet:
         if unknown := [key for key in at if key not in {*own, *names, *grid.dims}]:
             raise ValueError(f"at has {unknown}, which are neither columns nor dimensions.")
         grid = _held(grid, {own.get(key, key): value for key, value in at.items()})
-        steps = {dim: math.ceil(size / resolution) for dim, size in grid.sizes.items()}
+        steps = {dim: math.ceil(size / resolution) or 1 for dim, size in grid.sizes.items()}
         grid = grid.isel({dim: slice(None, None, step) for dim, step in steps.items()})
         if sum(size > 1 for size in grid.sizes.values()) >= 2:
             grid = grid.squeeze()
@@ -83,21 +108,48 @@ class Sheet:
             cells = replace(cells, dims=cells.dims[::-1])
         return cls(cells, axes)
 
-    def grids(self) -> list[Floats]:
+    def _has_longitudes(self) -> bool:
+        return is_longitude(self.cells.grid, self.axes[0]) or is_lonlat(self.cells.grid, self.axes)
+
+    def _grids(self) -> list[Floats]:
         """Return the values on each axis or, if the grid is curved, in each cell."""
         variables = [self.cells.grid[name].variable for name in self.axes]
-        if all(one.ndim == 1 for one in variables):
-            return [one.to_numpy() for one in variables]
-        sizes = dict(zip(self.cells.dims, self.cells.shape, strict=True))
-        return [one.set_dims(sizes).to_numpy() for one in variables]
+        if not all(is_known(one.to_numpy(), nodata_codes(one)).all() for one in variables):
+            raise ValueError(
+                f"Some cells have no {self.axes}, and so no place in the picture. Crop the grid, "
+                "or choose other coordinates with features."
+            )
+        if any(one.ndim > 1 for one in variables):
+            sizes = dict(zip(self.cells.dims, self.cells.shape, strict=True))
+            variables = [one.set_dims(sizes) for one in variables]
+        across, up = (one.to_numpy() for one in variables)
+        return [_in_one_piece(across) if self._has_longitudes() else across, up]
 
-    def columns(self) -> list[int]:
-        """Return the model's columns that are on the axes."""
+    def points(self, estimator: Any, X: Any) -> Floats:
+        """Return the places of some rows on the picture's axes."""
         if missing := [name for name in self.axes if name not in self.cells.names]:
             raise ValueError(f"show_rows needs the model's columns on the axes, not {missing}.")
-        return [self.cells.names.index(name) for name in self.axes]
+        if any(self.cells.grid[name].dtype.kind not in "fiu" for name in self.axes):
+            raise ValueError(f"show_rows needs numbers on both axes, which are {self.axes}.")
+        points = View(estimator, X, [self.cells.names.index(name) for name in self.axes]).points
+        if self._has_longitudes():
+            across = self._grids()[0]
+            middle = (float(across.min()) + float(across.max())) / 2
+            points[:, 0] -= 360 * np.round((points[:, 0] - middle) / 360)
+        return points
 
-    def values(self, evaluate: Callable[[Any], Floats]) -> Floats:
+    def picture(self, evaluate: Callable[[Any], Floats]) -> tuple[list[Floats], Floats]:
+        """Return the axes and the values, in an order in which neighbours can share an edge."""
+        values = self._values(evaluate)
+        grids = self._grids()
+        for place, axis in enumerate(grids):
+            if axis.ndim == 1 and axis.dtype.kind in "fiumM" and (axis[1:] > axis[:-1]).any():
+                order = np.argsort(axis)
+                grids[place] = axis[order]
+                values = values.take(order, axis=1 - place)
+        return grids, values
+
+    def _values(self, evaluate: Callable[[Any], Floats]) -> Floats:
         """Return a function of the open cells' rows, and NaN in the others."""
         blocks = self.cells.blocks()
         is_open = self.cells.reader.open_cells(blocks)

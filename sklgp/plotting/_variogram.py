@@ -258,7 +258,7 @@ class VariogramDisplay(Display):
         """Return the model's figures, as the legend gives them."""
         lines = []
         if not np.isnan(self.azimuth):
-            lines.append(f"range {_brief(self.range)} at azimuth {self.azimuth:.0f}°")
+            lines.append(f"range {_brief(self.range)} at azimuth {round(self.azimuth) % 180}°")
             lines.append(f"range {_brief(self.minor_range)} across")
         elif not np.isnan(self.range):
             lines.append(f"range {_brief(self.range)}")

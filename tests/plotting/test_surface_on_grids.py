@@ -78,3 +78,39 @@ def test_rows_in_another_crs_are_refused():
         SurfaceDisplay.from_estimator(model, points.to_crs(3857))
     with pytest.raises(ValueError, match="X has the CRS"):
         VariogramDisplay.from_estimator(model, points.to_crs(3857), y)
+
+
+@pytest.mark.parametrize(("west", "start"), [(170, -180), (-10, 0)])
+def test_a_region_at_the_end_of_the_longitudes_is_drawn_whole(west, start):
+    def wrapped(longitudes):
+        return (longitudes - start) % 360 + start
+
+    sites = pd.DataFrame({"lon": wrapped(west + 20 * X.x), "lat": X.y})
+    model = KrigingRegressor(Matern(0.1), coordinates="lonlat", optimizer=None).fit(sites, y)
+    whole = xr.Dataset(coords={"lon": west + np.arange(0, 21, 2), "lat": np.linspace(0, 1, 4)})
+    expected = predict_grid(model, whole)["mean"]
+    cut = whole.assign_coords(lon=wrapped(whole.lon))
+    for grid in (whole, cut, cut.sortby("lon").isel(lat=[2, 0, 3, 1])):
+        display = SurfaceDisplay.from_estimator(model, grid=grid, show_rows=True)
+        assert_array_equal(display.grids[0], whole.lon)
+        assert_allclose(display.values, expected, atol=1e-6)
+        assert_allclose(display.points[:, 0], west + 20 * X.x)
+
+
+def test_the_nearest_layer_in_another_calendar():
+    days = xr.date_range("2025-01-01", periods=2, freq="10D", calendar="noleap", use_cftime=True)
+    grid = GRID.assign(height=GRID.height + GRID.time).rename(time="day").assign_coords(day=days)
+    display = SurfaceDisplay.from_estimator(MODEL, grid=grid, at={"day": "2025-01-09", "time": 0})
+    expected = SurfaceDisplay.from_estimator(MODEL, grid=grid.isel(day=1), at={"time": 0})
+    assert_array_equal(display.values, expected.values)
+
+
+def test_what_cannot_be_placed_is_named():
+    holed = GRID.assign_coords(x=GRID.x.where(GRID.x > 0))
+    with pytest.raises(ValueError, match="no place in the picture"):
+        SurfaceDisplay.from_estimator(MODEL, grid=holed, at={"time": 0})
+    rows = X[["x"]].assign(time=pd.date_range("2025-01-01", periods=len(X)))
+    model = KrigingRegressor(Matern(), optimizer=None).fit(rows, y)
+    grid = xr.Dataset(coords={"x": GRID.x, "time": rows.time.values})
+    with pytest.raises(ValueError, match="numbers on both axes"):
+        SurfaceDisplay.from_estimator(model, grid=grid, show_rows=True)
