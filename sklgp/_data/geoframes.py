@@ -26,10 +26,14 @@ def with_coordinates(data: Any) -> Any:
             f"The geometry must be one point in each row, but row {row} has {found}. Drop such "
             "rows or, for shapes, use their centroid."
         )
+    if points.has_z.any() and not points.has_z.all():
+        raise ValueError("Only some of the points have a z. Drop it with force_2d().")
     table = points.get_coordinates(include_z=bool(points.has_z.any()))
     if data.ndim == 1:
         return table
     others = data.drop(columns=data.active_geometry_name)
+    if shapes := [name for name, kind in others.dtypes.items() if kind.name == "geometry"]:
+        raise ValueError(f"Only the active geometry is read. Drop the columns {shapes}.")
     # A frame that was made from columns x and y still holds them.
     repeated = table.columns.intersection(others.columns)
     for name in repeated:

@@ -75,3 +75,11 @@ def test_a_row_that_is_no_point_is_named(odd):
 def test_a_stale_coordinate_column_is_refused():
     with pytest.raises(ValueError, match="column 'x' differs"):
         make().fit(geopandas.GeoDataFrame(PLAIN, geometry=POINTS).to_crs(4326), y)
+
+
+def test_geometries_that_make_no_table_are_named():
+    flat = geopandas.GeoSeries.from_xy([0, 1], [0, 1])
+    with pytest.raises(ValueError, match="some of the points have a z"):
+        KrigingRegressor().fit(geopandas.GeoSeries([flat[0], flat.force_3d()[1]]), [0, 1])
+    with pytest.raises(ValueError, match=r"Drop the columns \['plot'\]"):
+        KrigingRegressor().fit(geopandas.GeoDataFrame({"plot": flat}, geometry=flat), [0, 1])
