@@ -26,7 +26,7 @@ def is_place(grid: Any, name: Hashable) -> bool:
     return bool(_words(grid, name) & (_EAST | _NORTH))
 
 
-def holds_dates(grid: Any, name: Hashable) -> bool:
+def _holds_dates(grid: Any, name: Hashable) -> bool:
     """Say whether a coordinate is a line of dates, in any calendar."""
     import xarray as xr
 
@@ -55,10 +55,9 @@ def place_names(grid: Any, dims: Sequence[Hashable]) -> list[Hashable]:
     pair = [names[0] for names in found] if all(found) else []
     covered = {dim for name in pair for dim in grid[name].dims if _varies(grid[name].variable, dim)}
     # A track may stand still or come back, so its places do not say when.
-    dates = [
-        name for name in own + others if {*grid[name].dims} <= covered and holds_dates(grid, name)
-    ]
-    return pair + sorted([*(dim for dim in dims if dim not in covered), *dates[:1]], key=str)
+    dates = [name for name in own + others if _holds_dates(grid, name)]
+    lost = dates[:1] if all({*grid[name].dims} <= covered for name in dates) else []
+    return pair + sorted([*(dim for dim in dims if dim not in covered), *lost], key=str)
 
 
 def is_longitude(grid: Any, name: Hashable) -> bool:

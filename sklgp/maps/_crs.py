@@ -48,7 +48,9 @@ def in_crs_of(model: Any, grid: Any, names: Sequence[Hashable]) -> Any:
         return grid
     from pyproj import CRS
 
-    if CRS(fitted).is_projected and is_longitude(grid, names[0]):
+    # A reprojected grid may have kept the names of its axes.
+    is_in_degrees = is_longitude(grid, names[0]) and not (abs(grid[names[0]]) > 360).all()
+    if is_in_degrees and CRS(fitted).is_projected:
         raise ValueError(
             f"The grid's {names[0]!r} is a longitude, but the model was fitted in "
             f"{CRS(fitted).name!r}. Bring the points to the grid's CRS with to_crs."

@@ -19,8 +19,8 @@ def warn_of_packing(grid: Any, names: Sequence[Hashable]) -> None:
     """Warn, and do not unpack: the model's rows may have been sampled from these very numbers."""
     if packed := [name for name in names if is_packed(grid.variables[name])]:
         warnings.warn(
-            f"The grid's {packed} are still packed, so the model gets the stored numbers. Unless it "
-            "was fitted on those, open the file with mask_and_scale=True.",
+            f"The grid's {packed} are still packed, so the model gets the stored numbers. Unless "
+            "it was fitted on those, open the file with mask_and_scale=True.",
             stacklevel=4,
         )
 
