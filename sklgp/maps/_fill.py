@@ -22,6 +22,7 @@ from ._dataset import as_map, describe
 from ._evaluate import Predictor, Request
 from ._grid import (
     as_dataset,
+    is_packed,
     nodata_codes,
     plain_variable,
     read_mask,
@@ -31,6 +32,8 @@ from ._grid import (
 
 if TYPE_CHECKING:
     import xarray as xr
+
+_PACKING = ("scale_factor", "add_offset", "_Unsigned")
 
 
 def _only_variable(grid: Any, features: Sequence[Hashable]) -> Hashable:
@@ -43,13 +46,28 @@ def _only_variable(grid: Any, features: Sequence[Hashable]) -> Hashable:
     return names[0]
 
 
-def _with_numeric_axes(grid: Any, names: Sequence[Hashable]) -> Any:
+def _unpacked(grid: Any, name: Hashable) -> Any:
+    """Put a variable in its own units, which are those of the thresholds."""
+    import xarray as xr
+
+    variable = grid.variables[name]
+    if not is_packed(variable):
+        return grid
+    stored = variable.to_numpy()
+    packing = {key: variable.attrs[key] for key in _PACKING if key in variable.attrs}
+    decoded = xr.decode_cf(xr.Dataset({name: (variable.dims, stored, packing)}))[name].to_numpy()
+    values = np.where(is_known(stored, nodata_codes(variable)), decoded, np.nan)
+    return grid.assign({name: (variable.dims, values)})
+
+
+def _with_numeric_axes(grid: Any, names: Sequence[Hashable], is_fitted: bool) -> Any:
     """Give bare dimensions their positions, and turn dates of other calendars into durations."""
     import xarray as xr
 
     axes = {name: np.arange(grid.sizes[name]) for name in {*names} & {*grid.dims} - {*grid.coords}}
     for name, index in grid.indexes.items():
-        if isinstance(index, xr.CFTimeIndex):
+        # A fitted model knows real dates, from which such durations drift by days each year.
+        if isinstance(index, xr.CFTimeIndex) and not is_fitted:
             axes[name] = index.asi8.astype("timedelta64[us]")
     return grid.assign_coords(axes)
 
@@ -151,7 +169,7 @@ def fill_gaps(
     ----------
     array : xarray.DataArray, or a Dataset of one variable
         The measurements, with NaN or their declared no-data value in the gaps. A lazy array is
-        read into memory.
+        read into memory, and a packed one is unpacked.
     model : estimator, bare or wrapped, default=None
         An sklgp regressor or one with ``predict(return_std=True)``, of which a clone is fitted.
         None is a ``LocalApproxGPRegressor``, on the sphere if longitudes span over 180 degrees.
@@ -200,6 +218,6 @@ def fill_gaps(
         variable.size * (len(names) + request.n_values),
         "Fit a sample of them, and use predict_grid with chunks.",
     )
-    numeric = _with_numeric_axes(grid, names)
+    numeric = _with_numeric_axes(_unpacked(grid, name), names, isinstance(model, FrozenEstimator))
     values = _filled(model, numeric, name, names, read_mask(grid, mask), request)
     return as_map(values, describe(request, variable.attrs), grid, variable.dims, [name])
