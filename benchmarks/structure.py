@@ -1,4 +1,4 @@
-"""Stations, seasons, rotated tables and several targets."""
+"""Stations, seasons, peaks, rotated tables and several targets."""
 
 from pathlib import Path
 
@@ -182,6 +182,40 @@ def _plain_fit(seed: int) -> Row:
     }
 
 
+def _peak_fit(n_rows: int, height: float, width: float, structure: str | None, seed: int) -> Row:
+    rng = np.random.default_rng(seed)
+    top = rng.uniform(0.1, 0.9, 2)
+
+    def surface(X: np.ndarray) -> np.ndarray:
+        bell = np.exp(-((X - top) ** 2).sum(axis=1) / (2 * width**2))
+        return np.sin(4 * X[:, 0]) * np.cos(3 * X[:, 1]) + height * bell
+
+    X, near = rng.random((n_rows, 2)), rng.normal(top, width, (200, 2))
+    model = LocalApproxGPRegressor(structure=structure).fit(X, surface(X) + rng.normal(size=n_rows))
+    mean, std = model.predict(near, return_std=True, include_noise=False)
+    errors = np.abs(mean - surface(near))
+    return {
+        "Found": len(model.structure_),
+        "RMSE": np.sqrt(np.mean(errors**2)),
+        "Coverage": np.mean(errors < 1.96 * std),
+    }
+
+
+def peaks(_: Path) -> pd.DataFrame:
+    """Narrow peaks.
+
+    One bell on a smooth surface, under noise of sd 1, for the local model. The RMSE and the
+    coverage are of the function, around the peak. Means of ten seeds.
+    """
+    rows = []
+    for n_rows, height, width in [(3000, 5, 0.025), (20_000, 2.5, 0.02), (200_000, 1, 0.02)]:
+        for suffix, structure in SETTINGS.items():
+            tasks = (delayed(_peak_fit)(n_rows, height, width, structure, n) for n in range(10))
+            names = {"Data": f"{n_rows:,} rows, height {height}", "Model": f"local{suffix}"}
+            rows.append(names | pd.DataFrame(on_all_cores(tasks)).mean().to_dict())
+    return pd.DataFrame(rows)
+
+
 def false_alarms(_: Path) -> pd.DataFrame:
     """Data with none of it.
 
@@ -196,4 +230,4 @@ def false_alarms(_: Path) -> pd.DataFrame:
     return totals.astype({"Sets": int, "With structure": int}).reset_index()
 
 
-CASES = [stations, found, cokriging, curves, false_alarms]
+CASES = [stations, found, cokriging, curves, peaks, false_alarms]

@@ -20,7 +20,10 @@ class _NormalPredictions:
     def __init__(self, model: Any) -> None:
         taken = signature(model.predict).parameters.values() if hasattr(model, "predict") else ()
         if not any(one.name == "return_std" or one.kind == one.VAR_KEYWORD for one in taken):
-            raise ValueError(f"The model's predict must take return_std, got {model!r}.")
+            raise ValueError(
+                f"The model's predict must take return_std, got {model!r}. For the probability of "
+                'a class, fit LocalApproxGPRegressor(likelihood="bernoulli") to 0 and 1.'
+            )
         self._model = model
 
     def predict(self, X: Any, return_std: bool = False, include_noise: bool = True) -> Any:

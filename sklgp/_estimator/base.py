@@ -18,7 +18,6 @@ from sklgp._data.columns import Rows
 from sklgp._data.inputs import is_numeric_table
 from sklgp._data.training import TargetScaling, TrainingData
 from sklgp._fitting.kernel_draws import is_few
-from sklgp._fitting.structure.peaks import find_peaks
 from sklgp._predictive.across_targets import Tied
 from sklgp._predictive.joint import Joint, SideBySide
 from sklgp._predictive.marginals import Marginals
@@ -34,6 +33,7 @@ from .averaging import AveragedKriging, LearnedAverage
 from .by_tile import stream_by_tile
 from .group_means import AverageMethods
 from .observation import describe_responses
+from .peaks import matched_to_counts, missed_peaks
 from .reading import ReadingMethods
 from .reporting import Estimates, noise_and_trend, per_target
 from .structure import LearnedStructure, Structure, condition_effects, less_effects
@@ -87,6 +87,7 @@ class BaseGPRegressor(
     _structure: Structure = Structure.none()
     # What the structure leaves for the model to fit.
     _rest: TrainingData
+    _data: TrainingData
     coef_: Floats
 
     @abstractmethod
@@ -186,28 +187,26 @@ class BaseGPRegressor(
         ]
         return choices
 
-    def _missed_peaks(self, number: int) -> list[Peak]:
-        """Return the narrow peaks in one series that the posteriors pass under."""
-
-        def predict(rows: Rows) -> Floats:
-            found = self._marginals(rows, include_noise=False, with_spread=False)
-            return np.concatenate([batch.mean()[:, number] for batch in found])
-
+    def _missed_peaks(self, measured: Floats) -> list[list[Peak]]:
+        """Return the narrow peaks that the posteriors pass under, and fit any counts to them."""
         with single_threaded_blas():
-            return find_peaks(self._rest.of_target(number), predict)
+            peaks = missed_peaks(self._rest, self._marginals)
+            if any(peaks) and self._responses[0].is_poisson:
+                fitted = (self._data, self._rest, self._marginals)
+                peaks, self._data = matched_to_counts(peaks, *fitted, measured, self._scaling)
+        return peaks
 
     def _fit(self, data: TrainingData, measured: Floats, rng: np.random.Generator) -> None:
         self._data = data
         learned = LearnedStructure.none()._replace(components=self.__dict__.pop("_components"))
         choices = self._fit_series(learned, rng)
-        n_searched = self._rest.n_targets if self._seeks_structure(data) else 0
-        if any(peaks := list(map(self._missed_peaks, range(n_searched)))):
+        if self._seeks_structure(data) and any(peaks := self._missed_peaks(measured)):
             # The kernel may have bent to them, so all is chosen again.
             del choices
             choices = self._fit_series(learned._replace(peaks=peaks), rng)
         self._link_targets(choices)
         self._average_if_few(self._groups(), rng)
-        self._report(data)
+        self._report(self._data)
         if self._leaves_model_open(data.rows) and self.likelihood != "bernoulli":
             self._finish_responses(choices, measured, rng)
         self.__dict__.update(describe_responses(self._responses))

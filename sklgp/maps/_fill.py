@@ -219,5 +219,6 @@ def fill_gaps(
         "Fit a sample of them, and use predict_grid with chunks.",
     )
     numeric = _with_numeric_axes(_unpacked(grid, name), names, isinstance(model, FrozenEstimator))
-    values = _filled(model, numeric, name, names, read_mask(grid, mask), request)
+    wanted = None if mask is None and name == "mask" else read_mask(grid, mask)
+    values = _filled(model, numeric, name, names, wanted, request)
     return as_map(values, describe(request, variable.attrs), grid, variable.dims, [name])

@@ -1,0 +1,166 @@
+"""Narrow peaks, which one kernel takes for noise."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import sklgp
+from estimators import VARIANTS, short_chains
+from sklgp import LocalApproxGPRegressor, StackedSpatialRegressor
+from sklgp._data.columns import Rows
+from sklgp._data.training import TrainingData
+from sklgp._fitting.structure.peaks import FittedModel, find_peaks
+from sklgp._solvers.peaks import feature_orders, peak_features
+
+TOP = np.array([[0.3, 0.7]])
+AROUND = TOP + np.random.default_rng(0).normal(0, 0.02, (12, 2))
+
+
+def surface(X):
+    return np.sin(4 * X[:, 0]) * np.cos(3 * X[:, -1])
+
+
+def bell(X, width, top=TOP):
+    return np.exp(-((X - top) ** 2).sum(axis=1) / (2 * width**2))
+
+
+def peaked(X):
+    return surface(X) + 4 * bell(X, 0.02)
+
+
+def noisy_peak(n_rows=8000):
+    rng = np.random.default_rng(0)
+    X = rng.random((n_rows, 2))
+    return X, peaked(X) + rng.normal(size=n_rows)
+
+
+def peaks_over(mean, X, y):
+    """Search beside a model whose mean is given."""
+    n_rows = len(y)
+    numbers = np.arange(n_rows)
+    rows = Rows(X, np.empty((n_rows, 0)))
+    blank = np.zeros((n_rows, 1))
+    data = TrainingData(rows, y[:, None], blank, blank > 0, numbers, numbers, numbers, False, False)
+    return find_peaks(data, FittedModel(lambda some: mean(some.points), None))
+
+
+@pytest.fixture(scope="module")
+def model():
+    return LocalApproxGPRegressor().fit(*noisy_peak())
+
+
+def test_the_features_are_orthogonal_and_their_slopes_match_differences():
+    steps = np.linspace(-9, 9, 91)
+    grid = np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 2)
+    features = peak_features(grid)
+    assert_allclose(features.T @ features * 0.04 / np.pi, np.eye(len(feature_orders(2))), atol=1e-9)
+    for axis, step in enumerate(1e-6 * np.eye(2)):
+        differences = (peak_features(grid + step) - peak_features(grid - step)) / 2e-6
+        assert_allclose(peak_features(grid, axis), differences, atol=1e-8)
+
+
+def test_a_peak_is_kept_and_named_and_the_search_can_be_turned_off(model):
+    X, y = noisy_peak()
+    mean, std = model.predict(AROUND, return_std=True, include_noise=False)
+    assert np.abs((mean - peaked(AROUND)) / std).max() < 3 and std.max() < 0.7
+    row = np.linalg.norm(X - model._structure.learned.peaks[0][0].center, axis=1).argmin()
+    assert model.structure_ == [f"a narrow peak near row {row} of X"]
+    plain = LocalApproxGPRegressor(structure=None).fit(X, y)
+    assert plain.structure_ == [] and plain.predict(TOP) < peaked(TOP) - 2
+
+
+def test_every_kind_of_prediction_has_the_peak(model):
+    mean, std = model.predict(AROUND, return_std=True, include_noise=False)
+    joint_mean, covariance = model.predict(AROUND, return_cov=True, include_noise=False)
+    assert_allclose([joint_mean, np.diag(covariance)], [mean, std**2], 1e-6)
+    draws = model.sample_y(AROUND, 3000, include_noise=False)
+    assert_allclose(np.cov(draws), covariance, atol=0.1 * covariance.max())
+    assert_allclose(model.predict_average(AROUND), mean.mean())
+    assert_allclose(pickle.loads(pickle.dumps(model)).predict(AROUND), mean)
+    moved = [
+        model.predict(AROUND + step) - model.predict(AROUND - step) for step in np.eye(2) / 1e6
+    ]
+    assert_allclose(model.predict_gradient(AROUND), np.transpose(moved) / 2e-6, atol=1e-3)
+    assert np.isfinite(model.predict([[1e300, -1e300]], return_std=True)).all()
+
+
+def test_units_the_order_of_rows_and_a_sign_do_not_matter(model):
+    X, y = noisy_peak()
+    other = LocalApproxGPRegressor().fit(X[::-1] * [1e6, 1e-5] + [4e9, 3], -1e4 * y[::-1])
+    assert "dip" in other.structure_[0]
+    mean = other.predict(AROUND * [1e6, 1e-5] + [4e9, 3])
+    assert_allclose(mean / -1e4, model.predict(AROUND), atol=0.05)
+
+
+@pytest.mark.parametrize("name", sorted(VARIANTS.keys() - {"ProductPartitionRegressor"}))
+def test_every_model_of_a_surface_keeps_a_burst(name):
+    make = getattr(sklgp, name)
+    X = np.linspace(0, 1, 400)[:, None]
+    f = np.sin(4 * X[:, 0]) + 4 * bell(X, 0.005, 0.3)
+    y = f + np.random.default_rng(0).normal(size=400)
+    fitted = make(**short_chains(make, n_chains=1, n_burn=20, n_draws=20, n_kept=5)).fit(X, y)
+    mean, std = fitted.predict(X[115:125], return_std=True, include_noise=False)
+    assert np.abs((mean - f[115:125]) / std).max() < 3
+
+
+def test_the_stacked_model_draws_the_peak_in_its_field():
+    X, y = noisy_peak()
+    fitted = StackedSpatialRegressor().fit(X, y)
+    mean, std = fitted.predict_latent(AROUND, return_std=True)
+    draws = fitted.sample_posterior(AROUND, 1000).latent
+    assert len(fitted.structure_) == 1
+    assert_allclose((draws.mean(axis=1) - mean) / std, 0, atol=0.15)
+    assert_allclose(draws.std(axis=1), std, 0.15)
+
+
+def test_a_hot_spot_in_counts_is_neither_lost_nor_overshot():
+    rng = np.random.default_rng(0)
+    X = rng.random((4000, 2))
+    counts = rng.poisson(2 * np.exp(2.5 * bell(X, 0.022)))
+    fitted = LocalApproxGPRegressor(likelihood="poisson").fit(X, counts)
+    assert len(fitted.structure_) == 1
+    assert_allclose(fitted.predict(TOP), 2 * np.exp(2.5), 0.35)
+
+
+def test_a_burst_is_found_beside_a_cycle_in_dates():
+    days = np.arange(600.0)
+    f = np.sin(2 * np.pi * days / 7) + 4 * np.exp(-((days - 300) ** 2) / 18)
+    X = pd.DataFrame({"day": pd.Timestamp("2020") + pd.to_timedelta(days, "D")})
+    fitted = LocalApproxGPRegressor().fit(X, f + np.random.default_rng(0).normal(size=600))
+    assert [words.split()[1] for words in fitted.structure_] == ["cycle", "narrow"]
+    assert_allclose(fitted.predict(X[295:305]), f[295:305], atol=1.2)
+
+
+def test_many_peaks_are_all_found_unless_the_model_has_them():
+    rng = np.random.default_rng(0)
+    X = rng.random((30_000, 2))
+    tops = np.stack(np.meshgrid(*[[0.2, 0.4, 0.6, 0.8]] * 2), axis=-1).reshape(-1, 2)
+
+    def whole(X):
+        return surface(X) + sum(4 * bell(X, 0.012, top) for top in tops)
+
+    y = whole(X) + rng.normal(size=len(X))
+    centers = np.array([peak.center for peak in peaks_over(surface, X, y)])
+    assert len(centers) == 16
+    assert np.abs(centers[:, None] - tops).max(axis=2).min(axis=0).max() < 0.01
+    assert len(peaks_over(whole, X, y)) <= 1
+
+
+NOISES = {
+    "normal": lambda rng, X: rng.normal(size=len(X)),
+    "Cauchy": lambda rng, X: rng.standard_cauchy(len(X)),
+    "skewed": lambda rng, X: rng.lognormal(size=len(X)) - np.exp(0.5),
+    "rare": lambda rng, X: (rng.random(len(X)) < 0.02) - 0.02,
+    "a noisy patch": lambda rng, X: rng.normal(size=len(X)) * (1 + 10 * bell(X, 0.03)),
+}
+
+
+@pytest.mark.parametrize("noise", NOISES)
+def test_noise_of_any_shape_has_no_peak(noise):
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        X = rng.random((4000, 2))
+        assert not peaks_over(lambda X: np.zeros(len(X)), X, NOISES[noise](rng, X))
