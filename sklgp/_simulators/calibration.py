@@ -22,6 +22,7 @@ from .evidence import (
     simulated,
 )
 from .fields import Measurements
+from .modes import find_modes
 from .settings import SettingsPrior
 from .sources import KnownFunction, Source
 
@@ -37,7 +38,8 @@ _N_STEPS = 4
 _STEPS_PER_SETTING = 3
 # The draws that predict. Each is a run of the simulator and a kriging of its residuals.
 _N_KEPT = 48
-_N_STARTS = 256
+# Enough for a particle that tempering left on a plateau to find its way to a mode.
+_N_JUMPS = 24
 # The residual of a failed run, relative to all those of the best start.
 _FAILED = 1e6
 # A change of the log likelihood that varies so little over the draws is lost in their own error.
@@ -151,9 +153,15 @@ class SettingsSampler:
         self._has_discrepancy = has_discrepancy
         self._rng = rng
         self._sites = data.places.take(first_rows(data.labels))
-        self.typical = self._least_squares()
-        residuals = self._residuals(self.typical[None])[0]
         least = _LEAST_RESIDUAL * (np.abs(data.y).max() or 1.0)
+        start, self._modes = find_modes(
+            lambda standard: self._residuals(prior.settings(standard)),
+            (len(data.y), len(prior)),
+            least**2,
+            rng,
+        )
+        self.typical = self._least_squares(start)
+        residuals = self._residuals(self.typical[None])[0]
         n_free = len(data.y) - len(prior)
         # With no rows to spare, least squares leaves nothing, and that shows nothing.
         left = np.sum(residuals**2) / n_free if n_free > 0 else np.mean(data.y**2) * _UNSEEN_SHARE
@@ -167,24 +175,13 @@ class SettingsSampler:
     def _residuals(self, settings: Floats) -> Floats:
         return self._data.y - simulated(self._source, self._sites, settings)[:, self._data.labels]
 
-    def _least_squares(self) -> Floats:
+    def _least_squares(self, start: Floats) -> Floats:
         def misfits(standard: Floats) -> Floats:
             residuals = self._residuals(self._prior.settings(standard[None]))[0] / size
             return np.nan_to_num(residuals, nan=_FAILED).clip(-_FAILED, _FAILED)
 
-        starts = self._rng.standard_normal((_N_STARTS, len(self._prior)))
-        totals = np.concatenate(
-            [
-                (self._residuals(own).clip(-1e100, 1e100) ** 2).sum(axis=1)
-                for own in np.array_split(self._prior.settings(starts), 16)
-            ]
-        )
-        if not (totals < 1e199).any():
-            raise ValueError(
-                "The simulator gives NaN or infinity for all settings that were tried."
-            )
-        size = np.sqrt(np.nanmin(totals)) + 1e-300
-        best = optimize.least_squares(misfits, starts[np.nanargmin(totals)], max_nfev=100).x
+        size = np.linalg.norm(self._residuals(self._prior.settings(start[None]))) + 1e-300
+        best = optimize.least_squares(misfits, start, max_nfev=100).x
         return self._prior.settings(best[None])[0]
 
     def _fixed_kernel(self, residuals: Floats) -> Any:
@@ -235,12 +232,15 @@ class SettingsSampler:
             rough, n_parameters, self._rng, _N_PARTICLES, _MAX_STAGES, n_steps
         )
         values = rough(particles)
+        for _ in range(_N_JUMPS):
+            self._modes.jump(rough, particles, values, self._rng)
         exact_values = exact(particles)
         is_rough_enough = np.ptp(exact_values - values) < _NEGLIGIBLE_NATS
         log_likelihood = rough if is_rough_enough else exact
         values = values if is_rough_enough else exact_values
         rounds = []
         for _ in range(_N_ROUNDS):
+            self._modes.jump(log_likelihood, particles, values, self._rng)
             for _ in range(n_steps):
                 move_particles(log_likelihood, particles, values, self._rng)
             rounds.append(particles.copy())

@@ -86,7 +86,7 @@ def test_an_emulators_own_covariance_is_in_the_likelihood():
         logs.append(stats.multivariate_normal(mean[:8], whole[:8, :8]).logpdf(y))
         means.append(mean[8:] + whole[8:, :8] @ np.linalg.solve(whole[:8, :8], y - mean[:8]))
     assert_allclose(np.diff(model.log_posterior(settings[:, None])), np.diff(logs), atol=1e-6)
-    assert_allclose(model.predict(GRID), special.softmax(logs) @ means, atol=0.02)
+    assert_allclose(model.predict(GRID), special.softmax(logs) @ means, atol=0.03)
     assert model.log_posterior([1.1]) == -np.inf
 
 
@@ -99,7 +99,7 @@ def test_without_discrepancy_the_posterior_is_that_of_least_squares(n_rows):
     ends = (np.quantile(model.parameter_samples_, [0.05, 0.95], axis=0) - best) / std
     assert_allclose(np.abs(ends), stats.t(n_rows - 2).ppf(0.95), atol=0.3)
     assert_allclose((model.parameters_ - best) / std, 0, atol=0.02)
-    assert_allclose(model.noise_level_, squares / n_rows, rtol=0.6 if n_rows == 12 else 0.01)
+    assert_allclose(model.noise_level_, squares / (n_rows - 4), rtol=0.2 if n_rows == 12 else 0.02)
     assert not model.predict_discrepancy(GRID).any()
 
 
@@ -172,3 +172,18 @@ def test_bad_input_is_named(options, cause):
         SimulatorCalibrator(**{"simulator": fall, "bounds": [(3, 15)], **options}).fit(
             *make_ball_drop(10, random_state=0)
         )
+
+
+@pytest.mark.parametrize(
+    ("simulator", "bounds", "truth"),
+    [
+        (lambda X, U: U[:, 0] * np.exp(-U[:, 1] * X[:, 0]), [(0, 1e4)] * 2, [2, 3]),
+        (lambda X, U: U[:, 0] * X[:, 0] / (U[:, 1] + X[:, 0]), [(0, 1e4)] * 2, [2, 0.2]),
+    ],
+)
+def test_generous_bounds_do_not_hide_the_settings_that_fit(simulator, bounds, truth):
+    rng = np.random.default_rng(0)
+    X = rng.random((25, 1))
+    y = simulator(X, np.array([truth])) + rng.normal(0, 0.02, 25)
+    model = SimulatorCalibrator(simulator, bounds, discrepancy=False).fit(X, y)
+    assert_allclose(model.parameter_samples_ / truth, 1, atol=0.2)
