@@ -21,7 +21,7 @@ from .evidence import (
     only_noise,
     simulated,
 )
-from .fields import Measurements
+from .fields import Measurements, Places
 from .modes import find_modes
 from .settings import SettingsPrior
 from .sources import KnownFunction, Source
@@ -130,6 +130,17 @@ def representative(draws: Floats, count: int) -> Indices:
     return np.array(picks)
 
 
+def _check_rows_are_own(source: Source, sites: Places, prior: SettingsPrior) -> None:
+    """Refuse a function that takes one row's settings for all, which NumPy would broadcast."""
+    pair = prior.settings(np.outer([-0.5, 0.5], np.ones(len(prior))))
+    one, other = (simulated(source, sites.take(slice(10)), own) for own in (pair, pair[::-1]))
+    if np.array_equal(*one) and np.array_equal(*other) and not np.array_equal(one, other):
+        raise ValueError(
+            "The simulator uses the same settings for all rows. U has a row for each row of X, so "
+            "the first setting is U[:, 0], and not U[0]."
+        )
+
+
 class SettingsSampler:
     """Starts from least squares, which gives the size of what the simulator leaves."""
 
@@ -153,6 +164,7 @@ class SettingsSampler:
         self._has_discrepancy = has_discrepancy
         self._rng = rng
         self._sites = data.places.take(first_rows(data.labels))
+        _check_rows_are_own(source, self._sites, prior)
         least = _LEAST_RESIDUAL * (np.abs(data.y).max() or 1.0)
         start, self._modes = find_modes(
             lambda standard: self._residuals(prior.settings(standard)),

@@ -163,6 +163,7 @@ def test_a_frozen_local_emulator_with_named_columns():
         ({"simulator": KrigingRegressor()}, "not fitted"),
         ({"simulator": "fall"}, "simulator must be"),
         ({"simulator": lambda X, U: X[:3]}, "one number for each"),
+        ({"simulator": lambda X, U: np.sqrt(2 * X[:, 0] / U[0])}, "same settings for all rows"),
         ({"simulator": lambda X, U: np.nan * U}, "NaN or infinity for all"),
         ({"kernel": RBF(), "discrepancy": False}, "discrepancy=True"),
     ],
