@@ -108,6 +108,8 @@ class Acquisition:
         if n == 1 and not len(pending):
             return table[[scores.argmax()]][: int(scores.max() >= 0)]
         chosen = _shortlist(table, scores, max(_N_SHORTLISTED, 4 * n))
+        if not len(chosen):
+            return table[:0]
         rows = np.vstack([pending, table[chosen]])
         scores = np.append(np.zeros(len(pending)), scores[chosen])
         belief = _Belief(self.objective, self.space.features(rows), self.best)

@@ -175,3 +175,12 @@ def test_bad_input_is_named():
     ]:
         with pytest.raises(ValueError, match=cause):
             call()
+
+
+def test_a_batch_may_be_asked_of_a_space_that_is_used_up():
+    optimizer = Optimizer({"a": range(3), "b": [True, False]}, random_state=0)
+    for _ in range(5):
+        points = optimizer.ask(3)
+        optimizer.tell(points, [point["a"] + point["b"] for point in points])
+    assert len(optimizer.points_) == 15
+    assert optimizer.recommend() == {"a": 0, "b": False}
