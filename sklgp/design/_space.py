@@ -9,7 +9,7 @@ import numpy as np
 
 from sklgp._core.typing import Floats
 from sklgp._data.categories import MAX_CATEGORIES
-from sklgp._data.inputs import as_frame
+from sklgp._data.inputs import as_frame, is_series
 
 # A distribution with no end is searched up to this much probability from that side.
 _TAIL = 1e-3
@@ -229,6 +229,9 @@ class Space:
 
     def read(self, X: Any) -> Floats:
         """Return the table of a dict, a list of dicts or a data frame."""
+        if is_series(X) and hasattr(X, "items"):
+            # One row of a pandas frame.
+            X = dict(X.items())
         frame = as_frame(X)
         points = X if frame is None else frame.rows(named=True)
         if isinstance(points, Mapping):

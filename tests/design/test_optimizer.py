@@ -184,3 +184,9 @@ def test_a_batch_may_be_asked_of_a_space_that_is_used_up():
         optimizer.tell(points, [point["a"] + point["b"] for point in points])
     assert len(optimizer.points_) == 15
     assert optimizer.recommend() == {"a": 0, "b": False}
+
+
+def test_a_row_of_a_frame_is_a_point():
+    optimizer = Optimizer(SQUARE)
+    optimizer.tell(pd.DataFrame({"a": [0.1], "b": [0.2]}).iloc[0], 1.0)
+    assert optimizer.points_ == [{"a": 0.1, "b": 0.2}]
