@@ -148,6 +148,10 @@ default="from_dtype"
         if self.estimator is not None and not hasattr(self.estimator, "predict"):
             raise ValueError(f"estimator must be a regressor or None, got {self.estimator!r}.")
 
+    def _read_columns(self, X: Any) -> NDArray:
+        features = super()._read_columns(X)
+        return features if self._roles.categories else as_floats("Input X", features)
+
     def _assign_roles(self, features: NDArray, categorical: Indices, times: Indices | None) -> None:
         if features.ndim != 2 or features.shape[1] < 2:
             raise ValueError(
@@ -169,7 +173,11 @@ default="from_dtype"
             )
             self.levels_ = np.empty(0)
             inputs = np.arange(n_columns)
-        roles = ColumnRoles.find(features, names, inputs, np.setdiff1d(categorical, column), False)
+        labelled = np.setdiff1d(categorical, column)
+        if not len(labelled):
+            # A column of levels that is categorical has made objects of the whole table.
+            features = as_floats("Input X", features)
+        roles = ColumnRoles.find(features, names, inputs, labelled, False)
         self._roles = replace(roles, expands_categories=True, times=times)
         self._level_column = int(column)
         self.categories_ = roles.categories or [None] * n_columns

@@ -232,3 +232,11 @@ def test_bad_input_is_named():
         fixed_model().fit(X, y).predict([[0.5, 0.5, 2]])
     with pytest.raises(ValueError, match="Only the cheapest level"):
         MultiFidelityRegressor().fit(*runs(10, 20000))
+
+
+def test_levels_may_be_categories_that_are_numbers():
+    X, y = runs(30, 6)
+    frame = pd.DataFrame(X, columns=["a", "b", "level"])
+    expected = MultiFidelityRegressor().fit(frame, y).predict(frame)
+    frame = frame.astype({"level": "category"})
+    assert_allclose(MultiFidelityRegressor().fit(frame, y).predict(frame), expected, atol=1e-6)
