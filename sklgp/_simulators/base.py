@@ -155,7 +155,7 @@ class CorrectingRegressor(RegressorMixin, ReadingMethods, AverageMethods, BaseEs
 
     def _rows(self, X: ArrayLike) -> Rows:
         features = self._features(X)
-        return Rows(self._places(features).points, features)
+        return Rows(self._places(features).points, features, self._roles.split(features).novelty)
 
     def _target_marginals(
         self, rows: Rows, include_noise: bool, with_spread: bool

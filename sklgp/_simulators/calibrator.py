@@ -312,7 +312,20 @@ default="from_dtype"
         std : ndarray of shape (n_samples,)
             Only with `return_std`.
         """
-        places = self._places(self._features(X))
+        rows = self._rows(X)
+        mean, std = self._discrepancy(rows.covariates)
+        if rows.novelty is not None:
+            std = np.hypot(std, self._added_std(rows.novelty)[:, 0])
+        return (mean, std) if return_std else mean
+
+    def _novelty_std(self) -> Floats:
+        """Let the discrepancy change by its own size, along a column that never varied."""
+        step = len(self.X_train_) // 100 + 1
+        mean, std = self._discrepancy(self.X_train_[::step])
+        return np.full((1, 1), np.sqrt(np.mean(mean**2 + std**2)))
+
+    def _discrepancy(self, features: NDArray) -> tuple[Floats, Floats]:
+        places = self._places(features)
         mean, std = np.zeros((2, len(places.points)))
         fields = [one for one in self._fields if isinstance(one, Corrected)]
         cost = sum(field.cost for field in fields)
@@ -322,4 +335,4 @@ default="from_dtype"
             mixture = Located(*map(np.concatenate, zip(*found, strict=True)))
             mean[part] = mixture.mean
             std[part] = np.sqrt(mixture.variance)
-        return (mean, std) if return_std else mean
+        return mean, std

@@ -244,9 +244,10 @@ default="from_dtype"
         metric = self._error_metric(self.estimator_, self.X_train_[cheapest], np.empty(0), rng)
         field: Field = source_of(self.estimator_, metric)
         scale = None if self.scale is None else float(self.scale)
+        domain = self._places(self.X_train_)
         steps = []
         for level, data in enumerate(upper, start=1):
-            steps.append(StepLearner(field, data, self._kernel_options, scale).learn(rng))
+            steps.append(StepLearner(field, data, self._kernel_options, scale, domain).learn(rng))
             if level < len(upper):
                 field = Corrected(field, level, data, steps[-1].links(data.places.points))
         return Learned(metric, steps)

@@ -11,12 +11,13 @@ from scipy import special
 
 from sklgp._core.typing import Floats
 from sklgp._data.labels import first_rows
+from sklgp._fitting.default_kernels import DefaultKernels
 from sklgp._fitting.kernel_draws import KernelDraws, RestrictedLikelihood
 from sklgp._fitting.particles import evenly_spaced, sample_posterior
 
 from .corrected import Link
 from .differences import Differences, KernelOptions, pooled
-from .fields import Field, Measurements, own_covariance
+from .fields import Field, Measurements, Places, own_covariance
 
 # Beyond so many sites the best kernel is enough, and the draws are slow.
 _MAX_SITES_TO_AVERAGE = 60
@@ -37,6 +38,8 @@ _NOISE_CHANCE = 0.5
 _SHRINK_PRIOR = (-6.0, 5.0)
 # A particle's first entries decide the kind, the trend, the noise and that shift.
 _N_OWN = 4
+# So many rows give the spread of a level.
+_N_PROBES = 200
 
 
 class Step(NamedTuple):
@@ -53,10 +56,18 @@ class Step(NamedTuple):
 
 
 class StepLearner:
-    """Holds a level's rows, and the field below at them. A `scale` of None is unknown."""
+    """Holds a level's rows, and the field below at them. A `scale` of None is unknown.
+
+    `domain` has the rows of all levels.
+    """
 
     def __init__(
-        self, below: Field, data: Measurements, options: KernelOptions, scale: float | None
+        self,
+        below: Field,
+        data: Measurements,
+        options: KernelOptions,
+        scale: float | None,
+        domain: Places,
     ) -> None:
         self._below = below
         self._data = data
@@ -72,6 +83,18 @@ class StepLearner:
             self._size / spread if spread > 1e-6 * self._size * (not data.y.std()) else 0.0
         )
         self._space = options.space(data)
+        self._unseen_slopes = self._slopes_along_constants(domain)
+
+    def _slopes_along_constants(self, domain: Places) -> Floats:
+        """Let the difference be as steep as y, along the columns that these rows never vary."""
+        metric = DefaultKernels(domain.points, 1.0, False, rotate=False).metric
+        metric *= (self._space.metric == 0) & (self._options.kernel is None)
+        if not metric.any():
+            return metric
+        # These rows may lie where y is flat, and the level below shows how it varies elsewhere.
+        sample = domain.take(slice(None, None, len(domain.points) // _N_PROBES + 1))
+        at_level = sample._replace(levels=np.full(len(sample.levels), self._data.places.levels[0]))
+        return metric * max(self._size, self._ratio * self._below.at(at_level).mean.std())
 
     def learn(self, rng: np.random.Generator) -> Step:
         """Return the links to predict with."""
@@ -100,7 +123,8 @@ class StepLearner:
             data, residuals - residuals.mean(), prior[0] ** 2 * variance, covariates
         )
         means, stds = np.array(prior)[:, None]
-        return Step(Differences(kernel=kernel), means, stds, np.empty((1, 0)))
+        slope_stds = self._unseen_slopes if self._unseen_slopes.any() else np.empty(0)
+        return Step(Differences(kernel=kernel), means, stds, slope_stds[None])
 
     def _step(self, standard: Floats) -> Step:
         """Return the links that rows of standard normal numbers stand for."""
@@ -119,8 +143,9 @@ class StepLearner:
             noise_ratios=draws.noise_ratios * (noisy < _NOISE_CHANCE),
         )
         slope_stds = self._size * self._space.metric / np.sqrt(self._space.n_dims)
+        slope_stds = np.outer(linear < _LINEAR_CHANCE, slope_stds) + self._unseen_slopes
         differences = Differences(self._options.with_fixed_noise(draws))
-        return Step(differences, means, stds, np.outer(linear < _LINEAR_CHANCE, slope_stds))
+        return Step(differences, means, stds, slope_stds)
 
     def _draw(self, rng: np.random.Generator) -> Step:
         likelihood = RestrictedLikelihood(self._sites)

@@ -188,3 +188,16 @@ def test_generous_bounds_do_not_hide_the_settings_that_fit(simulator, bounds, tr
     y = simulator(X, np.array([truth])) + rng.normal(0, 0.02, 25)
     model = SimulatorCalibrator(simulator, bounds, discrepancy=False).fit(X, y)
     assert_allclose(model.parameter_samples_ / truth, 1, atol=0.2)
+
+
+def test_the_discrepancy_is_in_doubt_along_a_column_that_never_varied():
+    X, y = field_data(20)
+    model = SimulatorCalibrator(lambda X, U: U[:, 0] * X[:, 0], [(0, 2)])
+    model.fit(np.column_stack([X, np.full(20, 20.0)]), y)
+    queries = [[0.5, 20.0], [0.5, 90.0]]
+    seen, unseen = model.predict(queries, return_std=True, include_noise=False)[1]
+    assert unseen > 3 * seen
+    assert_allclose(
+        model.predict(queries, return_cov=True, include_noise=False)[1][1, 1], unseen**2
+    )
+    assert np.diff(model.predict_discrepancy(queries, return_std=True)[1]) > 0.05

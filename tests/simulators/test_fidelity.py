@@ -240,3 +240,13 @@ def test_levels_may_be_categories_that_are_numbers():
     expected = MultiFidelityRegressor().fit(frame, y).predict(frame)
     frame = frame.astype({"level": "category"})
     assert_allclose(MultiFidelityRegressor().fit(frame, y).predict(frame), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("n_high", [10, 70])
+def test_an_input_that_the_accurate_runs_never_vary_stays_in_doubt(n_high):
+    X, _ = runs(60, n_high)
+    X[60:, 1] = 0.5
+    model = MultiFidelityRegressor().fit(X, cheap(X) + X[:, 1] * X[:, 2] / 2)
+    mean, std = model.predict(QUERIES, return_std=True)
+    assert np.mean(np.abs(mean - cheap(QUERIES) - QUERIES[:, 1] / 2) < 2 * std) > 0.9
+    assert model.predict([[0.5, 0.5, 1]], return_std=True)[1] < 0.02
