@@ -19,6 +19,8 @@ _N_TRIALS = 64
 # Trials are up to so many times wider than the prior, to reach all orders of size near a bound.
 _WIDEST = 3.0
 _N_ITERATIONS = 50
+# A descent ends once a step changes twice its log likelihood by less.
+_SETTLED = 1e-6
 _DIFFERENCE_STEP = 1e-6
 # Stands for the residual of a failed run. Sums of squares of its slopes stay finite.
 _FAILED = 1e100
@@ -109,16 +111,21 @@ def find_modes(
     best = noise.reshape(_N_DESCENTS, -1).argmin(axis=1) + _N_TRIALS * np.arange(_N_DESCENTS)
     centers, noise = trials[best], noise[best]
     damping = np.full(_N_DESCENTS, float(n_rows))
+    live = np.arange(_N_DESCENTS)
     # The prior is left out until the end, as its pull would hold a descent on a plateau.
     for _ in range(_N_ITERATIONS):
-        slopes, axes, curvatures = quadratic(centers, noise)
-        along = np.einsum("ki,kij->kj", slopes, axes) / (curvatures + damping[:, None])
-        moved = centers - np.einsum("kij,kj->ki", axes, along)
+        slopes, axes, curvatures = quadratic(centers[live], noise[live])
+        along = np.einsum("ki,kij->kj", slopes, axes) / (curvatures + damping[live, None])
+        moved = centers[live] - np.einsum("kij,kj->ki", axes, along)
         new_noise = noise_at(moved)
-        is_better = new_noise < noise
-        centers[is_better] = moved[is_better]
-        noise[is_better] = new_noise[is_better]
-        damping *= np.where(is_better, 0.25, 4)
+        gains = n_rows * np.log(noise[live] / new_noise)
+        is_better = gains > 0
+        centers[live[is_better]] = moved[is_better]
+        noise[live[is_better]] = new_noise[is_better]
+        damping[live] *= np.where(is_better, 0.25, 4)
+        live = live[np.abs(gains) > _SETTLED]
+        if not len(live):
+            break
     _, axes, curvatures = quadratic(centers, noise)
     precisions = 1 + curvatures
     along = np.einsum("ki,kij->kj", centers, axes)
