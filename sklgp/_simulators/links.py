@@ -17,7 +17,7 @@ from sklgp._fitting.particles import evenly_spaced, sample_posterior
 
 from .corrected import Link
 from .differences import Differences, KernelOptions, pooled
-from .fields import Field, Measurements, Places, own_covariance
+from .fields import Field, Located, Measurements, Places, own_covariance
 
 # Beyond so many sites the best kernel is enough, and the draws are slow.
 _MAX_SITES_TO_AVERAGE = 60
@@ -75,9 +75,12 @@ class StepLearner:
         self._scale = scale
         self._sites, self._own = pooled(data, has_constant=True)
         self._located = below.at(self._own.places)
-        spread = np.sqrt(self._located.mean.var() + self._located.variance.mean())
-        # With one site, only the gap between the levels has the units of y.
+        # One site shows nothing of how much the level below varies.
+        seen = self._located if data.labels.any() else self._below_across(domain)
+        spread = np.sqrt(seen.mean.var() + seen.variance.mean())
+        # With one site, only that and the gap between the levels have the units of y.
         gap = np.abs(self._own.y - self._located.mean).max()
+        gap = max(gap, 0.0 if data.labels.any() else spread)
         self._size = float(data.y.std() or gap or np.abs(data.y).max() or 1.0)
         self._ratio = (
             self._size / spread if spread > 1e-6 * self._size * (not data.y.std()) else 0.0
@@ -92,9 +95,12 @@ class StepLearner:
         if not metric.any():
             return metric
         # These rows may lie where y is flat, and the level below shows how it varies elsewhere.
+        return metric * max(self._size, self._ratio * self._below_across(domain).mean.std())
+
+    def _below_across(self, domain: Places) -> Located:
         sample = domain.take(slice(None, None, len(domain.points) // _N_PROBES + 1))
-        at_level = sample._replace(levels=np.full(len(sample.levels), self._data.places.levels[0]))
-        return metric * max(self._size, self._ratio * self._below.at(at_level).mean.std())
+        levels = np.full(len(sample.levels), self._data.places.levels[0])
+        return self._below.at(sample._replace(levels=levels))
 
     def learn(self, rng: np.random.Generator) -> Step:
         """Return the links to predict with."""

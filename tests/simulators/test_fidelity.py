@@ -250,3 +250,10 @@ def test_an_input_that_the_accurate_runs_never_vary_stays_in_doubt(n_high):
     mean, std = model.predict(QUERIES, return_std=True)
     assert np.mean(np.abs(mean - cheap(QUERIES) - QUERIES[:, 1] / 2) < 2 * std) > 0.9
     assert model.predict([[0.5, 0.5, 1]], return_std=True)[1] < 0.02
+
+
+def test_one_accurate_run_gives_error_bars_of_the_size_of_y():
+    model = MultiFidelityRegressor().fit(*runs(60, 1))
+    mean, std = model.predict(QUERIES, return_std=True)
+    assert np.mean(np.abs(mean - accurate(QUERIES)) < 2 * std) > 0.9
+    assert std.max() < 20
