@@ -148,6 +148,10 @@ default="from_dtype"
         if self.estimator is not None and not hasattr(self.estimator, "predict"):
             raise ValueError(f"estimator must be a regressor or None, got {self.estimator!r}.")
 
+    def _read_columns(self, X: Any) -> NDArray:
+        features = super()._read_columns(X)
+        return features if self._roles.categories else as_floats("Input X", features)
+
     def _assign_roles(self, features: NDArray, categorical: Indices, times: Indices | None) -> None:
         if features.ndim != 2 or features.shape[1] < 2:
             raise ValueError(
@@ -169,7 +173,11 @@ default="from_dtype"
             )
             self.levels_ = np.empty(0)
             inputs = np.arange(n_columns)
-        roles = ColumnRoles.find(features, names, inputs, np.setdiff1d(categorical, column), False)
+        labelled = np.setdiff1d(categorical, column)
+        if not len(labelled):
+            # A column of levels that is categorical has made objects of the whole table.
+            features = as_floats("Input X", features)
+        roles = ColumnRoles.find(features, names, inputs, labelled, False)
         self._roles = replace(roles, expands_categories=True, times=times)
         self._level_column = int(column)
         self.categories_ = roles.categories or [None] * n_columns
@@ -236,9 +244,10 @@ default="from_dtype"
         metric = self._error_metric(self.estimator_, self.X_train_[cheapest], np.empty(0), rng)
         field: Field = source_of(self.estimator_, metric)
         scale = None if self.scale is None else float(self.scale)
+        domain = self._places(self.X_train_)
         steps = []
         for level, data in enumerate(upper, start=1):
-            steps.append(StepLearner(field, data, self._kernel_options, scale).learn(rng))
+            steps.append(StepLearner(field, data, self._kernel_options, scale, domain).learn(rng))
             if level < len(upper):
                 field = Corrected(field, level, data, steps[-1].links(data.places.points))
         return Learned(metric, steps)
