@@ -13,6 +13,7 @@ from sklgp import LocalApproxGPRegressor
 
 
 def signal(t):
+    """Return a slow wave, with one short burst."""
     return np.sin(6 * t) + 3 * np.exp(-(((t - 0.4) / 0.002) ** 2))
 
 
@@ -33,4 +34,5 @@ for ax, structure in zip(axes, [None, "auto"], strict=True):
     ax.set(xlim=grid[[0, -1]], xlabel="t", title=f"structure={structure!r}")
 axes[0].set_ylabel("y")
 axes[1].legend(loc="upper right")
-plt.show()
+figure.savefig("narrow_peak.png", dpi=100)
+print("Saved narrow_peak.png")

@@ -19,7 +19,7 @@ from sklgp._solvers.peaks import Peak, peak_moments
 Predict = Callable[[Rows, bool, bool], Iterable[Marginals]]
 
 # Counts are matched to the rate at their peaks so many times. A dip takes at most this share of it.
-_N_COUNT_ROUNDS = 4
+_N_COUNT_ROUNDS = 2
 _DEEPEST_DIP = 0.95
 
 
@@ -74,7 +74,8 @@ def matched_to_counts(
             rise = heights[near] if round_ else np.log1p(heights[near].clip(-_DEEPEST_DIP))
             level = _mean(predict, number, data.rows.take(near)) + effects[near, number]
             log_rates = offset + scale * level + rise
-            pseudo = PseudoRows.given(log_rates, np.zeros(len(near)), Poisson(counts[near, number]))
+            # The level may hold a part of the peak already, so the rise is only a rough guess.
+            pseudo = PseudoRows.given(log_rates, (rise / 3) ** 2, Poisson(counts[near, number]))
             targets[near, number] = (pseudo.values - offset) / scale
             known_noise[near, number] = pseudo.added_noise / scale**2
             matched = replace(rest, targets=targets - effects, known_noise=known_noise)
