@@ -6,9 +6,9 @@ NATIVE := $(shell find sklgp -name '*.pyx' -o -name '*.pxd') $(wildcard sklgp/_c
 PYTEST := pytest --numprocesses 2 --dist worksteal
 EXTRAS := plot,dask,datasets,maps,wavelets
 # Idle BLAS threads would spin, on the core that the other test process needs.
-test test-oldest sanitize: export OPENBLAS_THREAD_TIMEOUT := 4
+test test-thorough test-oldest sanitize: export OPENBLAS_THREAD_TIMEOUT := 4
 
-.PHONY: install demo test lint doc benchmark sanitize test-oldest test-install clean
+.PHONY: install demo test test-thorough lint doc benchmark sanitize test-oldest test-install clean
 
 $(VENV)/.installed: pyproject.toml setup.py $(NATIVE)
 	$(PYTHON) -m venv $(VENV)
@@ -27,7 +27,10 @@ demo: install
 	$(BIN)/python examples/fill_terrain_holes.py
 
 test: lint
-	$(BIN)/$(PYTEST)
+	$(BIN)/$(PYTEST) -m "not thorough"
+
+test-thorough: install $(VENV)/.with-test
+	$(BIN)/$(PYTEST) -m thorough
 
 lint: install $(VENV)/.with-test $(VENV)/.with-lint
 	$(BIN)/ruff check .

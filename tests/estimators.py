@@ -20,12 +20,23 @@ VARIANTS = {
     "WaveletSVGPRegressor": [],
 }
 
-DEFAULTS = [pytest.param(getattr(sklgp, name), id=name) for name in VARIANTS]
-ALL = DEFAULTS + [
-    pytest.param(partial(getattr(sklgp, name), **options), id=f"{name}-{'-'.join(options)}")
-    for name, variants in VARIANTS.items()
-    for options in variants
-]
+# `make test` runs the shared suites on these, and leaves the others to `make test-thorough`.
+QUICK = {
+    "KrigingRegressor",
+    "LocalApproxGPRegressor",
+    "LocalApproxGPRegressor-n_neighbors",
+    "TreedGPRegressor",
+}
+
+
+def entry(name, **options):
+    label = "-".join([name, *options])
+    make = partial(getattr(sklgp, name), **options) if options else getattr(sklgp, name)
+    return pytest.param(make, id=label, marks=() if label in QUICK else pytest.mark.thorough)
+
+
+DEFAULTS = [entry(name) for name in VARIANTS]
+ALL = DEFAULTS + [entry(name, **options) for name, own in VARIANTS.items() for options in own]
 
 
 def short_chains(make, **lengths):

@@ -28,6 +28,7 @@ from sklgp.kernels._gibbs import FIELDS, Gibbs
 
 from .budgets import VALIDATED
 from .calibration import soften
+from .comparison import is_clear_gain
 from .gibbs_fit import fit_fields
 from .optimize import Optimizer
 
@@ -69,12 +70,8 @@ class _Trial(NamedTuple):
 
         A better loss is not enough. It can come from calm regions, while rough ones overshoot.
         """
-        is_surer = _is_clear(other.losses - self.losses, _LEAST_Z)
-        return _is_clear(other.squares - self.squares, -_LEAST_Z if is_surer else _LEAST_Z)
-
-
-def _is_clear(gains: Floats, least_z: float) -> bool:
-    return bool(gains.mean() > least_z * gains.std() / np.sqrt(len(gains)))
+        is_surer = is_clear_gain(other.losses - self.losses, _LEAST_Z)
+        return is_clear_gain(other.squares - self.squares, -_LEAST_Z if is_surer else _LEAST_Z)
 
 
 def _with_noise_field(kernel: Kernel) -> Kernel | None:
@@ -121,9 +118,9 @@ class GibbsSearch:
         self.sites = sites
         self.optimizer = optimizer
         self.runner = runner
-        self._sample(adapt_kernel(kernel, sites.points))
+        self._sample(adapt_kernel(kernel, sites.points), judged_factor=1)
 
-    def _sample(self, kernel: Kernel) -> None:
+    def _sample(self, kernel: Kernel, judged_factor: int = _JUDGED_FACTOR) -> None:
         """Choose the terms, with neighbours in this kernel's metric."""
         points = self.sites.points
         sampling = VALIDATED.sampling(points.shape[1], is_native(kernel, points))
@@ -138,8 +135,8 @@ class GibbsSearch:
             is_held = np.arange(len(blocks.rows)) % _HELD_OUT_STEP == 0
             conditional = [Blocks(*(column[~is_held] for column in blocks))]
             self.held = Blocks(*(column[is_held] for column in blocks))
-            if len(points) > sampling.n_blocks:
-                sampling = sampling._replace(n_blocks=_JUDGED_FACTOR * sampling.n_blocks)
+            if judged_factor > 1 and len(points) > sampling.n_blocks:
+                sampling = sampling._replace(n_blocks=judged_factor * sampling.n_blocks)
                 _, *larger = sampled_blocks(points, search, sampling, VALIDATED.tilt)
                 blocks = Blocks(*map(np.concatenate, zip(*larger, strict=True)))
                 is_held = ~np.isin(blocks.rows[:, -1], conditional[0].rows[:, -1])
@@ -233,7 +230,7 @@ class GibbsSearch:
         noise_varies = False
         if self.held and is_native(flat, self.sites.points) and (noisy := _with_noise_field(flat)):
             trial = self._loosen(noisy)
-            noise_varies = _is_clear(best.losses - trial.losses, _LEAST_NOISE_Z)
+            noise_varies = is_clear_gain(best.losses - trial.losses, _LEAST_NOISE_Z)
             best = trial if noise_varies else best
         for nu in smoother:
             flat = self._fit_flat(nu, rng)

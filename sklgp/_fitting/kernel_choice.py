@@ -14,6 +14,7 @@ from sklgp._covariance.kernel_forms import covariance_of_kernel, is_plain_sum
 from sklgp._data.labels import first_rows
 from sklgp._data.sites import Sites
 from sklgp._solvers.dense import DenseKriging
+from sklgp._solvers.kernel_loss import KernelLoss
 from sklgp._solvers.neighbors import NeighborKriging
 from sklgp._solvers.trend import Trend, fit_trend
 from sklgp._solvers.vecchia import VecchiaLikelihood
@@ -23,6 +24,7 @@ from .calibration import optimism
 from .candidates import Candidate
 from .default_kernels import DefaultKernels
 from .kernel_search import Families, KernelSearch
+from .optimize import Optimizer
 from .rotation import rotate
 
 # The trend has settled when it moves by less than this many standard errors, which costs the
@@ -71,6 +73,18 @@ class KernelChoice(NamedTuple):
     coefficients: Floats
     converged: bool = True
     defaults: DefaultFits | None = None
+
+    def with_candidate(self, candidate: Candidate) -> "KernelChoice":
+        """Return the choice of this one default kernel."""
+        assert self.defaults
+        kernel = self.defaults.kernels.kernel(candidate, all_columns=True)
+        return self._replace(kernel=kernel, defaults=self.defaults._replace(candidates=[candidate]))
+
+    def moved_by(self, loss: KernelLoss, optimizer: Optimizer, tolerance: float) -> "KernelChoice":
+        """Return the choice of a user's kernel, at the nearest optimum of another loss."""
+        kernel = self.kernel
+        end = optimizer.run(loss, kernel.theta, kernel.bounds, loss.n_rows, tolerance)
+        return self._replace(kernel=kernel.clone_with_theta(end.theta), converged=end.converged)
 
 
 @dataclass(frozen=True)

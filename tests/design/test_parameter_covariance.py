@@ -38,6 +38,7 @@ def test_blocks_give_the_inverse_fisher_information(monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.thorough
 def test_equals_the_spread_of_simulated_leave_one_out_estimates():
     # Four replicates in each fit bring 60 rows close to the limit.
     X, kernel = perturbed_grid(60, 1, 0.45, random_state=0), 1.0 * Matern(0.9)

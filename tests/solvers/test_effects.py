@@ -58,7 +58,9 @@ def with_effects(model, X, y, effects, is_exact=True, kernel=FIELD, **options):
     levels = [one for one in effects if isinstance(one, Levels)]
     cycles = [one for one in effects if isinstance(one, Cycle)]
     basis = TrendBasis.from_rows(model._data.rows, None)
-    learned = LearnedStructure([Effects(levels, cycles, kernel, basis, is_exact)], None, None, [])
+    learned = LearnedStructure(
+        [Effects(levels, cycles, kernel, basis, is_exact)], None, None, [], []
+    )
     model._set_structure(model._data, learned, model._runner)
     model._learned = [model._adapt(model._rest, model._learned[0])]
     model._posteriors = [model._condition(model._rest, model._learned[0], model._runner)]

@@ -10,8 +10,10 @@ from sklgp._solvers.peaks import feature_orders, peak_features
 
 from .spots import SpotScan
 
-# No site counts for more than so many standard deviations, so a peak needs several that agree.
-_MOST_PER_SITE = 3.0
+# No site counts for more than so many standard deviations, so a peak needs several that agree. That
+# is fewer where the noise has heavy tails, as its kurtosis shows.
+_MOST_PER_SITE = (3.6, 3.0)
+_KURTOSES = (4.0, 8.0)
 # The prior variance of a feature, as a share of the squared height: of orders 1 and 2, and the
 # choices for higher ones.
 _MOVING_SHARE = 0.1
@@ -90,7 +92,10 @@ class Patch:
         return float(np.sqrt(max(squares.sum() / n_free, under))) + 1e-100
 
     def _gain(self, bell: Bell, column: Floats, errors: Floats) -> float:
-        errors = (errors / self.noise(bell)).clip(-_MOST_PER_SITE, _MOST_PER_SITE)
+        squares = (self.fit(bell)[1] / self.noise(bell)) ** 2
+        kurtosis = np.mean(squares**2) / (np.mean(squares) ** 2 + 1e-300)
+        most = np.interp(kurtosis, _KURTOSES, _MOST_PER_SITE)
+        errors = (errors / self.noise(bell)).clip(-most, most)
         product = max(np.sign(self.fit(bell)[0]) * column @ errors, 0)
         return float(product**2 / (2 * column @ column + 1e-300))
 

@@ -87,7 +87,7 @@ class WaveSums:
         return solution._replace(bound=solution.bound - self.sums.n_rows * np.log(self.unit))
 
 
-class NegativeBound(KernelLoss):
+class WaveLoss(KernelLoss):
     """Minus the bound. The kernel sees the waves' columns at the places `columns` of `n_dims`."""
 
     def __init__(self, sums: WaveSums, columns: Indices, n_dims: int, kernel: Kernel) -> None:

@@ -1,16 +1,15 @@
 """Fit one target: a pilot kernel, then waves, unless plain kriging predicts better."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
 
-from sklgp._core.typing import Floats
+from sklgp._core.typing import Floats, Indices
 from sklgp._data.labels import first_rows
-from sklgp._data.training import TrainingData
-from sklgp._data.trend_basis import TrendBasis
+from sklgp._fitting.comparison import MOST_LEVERAGE, is_clear_gain
 from sklgp._fitting.kernel_choice import KernelChoice, KernelChooser
-from sklgp._fitting.kernel_search import KernelSearch
 from sklgp._fitting.plain_kriging import MAX_EXACT, inflated_kernel, learn_trend
 from sklgp._predictive.normal import normal_crps
 from sklgp._solvers.universal import UniversalKriging
@@ -24,8 +23,6 @@ from .spectrum import MAX_COLUMNS, wave_columns
 _N_PROBES = 1000
 # Kriging takes over if its score is better by this many standard errors.
 _CLEAR_LEAD = 2.0
-# A row that the waves all but interpolate has an error too small to scale up reliably.
-_MOST_LEVERAGE = 0.99
 
 
 class FourierFit(NamedTuple):
@@ -37,19 +34,13 @@ class FourierFit(NamedTuple):
     converged: bool
 
 
-class FourierFitter:
+class FourierFitter(WaveSearch):
     """Fits one target. With `n_inducing`, the waves are kept however they predict."""
 
-    def __init__(
-        self, data: TrainingData, basis: TrendBasis, search: KernelSearch, n_inducing: int | None
-    ) -> None:
-        self.data = data
-        self.basis = basis
-        self.search = search
-        self.n_inducing = n_inducing
-        self.waves = WaveSearch(data, basis, search, n_inducing)
-        self.rows = self.waves.rows
-        self.probes = first_rows(data.site_labels)[:_N_PROBES]
+    @cached_property
+    def probes(self) -> Indices:
+        """The rows that are left out in turn."""
+        return first_rows(self.data.site_labels)[:_N_PROBES]
 
     def _left_out(self, posterior: FourierPosterior) -> Floats:
         """Return the probes' errors, each given all other rows, and their std."""
@@ -57,7 +48,7 @@ class FourierFitter:
         fitted = moments.std(include_noise=False)[:, 0] ** 2
         noise = self.rows.known_noise[self.probes] + moments.noise[:, 0] + 1e-300
         share = 1 - np.minimum(
-            fitted / (noise + posterior.sums.is_noise * posterior.left_out), _MOST_LEVERAGE
+            fitted / (noise + posterior.sums.is_noise * posterior.left_out), MOST_LEVERAGE
         )
         errors = (self.rows.targets[self.probes] - moments.mean)[:, 0] / share
         return np.array([errors, np.sqrt(fitted / share + noise + posterior.left_out)])
@@ -66,12 +57,11 @@ class FourierFitter:
         self, choice: KernelChoice, sums: WaveSums, kriged: Floats | None
     ) -> FourierFit | None:
         """Return the waves' fit, unless kriging's left-out errors and stds are clearly better."""
-        posterior = self.waves.posterior(choice, sums)
+        posterior = self.posterior(choice, sums)
         errors, std = self._left_out(posterior)
-        if kriged is not None:
-            leads = normal_crps(errors, std) - normal_crps(*kriged)
-            if leads.mean() > _CLEAR_LEAD * leads.std() / np.sqrt(len(leads)):
-                return None
+        losses = normal_crps(errors, std)
+        if kriged is not None and is_clear_gain(losses - normal_crps(*kriged), _CLEAR_LEAD):
+            return None
         return FourierFit(
             Learned(posterior.stationary, sums.waves, posterior.sums.is_noise),
             posterior,
@@ -100,11 +90,11 @@ class FourierFitter:
         kriged = None if self.n_inducing else np.array(stationary.left_out(data, self.probes))
         searches = self.search.optimizer.method is not None and choice.kernel.n_dims > 0
         for most in (MOST_AT_FIRST, MOST_BY_DEFAULT) if searches else (MOST_BY_DEFAULT,):
-            start = self.waves.start(choice, columns, most)
+            start = self.start(choice, columns, most)
             if fit := self._unless_beaten(*start, kriged):
                 break
         if fit and searches:
-            fit = self._unless_beaten(*self.waves.settle(*start), kriged)
+            fit = self._unless_beaten(*self.settle(*start), kriged)
         if fit:
             return fit
         assert kriged is not None

@@ -19,7 +19,7 @@ from sklgp._fitting.plain_kriging import learn_trend
 from sklgp._solvers.features import NOISE_FLOOR
 from sklgp._utils.parallel import batches
 
-from .bound import NegativeBound, WaveSums
+from .bound import WaveLoss, WaveSums
 from .posterior import FourierPosterior
 from .spectrum import choose_waves, margins
 from .waves import Waves
@@ -52,12 +52,6 @@ def _shortened(candidate: Candidate) -> Candidate:
         variance = term.variance - 2 * min(term.nu, 1) * excess
         terms.append(term._replace(variance=variance, lengths=term.lengths - excess))
     return candidate.with_parts(tuple(terms), candidate.noise)
-
-
-def _with_candidate(choice: KernelChoice, candidate: Candidate) -> KernelChoice:
-    assert choice.defaults
-    kernel = choice.defaults.kernels.kernel(candidate, all_columns=True)
-    return choice._replace(kernel=kernel, defaults=choice.defaults._replace(candidates=[candidate]))
 
 
 class WaveSearch:
@@ -116,16 +110,12 @@ class WaveSearch:
         optimizer = self.search.optimizer
         columns = sums.waves.columns
         if not choice.defaults:
-            kernel = choice.kernel
-            loss = NegativeBound(sums, columns, self.rows.points.shape[1], kernel)
-            end = optimizer.run(loss, kernel.theta, kernel.bounds, loss.n_rows, tolerance / 100)
-            return choice._replace(
-                kernel=kernel.clone_with_theta(end.theta), converged=end.converged
-            )
+            loss = WaveLoss(sums, columns, self.rows.points.shape[1], choice.kernel)
+            return choice.moved_by(loss, optimizer, tolerance / 100)
         kernels, (best, *_), *_ = choice.defaults
-        loss_of = partial(NegativeBound, sums, np.arange(len(columns)), len(columns))
+        loss_of = partial(WaveLoss, sums, np.arange(len(columns)), len(columns))
         best = self._climb(kernels, best, loss_of, tolerance)
-        return _with_candidate(choice, best)
+        return choice.with_candidate(best)
 
     def _score(self, choice: KernelChoice, sums: WaveSums) -> float:
         return sums.solve(sums.log_parameters(self._covariance(choice.kernel), sums.waves)).bound
@@ -138,7 +128,7 @@ class WaveSearch:
         if choice.defaults and self.search.optimizer.method is not None:
             best, *rivals = choice.defaults.candidates
             singles = [one for one in rivals if len(one.terms) < len(best.terms)]
-            starts = [_with_candidate(choice, _shortened(one)) for one in [best, *singles[:1]]]
+            starts = [choice.with_candidate(_shortened(one)) for one in [best, *singles[:1]]]
         layouts = [(one, self._sums(one, self._waves(one.kernel, columns, most))) for one in starts]
         return max(layouts, key=lambda pair: self._score(*pair))
 

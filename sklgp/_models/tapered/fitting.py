@@ -95,7 +95,7 @@ class TaperedFitter:
 
     def _refit(
         self, chooser: KernelChooser, choice: KernelChoice, layout: TaperLayout
-    ) -> tuple[Kernel, bool]:
+    ) -> KernelChoice:
         """Move from the Vecchia fit to the optimum of a tapered likelihood."""
         sites = chooser.residuals_for(choice.kernel, choice.coefficients)
         pattern_of = self._pattern_of(layout, choice.kernel, sites.points)
@@ -105,12 +105,9 @@ class TaperedFitter:
             kernels, (best, *_), *_ = choice.defaults
             seen = replace(sites, points=kernels.seen(sites.points))
             loss_of = partial(TaperedLoss, seen, pattern_of, self.criterion)
-            best = kernels.fit(best, loss_of, optimizer, tolerance)
-            return kernels.kernel(best, all_columns=True), True
-        kernel = choice.kernel
-        loss = TaperedLoss(sites, pattern_of, self.criterion, kernel)
-        end = optimizer.run(loss, kernel.theta, kernel.bounds, loss.n_rows, tolerance / 1000)
-        return kernel.clone_with_theta(end.theta), end.converged
+            return choice.with_candidate(kernels.fit(best, loss_of, optimizer, tolerance))
+        loss = TaperedLoss(sites, pattern_of, self.criterion, choice.kernel)
+        return choice.moved_by(loss, optimizer, tolerance / 1000)
 
     def _choose_kernel(
         self, data: TrainingData, rng: np.random.Generator
@@ -127,8 +124,8 @@ class TaperedFitter:
         is_free = self.search.optimizer.method is not None and choice.kernel.n_dims > 0
         if self.criterion == "vecchia" or not is_free:
             return inflated_kernel(choice, len(rows)), layout, choice.converged
-        kernel, converged = self._refit(chooser, choice, layout)
-        return kernel, layout, converged
+        choice = self._refit(chooser, choice, layout)
+        return choice.kernel, layout, choice.converged
 
     def _inducing(self, kernel: Kernel, sites: Sites, count: int) -> Indices:
         first = sites.points[: _CHOICES_PER_INDUCING * count]

@@ -4,6 +4,7 @@ import numpy as np
 
 from sklgp._core.typing import Floats, Indices
 from sklgp._fitting.calibration import optimism
+from sklgp._fitting.comparison import MOST_LEVERAGE, is_clear_gain
 from sklgp._fitting.plain_kriging import from_neighbors
 from sklgp._predictive.normal import normal_crps
 from sklgp._solvers.universal import UniversalKriging
@@ -13,8 +14,6 @@ from .rows import WaveletRows
 
 # Paired scores at so many sites show a difference of about 1%.
 _N_PROBES = 2000
-# A site that the wavelets all but interpolate has an error too small to scale up reliably.
-_MOST_LEVERAGE = 0.99
 
 
 def _of_stationary(stationary: UniversalKriging, probes: Indices, unit: float) -> Floats:
@@ -39,7 +38,7 @@ def _of_wavelets(
     left_out = np.mean([grid.left_out_variance(places) for grid in posterior.grids], axis=0)
     fitted = np.maximum(spread.wavelets - left_out, 0)
     in_bound = sites.known_noise + posterior.noise(places) * (common + (1 - common) * sites.shares)
-    leverage = np.minimum(fitted / in_bound, _MOST_LEVERAGE)
+    leverage = np.minimum(fitted / in_bound, MOST_LEVERAGE)
     if posterior.detail:
         # A site's pull on the wavelets shows in its neighbours' residuals, so kriging undoes all
         # but a share of it. The more they follow the site alone, the less that holds.
@@ -68,6 +67,6 @@ def wavelets_win(
     plain = _of_stationary(stationary, probes, rows.unit)
     wavelets = _of_wavelets(posterior, rows, probes, common, n_fitted)
     gains = normal_crps(*plain) - normal_crps(*wavelets)
-    is_won = bool(gains.mean() > gains.std() / np.sqrt(len(gains)))
+    is_won = is_clear_gain(gains, n_errors=1)
     errors, std = wavelets if is_won else plain
     return is_won, errors / (std + 1e-300)

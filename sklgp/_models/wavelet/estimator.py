@@ -260,6 +260,9 @@ default="from_dtype"
     def _fits_targets_together(self, data: TrainingData) -> bool:
         return False
 
+    def _seeks_structure(self, data: TrainingData) -> bool:
+        return super()._seeks_structure(data) and self.detail != "white"
+
     def _averages_few_rows(self) -> bool:
         return super()._averages_few_rows() and all(one.stand_in for one in self._posteriors)
 

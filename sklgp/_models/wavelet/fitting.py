@@ -151,7 +151,8 @@ class WaveletFitter:
             options.taps, frame, rows.n_sites, self.n_inducing
         )
         bases = sizes.shifted_bases(options.taps, frame, n_levels, options.n_shifts, rng)
-        sizes.check_memory(bases, self.n_inducing + len(rows.basis.terms))
+        most_kept = options.n_inducing or max(self.n_inducing, sizes.MOST_BY_DEFAULT)
+        sizes.check_memory(bases, most_kept + len(rows.basis.terms))
         root_sites = np.sqrt(min(rows.n_sites, _MAX_SAMPLE))
         self.amplitude = frame.lattice(_AMPLITUDE_NODES * root_sites)
         self.priors = [Prior(basis, self.amplitude) for basis in bases]

@@ -17,8 +17,8 @@ MAX_LEVELS = 20
 MAX_SHIFTS = 100
 _MAX_COLUMNS = 1000
 _MAX_CANDIDATES = 2 * 10**6
-# Without a detail, the features must resolve all that they can.
-_WHITE_INDUCING = 1200
+# Without a detail, the features must resolve all that they can. Faint ones stop here too.
+MOST_BY_DEFAULT = 1200
 # Kriging does better than further features would, which overshoot into gaps. Three axes, or a
 # sum over columns, have more features at the box's edges.
 _KRIGED_INDUCING_IN_PLANE = 400
@@ -42,7 +42,7 @@ _MAX_ADDITIVE_LEVELS = 8
 def default_inducing(frame: Frame, n_sites: int, kriges_detail: bool) -> int:
     """Return the number of features to keep. More than one per site adds little."""
     if not kriges_detail:
-        most = _WHITE_INDUCING
+        most = MOST_BY_DEFAULT
     elif len(frame.sides) <= 2:
         most = _KRIGED_INDUCING_IN_PLANE
     else:
@@ -61,7 +61,7 @@ def faint_features(variances: Floats, energies: Energies, kept: Indices) -> Indi
     information = information * is_faint
     information[kept] = 0
     rounded = np.round(np.log(information + 1e-300), 2)
-    best_first = np.argsort(-rounded, kind="stable")[: max(_WHITE_INDUCING - len(kept), 0)]
+    best_first = np.argsort(-rounded, kind="stable")[: max(MOST_BY_DEFAULT - len(kept), 0)]
     return best_first[rounded[best_first] > np.log(_LEAST_INFORMATION)]
 
 

@@ -11,7 +11,7 @@ from common import central_differences, dense_kriging, random_field, rmse
 from sklgp import FourierSVGPRegressor, KrigingRegressor, LocalApproxGPRegressor
 from sklgp._covariance.kernel_forms import covariance_of_kernel
 from sklgp._data.sites import Sites
-from sklgp._models.fourier.bound import NegativeBound, WaveSums
+from sklgp._models.fourier.bound import WaveLoss, WaveSums
 from sklgp._models.fourier.spectrum import choose_waves, feature_variances
 from sklgp._utils.parallel import Runner
 from sklgp.kernels import FreeMatern, RotatedMatern
@@ -81,7 +81,7 @@ def test_the_bound_and_its_gradient_equal_their_dense_forms(n_columns, signal, i
 
     sums = WaveSums.of(waves, Sites.of_rows(X, y[:, None], np.full(len(X), 0.02)), 0.3, Runner())
     sums = replace(sums, is_noise=is_noise)
-    value, gradient = NegativeBound(sums, waves.columns, n_columns, kernel)(kernel.theta)
+    value, gradient = WaveLoss(sums, waves.columns, n_columns, kernel)(kernel.theta)
     assert_allclose(value, dense(kernel.theta), atol=1e-6)
     assert_allclose(gradient, central_differences(dense, kernel.theta), atol=1e-4)
 

@@ -22,6 +22,7 @@ def nearest(**options):
     return LocalApproxGPRegressor(n_neighbors=30, method="nn", **options)
 
 
+@pytest.mark.thorough
 def test_a_blend_fills_gaps_better_than_its_leading_kernel(monkeypatch):
     def errors():
         for X, y, in_gap in map(terraces, range(4)):
@@ -64,6 +65,7 @@ def test_replicates_set_the_noise_where_they_are():
 
 
 @pytest.mark.parametrize("data", ["simulator", "noisy"])
+@pytest.mark.thorough
 def test_the_design_with_the_least_error_is_chosen(data):
     X, y = make_borehole(3000, random_state=0) if data == "simulator" else make_data(3000, noise=1)
     errors = {}

@@ -55,6 +55,7 @@ def test_draws_on_a_fine_grid_are_smooth_and_have_the_predicted_std(noise):
     assert np.diff(z.reshape(100, 100, -1), axis=0).std() < 0.3
 
 
+@pytest.mark.thorough
 def test_a_whole_map_is_drawn_in_little_memory():
     (X, y), Z = with_a_hole(4000), grid(317)
     kernel = Matern(0.02, nu=0.5)

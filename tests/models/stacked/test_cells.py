@@ -79,6 +79,7 @@ def test_small_data_make_one_exact_model():
         assert len(model.weights_) == n_partitions
 
 
+@pytest.mark.thorough
 def test_intervals_for_coefficients_cover_when_the_kernel_misses_a_scale():
     (X, _), rng, scores = simulator(500), np.random.default_rng(0), []
     kernel = Matern(0.03) + 0.3 * Matern(0.4) + WhiteKernel(0.05)

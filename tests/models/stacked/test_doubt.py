@@ -37,6 +37,7 @@ def test_the_intercept_of_a_field_as_wide_as_the_data_is_covered():
 
 
 @pytest.mark.resources
+@pytest.mark.thorough
 def test_a_hundred_targets_take_bounded_memory():
     X, y = make_data(3000)
     targets = y[:, None] + np.random.default_rng(0).normal(0, 0.3, (3000, 100))
