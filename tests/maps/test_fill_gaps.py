@@ -171,3 +171,7 @@ def test_a_fitted_model_is_not_given_another_calendar():
     cube = RASTER.rename(y="time").assign_coords(time=rows.time.values[:9])
     with pytest.raises(ValueError, match="'time' holds cftime"):
         fill_gaps(cube.convert_calendar("noleap"), frozen)
+
+
+def test_an_array_named_mask_is_not_its_own_mask(expected):
+    xr.testing.assert_equal(fill_gaps(RASTER.rename("mask"), MODEL)["mean"], expected["mean"])
