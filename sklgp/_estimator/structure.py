@@ -100,9 +100,9 @@ class Structure:
     def with_help(self, data: TrainingData, posteriors: list[Any]) -> "Structure":
         """Return the structure with its co-kriging, given each target's own posterior."""
         helped = {}
+        rest = self.learned.less_peaks(data) if self.learned.coregions else data
         for coregion in self.learned.coregions:
             members = coregion.targets.tolist()
-            rest = self.learned.less_peaks(data)
             solver = CoKriging(
                 coregion, [residual_sites(rest.of_target(t), posteriors[t]) for t in members]
             )

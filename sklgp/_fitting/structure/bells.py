@@ -43,7 +43,7 @@ class Bell(NamedTuple):
         return np.exp(-(self.offsets(places) ** 2).sum(axis=1) / 2)
 
 
-class Patch:
+class BellSites:
     """The `sites` around a bell, weighted, and with any quadratic taken off."""
 
     def __init__(self, scan: SpotScan, sites: Indices, bell: Bell, values: Floats) -> None:
@@ -92,11 +92,13 @@ class Patch:
         return float(np.sqrt(max(squares.sum() / n_free, under))) + 1e-100
 
     def _gain(self, bell: Bell, column: Floats, errors: Floats) -> float:
-        squares = (self.fit(bell)[1] / self.noise(bell)) ** 2
+        height, residuals = self.fit(bell)
+        noise = self.noise(bell)
+        squares = (residuals / noise) ** 2
         kurtosis = np.mean(squares**2) / (np.mean(squares) ** 2 + 1e-300)
         most = np.interp(kurtosis, _KURTOSES, _MOST_PER_SITE)
-        errors = (errors / self.noise(bell)).clip(-most, most)
-        product = max(np.sign(self.fit(bell)[0]) * column @ errors, 0)
+        errors = (errors / noise).clip(-most, most)
+        product = max(np.sign(height) * column @ errors, 0)
         return float(product**2 / (2 * column @ column + 1e-300))
 
     def gain(self, bell: Bell, misses: Floats) -> float:
@@ -117,10 +119,11 @@ class Patch:
         gram = features.T @ features
         products = features.T @ self.values / noise
         orders = feature_orders(len(bell.center)).sum(axis=1)
+        height, _ = self.fit(bell)
         fits = []
         for share in _RESHAPING_SHARES:
             shares = np.select([orders == 0, orders <= 2], [1, _MOVING_SHARE], share)
-            stds = abs(self.fit(bell)[0]) * np.sqrt(shares)
+            stds = abs(height) * np.sqrt(shares)
             values, vectors = np.linalg.eigh(stds[:, None] * gram * stds)
             root = stds[:, None] * vectors / np.sqrt(1 + values.clip(0))
             scores = products @ root

@@ -23,7 +23,7 @@ from sklgp._solvers.peaks import Peak, peak_moments
 from sklgp._utils.parallel import stop_if_cancelled
 from sklgp._utils.repeated import per_value
 
-from .bells import Bell, Patch
+from .bells import Bell, BellSites
 from .rounds import least_gain
 from .spots import Spot, SpotScan
 
@@ -128,12 +128,12 @@ class _PeakSearch:
             places = self._scan.places[self._scan.around(center, axes, 0, 2)]
         return Bell(center, axes / (np.sqrt(2 * places.var(axis=0).mean()) + 1e-100))
 
-    def _fitted(self, bell: Bell, least_promise: float) -> tuple[Bell, Patch] | None:
+    def _fitted(self, bell: Bell, least_promise: float) -> tuple[Bell, BellSites] | None:
         for _ in range(_N_ROUNDS):
             stop_if_cancelled()
             sites = self._scan.around(*bell, _RADII[len(bell.center)], _LEAST_LEAVES)
             sites = self._thinned(sites, _MOST_SITES)
-            patch = Patch(self._scan, sites, bell, self._values(sites))
+            patch = BellSites(self._scan, sites, bell, self._values(sites))
             if patch.promise(bell) < least_promise:
                 return None
             step = patch.best_step(bell)
@@ -142,13 +142,13 @@ class _PeakSearch:
                 break
         return bell, patch
 
-    def _is_clear(self, bell: Bell, patch: Patch) -> bool:
+    def _is_clear(self, bell: Bell, patch: BellSites) -> bool:
         return (
             patch.own_gain(bell) > self._least_gain
             and patch.gain(bell, self._misses(patch.sites)) > _LEAST_MISS**2 / 2
         )
 
-    def _add(self, bell: Bell, patch: Patch) -> None:
+    def _add(self, bell: Bell, patch: BellSites) -> None:
         center = self._origin + self._from_places @ bell.center
         row = self._data.row_numbers[self._row_of(patch.sites)[bell(patch.places).argmax()]]
         metric = self._to_places @ bell.metric
