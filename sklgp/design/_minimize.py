@@ -138,7 +138,7 @@ def _result(optimizer: Optimizer, n_before: int, failure: BaseException | None) 
         exception=failure,
         nfev=len(runs.values) - n_before,
         x_iters=runs.table,
-        func_vals=runs.values,
+        func_vals=optimizer.values_,
         constraint_vals=runs.constraints,
     )
 

@@ -114,7 +114,7 @@ class Optimizer:
         self._starts = qmc.LatinHypercube(len(space), seed=rng).random(size)
         self._seed = int(rng.integers(2**63))
         self._n_asked = 0
-        self._runs = Runs.none(len(space))
+        self._told = self._runs = Runs.none(len(space))
         self._pending = np.empty((0, len(space)))
         self._bottoms: list[int] = []
         self._models: dict[str, Fitted] = {}
@@ -227,7 +227,7 @@ class Optimizer:
     @property
     def values_(self) -> Floats:
         """Their results."""
-        return self._runs.values.copy()
+        return self._told.values.copy()
 
     @property
     def constraint_values_(self) -> Floats:
@@ -245,16 +245,23 @@ class Optimizer:
         values = self._runs.values
         return self._fitted("objective", values).model if np.isfinite(values).any() else None
 
+    def _set_runs(self, told: Runs) -> None:
+        self._told, self._runs = told, told.without_penalties(self._least_to_model)
+
     def _record(self, more: Runs) -> None:
-        runs = self._runs
+        runs = self._told
         # Runs that failed need not say how many constraints there are.
         if not more.constraints.size and more.has_failed.all():
             more = _with_failed_constraints(more, runs.constraints.shape[1])
         elif not runs.constraints.size and runs.has_failed.all():
             runs = _with_failed_constraints(runs, more.constraints.shape[1])
-        self._runs = runs.plus(more)
-        if is_new_well(self._runs):
-            # Each run there changes the kernel, so an update will not do.
+        before = self._runs.values
+        self._set_runs(runs.plus(more))
+        is_read_anew = not np.array_equal(before, self._runs.values[: len(before)], equal_nan=True)
+        if is_read_anew:
+            self._bottoms = []
+        # Each run in a new well changes the kernel, so an update will not do.
+        if is_read_anew or is_new_well(self._runs):
             self._models = {}
         self._pending = self._pending_without(more.table)
 
@@ -278,10 +285,13 @@ class Optimizer:
         return Surrogate(self._models[name].model)
 
     @property
+    def _least_to_model(self) -> int:
+        """The runs that must succeed to show a slope along every entry."""
+        return max(min(len(self._starts), len(self._space) + 1), 2)
+
+    @property
     def _can_model(self) -> bool:
-        """Whether enough runs have succeeded to show a slope along every entry."""
-        least = max(min(len(self._starts), len(self._space) + 1), 2)
-        return bool(np.sum(~self._runs.has_failed) >= least)
+        return bool(np.sum(~self._runs.has_failed) >= self._least_to_model)
 
     def _is_noisy(self, objective: Surrogate) -> bool:
         runs = self._runs
@@ -358,16 +368,18 @@ class Optimizer:
         return found.worth.pick(found.table, found.scores, pending, n)
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {name: value for name, value in vars(self).items() if name != "_space"}
+        state = {
+            name: value for name, value in vars(self).items() if name not in ("_space", "_runs")
+        }
         models = {name: fitted._asdict() for name, fitted in self._models.items()}
         state[saved_state.FORMAT_KEY] = saved_state.FORMAT_VERSION
-        return state | {"_runs": self._runs._asdict(), "_models": models}
+        return state | {"_told": self._told._asdict(), "_models": models}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         saved_state.check_format(vars(self).pop(saved_state.FORMAT_KEY))
         self._space = Space(self.space)
-        self._runs = Runs(**state["_runs"])
+        self._set_runs(Runs(**state["_told"]))
         self._models = {name: Fitted(**saved) for name, saved in state["_models"].items()}
 
 

@@ -8,6 +8,9 @@ from numpy.typing import NDArray
 from sklgp._core.typing import Floats
 from sklgp._data.labels import label_rows
 
+# A gap in the values is a penalty's if it is this many times the rest of their range.
+_PENALTY_GAP = 100
+
 
 class Runs(NamedTuple):
     """Rows of a space's table with their results, in order. A constraint holds up to zero.
@@ -50,6 +53,24 @@ class Runs(NamedTuple):
     def is_feasible(self) -> NDArray[np.bool_]:
         """Which runs may be the answer."""
         return self.violation == 0
+
+    def without_penalties(self, least_kept: int) -> "Runs":
+        """Count runs as failed if their values are so huge that they would hide all the others.
+
+        The best feasible run stays, and so do `least_kept` distinct values.
+        """
+        best = self.values[self.is_feasible].min(initial=np.inf)
+        kept = np.unique(self.values[np.isfinite(self.values)])
+        while len(kept) > least_kept:
+            # Halves, as the largest float is a common penalty.
+            gaps = np.diff(kept / 2)
+            last = gaps.argmax()
+            is_wide = gaps[last] / _PENALTY_GAP > np.delete(gaps, last).sum()
+            if not is_wide or last + 1 < least_kept or kept[last] < best < np.inf:
+                break
+            kept = kept[: last + 1]
+        is_penalty = self.values > kept.max(initial=-np.inf)
+        return self._replace(values=np.where(is_penalty, np.nan, self.values))
 
     def best(self, values: Floats) -> int:
         """Return the feasible run that is lowest in these values, or the nearest to feasible."""

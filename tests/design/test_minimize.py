@@ -5,6 +5,7 @@ from scipy.optimize import Bounds
 
 from estimators import DEFAULTS
 from sklgp.design import minimize
+from sklgp.design._runs import Runs
 
 
 def bowl(x):
@@ -42,11 +43,26 @@ def test_constraints_hold_at_the_answer():
     ).success
 
 
-def test_failed_runs_are_steered_around():
-    result = minimize(
-        lambda x: np.nan if x[0] < -0.4 else bowl(x), [(-1, 1)] * 2, 22, random_state=0
-    )
-    assert np.isnan(result.func_vals).any() and result.fun < 0.01
+@pytest.mark.parametrize("mark", [np.nan, 1e4, np.finfo(float).max])
+def test_failed_runs_are_steered_around(mark):
+    result = minimize(lambda x: mark if x[0] < -0.4 else bowl(x), [(-1, 1)] * 2, 18, random_state=0)
+    assert_array_equal(np.unique(result.func_vals[result.x_iters[:, 0] < -0.4]), [mark])
+    assert result.fun < 0.001
+
+
+@pytest.mark.parametrize(
+    ("values", "violations", "n_failed"),
+    [
+        ([1, 2, 3, 1e6, 1e6, 1e12], 0, 3),
+        ([1, 2, 3, 30, 300, 3000], 0, 0),
+        ([-1000, -999, 0, 0.1, 0.2, 0.3], 0, 0),
+        ([1, 2, 3, 1e6, 1e6, 1e6], [1, 1, 1, 0, 0, 0], 0),
+    ],
+    ids=["two penalties", "a long tail", "a new well", "only the high are feasible"],
+)
+def test_only_penalties_count_as_failed(values, violations, n_failed):
+    runs = Runs(np.eye(6), np.array(values, float), np.resize(violations, (6, 1)), np.ones(6, bool))
+    assert runs.without_penalties(3).has_failed.sum() == n_failed
 
 
 @pytest.mark.parametrize("error", [ZeroDivisionError, KeyboardInterrupt])
