@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 from sklearn.gaussian_process.kernels import WhiteKernel
 
 from sklgp._core.typing import Floats, Indices
@@ -22,9 +22,10 @@ from .evidence import (
     simulated,
 )
 from .fields import Measurements, Places
-from .modes import find_modes
+from .modes import Ends, find_modes
 from .settings import SettingsPrior
 from .sources import KnownFunction, Source
+from .useful_bounds import useful_prior
 
 # Beyond so many sites the kernel is fitted once, as a factorisation for each draw would be slow.
 _MAX_SITES_TO_SAMPLE = 100
@@ -40,8 +41,6 @@ _STEPS_PER_SETTING = 3
 _N_KEPT = 48
 # Enough for a particle that tempering left on a plateau to find its way to a mode.
 _N_JUMPS = 24
-# The residual of a failed run, relative to all those of the best start.
-_FAILED = 1e6
 # A change of the log likelihood that varies so little over the draws is lost in their own error.
 _NEGLIGIBLE_NATS = 0.2
 # The prior std of the log of the noise, about that of the best fit's residuals. It is next to flat.
@@ -159,25 +158,24 @@ class SettingsSampler:
             check_output_size(f"Calibrating on {n_sites:,} sites", _N_MATRICES * n_sites**2, advice)
         self._source = source
         self._data = data
-        self._prior = prior
+        self.prior = prior
         self._options = options
         self._has_discrepancy = has_discrepancy
         self._rng = rng
         self._sites = data.places.take(first_rows(data.labels))
         _check_rows_are_own(source, self._sites, prior)
         least = _LEAST_RESIDUAL * (np.abs(data.y).max() or 1.0)
-        start, self._modes = find_modes(
-            lambda standard: self._residuals(prior.settings(standard)),
-            (len(data.y), len(prior)),
-            least**2,
-            rng,
-        )
-        self.typical = self._least_squares(start)
+        self._least_noise = least**2
+        ends = self._find_modes()
+        if (narrowed := useful_prior(prior, self._residuals, ends, data.y)) is not prior:
+            best = prior.settings(ends.centers[:1])
+            self.prior = narrowed
+            ends = self._find_modes(narrowed.scores(best))
+        self.typical = self.prior.settings(ends.centers[:1])[0]
         residuals = self._residuals(self.typical[None])[0]
         n_free = len(data.y) - len(prior)
         # With no rows to spare, least squares leaves nothing, and that shows nothing.
         left = np.sum(residuals**2) / n_free if n_free > 0 else np.mean(data.y**2) * _UNSEEN_SHARE
-        self._least_noise = least**2
         self._variance = float(left + least**2)
         self._space = options.space(data)
         self._fixed = self._fixed_kernel(residuals)
@@ -187,14 +185,15 @@ class SettingsSampler:
     def _residuals(self, settings: Floats) -> Floats:
         return self._data.y - simulated(self._source, self._sites, settings)[:, self._data.labels]
 
-    def _least_squares(self, start: Floats) -> Floats:
-        def misfits(standard: Floats) -> Floats:
-            residuals = self._residuals(self._prior.settings(standard[None]))[0] / size
-            return np.nan_to_num(residuals, nan=_FAILED).clip(-_FAILED, _FAILED)
-
-        size = np.linalg.norm(self._residuals(self._prior.settings(start[None]))) + 1e-300
-        best = optimize.least_squares(misfits, start, max_nfev=100).x
-        return self._prior.settings(best[None])[0]
+    def _find_modes(self, known: Floats | None = None) -> Ends:
+        ends, self._modes = find_modes(
+            lambda standard: self._residuals(self.prior.settings(standard)),
+            (len(self._data.y), len(self.prior)),
+            self._least_noise,
+            self._rng,
+            known,
+        )
+        return ends
 
     def _fixed_kernel(self, residuals: Floats) -> Any:
         """Return the one kernel that every draw shares, or None if each has its own."""
@@ -212,7 +211,7 @@ class SettingsSampler:
         return WhiteKernel(max(noise, self._least_noise))
 
     def _differences(self, standard: Floats) -> Differences:
-        own = standard[:, len(self._prior) :]
+        own = standard[:, len(self.prior) :]
         if self._fixed is not None:
             return Differences(kernel=self._fixed)
         if self._has_discrepancy:
@@ -222,7 +221,7 @@ class SettingsSampler:
         return Differences(only_noise(variances, self._sites.points.shape[1]))
 
     def _settings(self, standard: Floats) -> Floats:
-        return self._prior.settings(standard[:, : len(self._prior)])
+        return self.prior.settings(standard[:, : len(self.prior)])
 
     def sample(self) -> tuple[Floats, Floats, Differences]:
         """Return many draws of the settings, and a few of them with their kernels."""
@@ -238,8 +237,8 @@ class SettingsSampler:
         def exact(standard: Floats) -> Floats:
             return self.evidence(self._settings(standard), self._differences(standard))
 
-        n_parameters = len(self._prior) + n_own
-        n_steps = max(_N_STEPS, _STEPS_PER_SETTING * len(self._prior))
+        n_parameters = len(self.prior) + n_own
+        n_steps = max(_N_STEPS, _STEPS_PER_SETTING * len(self.prior))
         particles = sample_posterior(
             rough, n_parameters, self._rng, _N_PARTICLES, _MAX_STAGES, n_steps
         )

@@ -74,6 +74,9 @@ default="from_dtype"
         The most probable settings.
     parameter_samples_ : ndarray of shape (1024, n_settings)
         Draws from their posterior, which are not all independent.
+    bounds_ : ndarray of shape (n_settings, 2)
+        The bounds that the fit used. Those of a setting with no prior are drawn in, if they reach
+        far beyond all settings that fit.
     noise_level_ : float
         The noise variance, in the units of y squared.
     simulator_ : callable or estimator
@@ -209,6 +212,7 @@ default="from_dtype"
         sampler = SettingsSampler(source, data, prior, self._kernel_options, has_discrepancy, rng)
         self.parameter_samples_, settings, differences = sampler.sample()
         weights = kernel_log_weights(log_evidences(sampler.evidence, settings, differences))
+        box = sampler.prior.box
         return Calibration(
             box, priors, metric, has_discrepancy, sampler.typical, settings, differences, weights
         )
@@ -252,6 +256,7 @@ default="from_dtype"
 
     def _describe(self) -> None:
         places = self._places(self.X_train_[:1000])
+        self.bounds_ = self._learned.box.copy()
         self.noise_level_ = float(np.mean([field.noise(places) for field in self._fields]))
         log_posterior = self._log_posterior()
         kept = self._learned.settings
@@ -279,7 +284,7 @@ default="from_dtype"
         Returns
         -------
         log_density : float or ndarray of shape (n_rows,)
-            Minus infinity outside the bounds.
+            Minus infinity outside `bounds_`.
         """
         check_is_fitted(self)
         settings = as_floats("parameters", parameters)

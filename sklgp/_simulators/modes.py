@@ -68,16 +68,24 @@ class Modes(NamedTuple):
         values[is_taken] = proposed_values[is_taken]
 
 
+class Ends(NamedTuple):
+    """Where the descents ended, and the mean squares of their residuals, from the best on."""
+
+    centers: Floats
+    noise: Floats
+
+
 def find_modes(
     residuals: Callable[[Floats], Floats],
     shape: tuple[int, int],
     least_noise: float,
     rng: np.random.Generator,
-) -> tuple[Floats, Modes]:
+    known: Floats | None = None,
+) -> tuple[Ends, Modes]:
     """Descend from many starts at once, by Levenberg-Marquardt steps under unknown white noise.
 
-    Return the best end, and the posterior about all of them.
-    `shape` has the numbers of residuals and of settings.
+    Return their ends, and the posterior about those.
+    `shape` has the numbers of residuals and of settings. A `known` row is tried too.
     """
     n_rows, n_settings = shape
     offsets = _DIFFERENCE_STEP * np.eye(n_settings + 1, n_settings, -1)
@@ -105,6 +113,8 @@ def find_modes(
 
     trials = rng.standard_normal((_N_DESCENTS * _N_TRIALS, n_settings))
     trials *= np.repeat(np.linspace(1, _WIDEST, _N_DESCENTS), _N_TRIALS)[:, None]
+    if known is not None:
+        trials[0] = known
     noise = noise_at(trials)
     if noise.min() >= _FAILED**2 / n_rows / 2:
         raise ValueError("The simulator gives NaN or infinity for all settings that were tried.")
@@ -132,4 +142,6 @@ def find_modes(
     shares = curvatures / precisions
     losses = n_rows * np.log(noise) + (np.log(precisions) + shares * along**2).sum(axis=1)
     means = np.einsum("kij,kj->ki", axes, shares * along)
-    return centers[noise.argmin()], Modes(means, axes, precisions, special.log_softmax(-losses / 2))
+    order = np.argsort(noise, kind="stable")
+    ends = Ends(centers[order], noise[order])
+    return ends, Modes(means, axes, precisions, special.log_softmax(-losses / 2))

@@ -33,7 +33,7 @@ def read_bounds(bounds: ArrayLike | Bounds) -> Floats:
 
 
 def read_priors(prior: Any, box: Floats) -> list[Any]:
-    """Return a frozen SciPy distribution for each setting."""
+    """Return a frozen SciPy distribution for each setting, or None for a uniform one."""
     priors = list(prior) if isinstance(prior, Sequence) else [prior] * len(box)
     is_valid = [one is None or (hasattr(one, "dist") and hasattr(one, "pdf")) for one in priors]
     if len(priors) != len(box) or not all(is_valid):
@@ -45,7 +45,6 @@ def read_priors(prior: Any, box: Floats) -> list[Any]:
         if priors[place] is None:
             if not np.isfinite(high - low):
                 raise ValueError(f"Setting {place} needs finite bounds, or a prior.")
-            priors[place] = stats.uniform(low, high - low)
         elif not priors[place].cdf(high) - priors[place].cdf(low) > 1e-9:
             raise ValueError(f"The prior of setting {place} has no weight within its bounds.")
     return priors
@@ -55,22 +54,32 @@ class SettingsPrior:
     """Independent distributions, each cut off at its bounds."""
 
     def __init__(self, box: Floats, priors: list[Any]) -> None:
-        self._box = box
-        self._priors = priors
-        self._ends = np.array([one.cdf(pair) for one, pair in zip(priors, box, strict=True)]).T
+        self.box = box
+        self.given = priors
+        self._priors = [
+            stats.uniform(low, high - low) if one is None else one
+            for one, (low, high) in zip(priors, box, strict=True)
+        ]
+        self._ends = np.array([one.cdf(box[place]) for place, one in enumerate(self._priors)]).T
 
     def __len__(self) -> int:
-        return len(self._box)
+        return len(self.box)
 
     def settings(self, standard: Floats) -> Floats:
         """Return the settings that rows of standard normal numbers stand for."""
         low, high = self._ends
         shares = low + (high - low) * special.ndtr(standard.clip(-_WIDEST_SCORE, _WIDEST_SCORE))
         columns = [one.ppf(own) for one, own in zip(self._priors, shares.T, strict=True)]
-        return np.clip(np.column_stack(columns), *self._box.T)
+        return np.clip(np.column_stack(columns), *self.box.T)
+
+    def scores(self, settings: Floats) -> Floats:
+        """Invert `settings`."""
+        low, high = self._ends
+        shares = np.transpose([one.cdf(settings[:, i]) for i, one in enumerate(self._priors)])
+        return special.ndtri((shares - low) / (high - low)).clip(-_WIDEST_SCORE, _WIDEST_SCORE)
 
     def log_density(self, settings: Floats) -> Floats:
         """Return each row's log density, up to a constant."""
         logs = sum(one.logpdf(own) for one, own in zip(self._priors, settings.T, strict=True))
-        is_inside = ((settings >= self._box[:, 0]) & (settings <= self._box[:, 1])).all(axis=1)
+        is_inside = ((settings >= self.box[:, 0]) & (settings <= self.box[:, 1])).all(axis=1)
         return np.where(is_inside, logs, -np.inf)

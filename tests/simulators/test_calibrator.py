@@ -182,12 +182,27 @@ def test_bad_input_is_named(options, cause):
         (lambda X, U: U[:, 0] * X[:, 0] / (U[:, 1] + X[:, 0]), [(0, 1e4)] * 2, [2, 0.2]),
     ],
 )
-def test_generous_bounds_do_not_hide_the_settings_that_fit(simulator, bounds, truth):
+@pytest.mark.parametrize("discrepancy", [False, True])
+def test_generous_bounds_do_not_hide_the_settings_that_fit(simulator, bounds, truth, discrepancy):
     rng = np.random.default_rng(0)
     X = rng.random((25, 1))
     y = simulator(X, np.array([truth])) + rng.normal(0, 0.02, 25)
-    model = SimulatorCalibrator(simulator, bounds, discrepancy=False).fit(X, y)
-    assert_allclose(model.parameter_samples_ / truth, 1, atol=0.2)
+    model = SimulatorCalibrator(simulator, bounds, discrepancy=discrepancy).fit(X, y)
+    shares = np.quantile(model.parameter_samples_ / truth, [0.1, 0.9] if discrepancy else [0, 1], 0)
+    assert_allclose(shares, 1, atol=0.2)
+    assert_allclose(model.predict(GRID), simulator(GRID, np.array([truth])), atol=0.15)
+
+
+def test_bounds_stay_for_a_prior_an_idle_setting_and_a_rival_fit():
+    def simulator(X, U):
+        return U[:, 0] * X[:, 0] + U[:, 1] * np.sin(9 * X[:, 0]) + U[:, 2] ** 2
+
+    X, y = field_data(30)
+    bounds = [(-1e3, 1e3), (-1e3, 1e3), (-1e3, 1e3), (0, 1e3)]
+    priors = [None, stats.norm(0, 100), None, None]
+    model = SimulatorCalibrator(simulator, bounds, priors, discrepancy=False).fit(X, y + 100)
+    assert np.abs(model.bounds_[0]).max() < 20
+    assert_allclose(model.bounds_[1:], [bounds[1], (-10, 10), bounds[3]], atol=1)
 
 
 def test_the_discrepancy_is_in_doubt_along_a_column_that_never_varied():
