@@ -12,7 +12,7 @@ from sklgp._data.inputs import as_frame, frame_to_array
 
 from ._axes import in_raster_order
 from ._crs import in_crs_of
-from ._doubts import warn_of_far_axes, warn_of_packing
+from ._fitted_values import warn_of_far_axes, warn_of_packing, with_fitted_longitudes
 from ._grid import (
     FeatureNames,
     check_kinds,
@@ -108,17 +108,18 @@ class Cells:
         check_kinds(model, grid, names)
         grid = in_crs_of(model, grid, names)
         warn_of_packing(grid, names)
-        warn_of_far_axes(model, grid, names)
+        turned = with_fitted_longitudes(model, grid, names)
+        warn_of_far_axes(model, turned, names)
         if template is None or template in names:
-            cells = cls.of_names(grid, names, masks)
+            cells = cls.of_names(turned, names, masks)
         elif grid.variables[template].dtype == bool:
-            cells = cls.of_names(grid, names, [*masks, grid.variables[template]])
+            cells = cls.of_names(turned, names, [*masks, grid.variables[template]])
         else:
             # It is read as one more column, which the reader then leaves out.
-            cells = cls.of_names(grid, [*names, template], masks)
+            cells = cls.of_names(turned, [*names, template], masks)
         has_names = hasattr(unwrap(model).entrance, "feature_names_in_")
         reader = RowReader(column_names(model), has_names, cells.reader.codes)
-        return replace(cells, names=names, reader=reader)
+        return replace(cells, grid=grid, names=names, reader=reader)
 
     @property
     def shape(self) -> tuple[int, ...]:

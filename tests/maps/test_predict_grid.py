@@ -323,8 +323,20 @@ def test_another_crs_is_refused_however_the_grid_gives_it(grid):
 def test_axes_that_miss_the_rows_are_warned_of(model, grid):
     with pytest.warns(UserWarning, match="'y' runs from 4000 to 4001"):
         predict_grid(model, grid.assign_coords(y=grid.y + 4000))
-    sites = pd.DataFrame({"lon": 360 * X.x - 180, "lat": X.y})
-    globe = xr.Dataset(coords={"lon": np.arange(0, 360, 30), "lat": [0.5]})
-    with pytest.warns(UserWarning, match="differ by 360"):
-        predict_grid(fixed().fit(sites, y), globe)
-    predict_grid(fixed(coordinates="lonlat").fit(sites, y), globe)
+
+
+@pytest.mark.parametrize("coordinates", ["cartesian", "lonlat"])
+@pytest.mark.parametrize("layout", ["axes", "float32", "swath"])
+def test_either_range_of_longitudes_gives_one_map(coordinates, layout):
+    sites = pd.DataFrame({"lon": 60 * X.x - 40, "lat": X.y})
+    model = fixed(coordinates=coordinates).fit(sites, y)
+    grid = xr.Dataset(coords={"lon": [0.0, 15.0, 325.0, 350.5], "lat": [0.2, 0.5]})
+    if layout == "float32":
+        grid["lon"] = grid.lon.astype(np.float32)
+    if layout == "swath":
+        lat, lon = (one.values for one in xr.broadcast(grid.lat, grid.lon))
+        grid = xr.Dataset(coords={"lon": (("a", "b"), lon), "lat": (("a", "b"), lat)}).chunk(1)
+    found = predict_grid(model, grid)
+    rows = pd.DataFrame({"lon": [0, 15, -35, -9.5] * 2, "lat": np.repeat([0.2, 0.5], 4)})
+    assert_allclose(found["mean"].values.ravel(), model.predict(rows), 1e-6)
+    assert found.lon.equals(grid.lon)
