@@ -11,7 +11,7 @@ from sklgp._covariance.kernel_forms import covariance_of_kernel
 from sklgp._covariance.variances import without_mean
 from sklgp._data.columns import Rows
 from sklgp._data.trend_basis import TrendBasis
-from sklgp._solvers.peaks import peak_moments
+from sklgp._solvers.peaks import peak_means
 from sklgp._utils.parallel import Runner
 
 from .frames import as_input
@@ -113,7 +113,7 @@ class KernelField:
     def residuals(self, rows: Rows, y: Floats) -> Floats:
         """Return what is left for the kernel. The trend is fitted by ordinary least squares."""
         z = self._response.link.latent(y) - self._response.offsets(rows.points)
-        z = z - self._scale * peak_moments(self._peaks, rows.points)[0]
+        z = z - self._scale * peak_means(self._peaks, rows.points)
         if self._effects is not None:
             z = z - self._scale * self._effects.moments(rows, False, False, Runner())[0]
         terms = TrendBasis.from_rows(rows, self._model.trend)(rows)

@@ -13,7 +13,7 @@ from sklgp._fitting.observations.likelihoods import Poisson
 from sklgp._fitting.observations.propagation import PseudoRows
 from sklgp._fitting.structure.peaks import FittedModel, find_peaks
 from sklgp._predictive.marginals import Marginals
-from sklgp._solvers.peaks import Peak, peak_moments
+from sklgp._solvers.peaks import Peak, peak_means
 
 # A model's distributions at some rows, given whether to include the noise and to find the spread.
 Predict = Callable[[Rows, bool, bool], Iterable[Marginals]]
@@ -67,7 +67,7 @@ def matched_to_counts(
     for number, (offset, scale) in enumerate(zip(*scaling, strict=True)):
         is_used = ~(np.isnan(targets[:, number]) | data.is_wild[:, number])
         for round_ in range(_N_COUNT_ROUNDS):
-            heights = scale * peak_moments(peaks[number], data.rows.points)[0]
+            heights = scale * peak_means(peaks[number], data.rows.points)
             near = np.flatnonzero(is_used & (np.abs(heights) > 0.01))
             if not len(near):
                 break

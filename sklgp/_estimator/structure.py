@@ -22,7 +22,7 @@ from sklgp._solvers.cokriging import CoKriging, Coregion
 from sklgp._solvers.components import TargetComponents
 from sklgp._solvers.effects.kinds import Effects
 from sklgp._solvers.effects.posterior import EffectsPosterior
-from sklgp._solvers.peaks import Peak, peak_errors, peak_moments, peak_slopes
+from sklgp._solvers.peaks import Peak, peak_errors, peak_means, peak_moments, peak_slopes
 from sklgp._utils.parallel import Runner, batches
 
 from .reporting import Estimates
@@ -51,7 +51,7 @@ class LearnedStructure(NamedTuple):
         """Return the series less their peaks. A wild row keeps its stand-in."""
         if not self.peaks:
             return series
-        means = np.transpose([peak_moments(own, series.rows.points)[0] for own in self.peaks])
+        means = np.transpose([peak_means(own, series.rows.points) for own in self.peaks])
         return replace(series, targets=series.targets - means * ~series.is_wild)
 
 
@@ -157,7 +157,7 @@ class Structure:
     def _parts(self, number: int, rows: Rows, include_noise: bool, runner: Runner) -> list[Part]:
         parts: list[Part] = []
         if peaks := self.learned.peaks_of(number):
-            mean, _ = peak_moments(peaks, rows.points)
+            mean = peak_means(peaks, rows.points)
             parts += [Shift(mean[:, None]), *peak_errors(peaks, rows.points)]
         if posterior := self._added.get(number):
             mean, _ = posterior.moments(rows, False, False, runner.local)

@@ -68,6 +68,15 @@ class Peak(NamedTuple):
         return near, offsets[near]
 
 
+def peak_means(peaks: Sequence[Peak], points: Floats) -> Floats:
+    """Return what some peaks add to the mean."""
+    out = np.zeros(len(points))
+    for peak in peaks:
+        near, offsets = peak.reached(points)
+        out[near] += peak_features(offsets) @ peak.mean
+    return out
+
+
 def peak_moments(peaks: Sequence[Peak], points: Floats) -> Floats:
     """Return what some peaks add to the mean and to the variance, with shape (2, points)."""
     out = np.zeros((2, len(points)))
@@ -92,7 +101,7 @@ def peak_draws(
     peaks: Sequence[Peak], points: Floats, n_samples: int, rng: np.random.Generator
 ) -> Floats:
     """Draw their sum, with shape (points, n_samples)."""
-    out = np.tile(peak_moments(peaks, points)[0][:, None, None], n_samples)
+    out = np.tile(peak_means(peaks, points)[:, None, None], n_samples)
     for part in peak_errors(peaks, points):
         part.add_draws(out, rng)
     return out[:, 0]

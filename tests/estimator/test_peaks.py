@@ -14,6 +14,7 @@ from sklgp._data.columns import Rows
 from sklgp._data.training import TrainingData
 from sklgp._fitting.structure.peaks import FittedModel, find_peaks
 from sklgp._solvers.peaks import feature_orders, peak_features
+from sklgp.datasets import make_ripples
 
 TOP = np.array([[0.3, 0.7]])
 AROUND = TOP + np.random.default_rng(0).normal(0, 0.02, (12, 2))
@@ -164,3 +165,12 @@ def test_noise_of_any_shape_has_no_peak(noise):
         rng = np.random.default_rng(seed)
         X = rng.random((4000, 2))
         assert not peaks_over(lambda X: np.zeros(len(X)), X, NOISES[noise](rng, X))
+
+
+def test_waves_that_the_mean_nearly_follows_are_no_peaks():
+    X, y = make_ripples(20_000, random_state=0)
+
+    def shrunk(X):
+        return surface(X) + 0.88 * (make_ripples(X=X, noise=0)[1] - surface(X))
+
+    assert peaks_over(surface, X, y) and not peaks_over(shrunk, X, y)

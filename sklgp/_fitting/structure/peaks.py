@@ -19,7 +19,7 @@ from sklgp._data.sites import Sites
 from sklgp._data.training import TrainingData
 from sklgp._data.trend_basis import TrendBasis
 from sklgp._solvers.effects.posterior import less_least_squares
-from sklgp._solvers.peaks import Peak, peak_moments
+from sklgp._solvers.peaks import Peak, peak_means
 from sklgp._utils.parallel import stop_if_cancelled
 from sklgp._utils.repeated import per_value
 
@@ -39,6 +39,9 @@ _N_CHECKED = 256
 _HINT_OF_MISS = 1.0
 # In the end it must miss the bell by so many. Whether the bell is real has a far stricter test.
 _LEAST_MISS = 2.0
+# Any mean falls a little short of every wave. So a miss that is not clear in itself must also hold
+# this share of the bell's gain, which is about a fifth of its height.
+_LEAST_MISSED_SHARE = 0.05
 # A bell is fitted to the sites within so many widths, by the number of columns, and in at least so
 # many of the scan's leaves.
 _RADII = {1: 12.0, 2: 7.0, 3: 5.0, 4: 5.0}
@@ -102,13 +105,13 @@ class _PeakSearch:
         return sites[np.argsort(self._ranks[sites])[:most]]
 
     def _values(self, sites: Indices) -> Floats:
-        return self._scan.values[sites] - peak_moments(self._peaks, self._points[sites])[0]
+        return self._scan.values[sites] - peak_means(self._peaks, self._points[sites])
 
     def _misses(self, sites: Indices) -> Floats:
-        """Return how far the sites lie above the model's mean and the peaks so far."""
+        """Return how far the sites lie above the model's mean."""
         rows = self._row_of(sites)
         plain_fit = self._data.targets[rows, 0] - self._y[rows]
-        return self._values(sites) + plain_fit - self._model.mean(self._data.rows.take(rows))
+        return self._scan.values[sites] + plain_fit - self._model.mean(self._data.rows.take(rows))
 
     def _missed(self, spots: list[Spot]) -> list[Spot]:
         checked = [self._thinned(spot.sites, _N_CHECKED) for spot in spots]
@@ -143,10 +146,11 @@ class _PeakSearch:
         return bell, patch
 
     def _is_clear(self, bell: Bell, patch: BellSites) -> bool:
-        return (
-            patch.own_gain(bell) > self._least_gain
-            and patch.gain(bell, self._misses(patch.sites)) > _LEAST_MISS**2 / 2
-        )
+        gain = patch.own_gain(bell)
+        if gain <= self._least_gain:
+            return False
+        least_miss = _LEAST_MISS**2 / 2 + min(_LEAST_MISSED_SHARE * gain, self._least_gain)
+        return patch.gain(bell, self._misses(patch.sites)) > least_miss
 
     def _add(self, bell: Bell, patch: BellSites) -> None:
         center = self._origin + self._from_places @ bell.center

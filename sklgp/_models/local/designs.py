@@ -14,7 +14,7 @@ from .greedy import AlcSearch, MspeSearch
 MAX_NEIGHBORS = 3000
 MAX_REFITTED_NEIGHBORS = 500
 MAX_SEARCH_SIZE = 10**7
-# Up to here the exact GP predicts as fast as a local one. Each kernel keeps a factor of its own,
+# Up to here the exact GP predicts a row in about 0.1 ms. Each kernel keeps a factor of its own,
 # so beyond this many groups of targets the limit falls, to hold their memory.
 MAX_SITES_FOR_EXACT = 2000
 _MAX_EXACT_GROUPS = 10
