@@ -87,7 +87,7 @@ def test_the_columns_of_each_category_are_found():
     assert indicator_groups(table) == [slice(2, 5), slice(5, 7)]
 
 
-DAYS = np.datetime64("2020-01-01") + np.arange(80)
+DAYS = np.datetime64("2020-01-01") + np.arange(80).astype("m8[D]")
 SERIES = np.sin(np.arange(80) / 6) + np.random.default_rng(0).normal(0, 0.05, 80)
 TIMES = {
     "numpy": DAYS[:, None],

@@ -47,7 +47,7 @@ def upper_products(
     values = values * roots[:, None]
     gram, moments = _on_finest(knots, places, values, roots)
     extra = len(knots) + np.arange(values.shape[1])
-    pieces = [(extra, extra, sparse.triu(values.T @ values + _PLACEHOLDER))]
+    pieces = [(extra, extra, sparse.coo_array(np.triu(values.T @ values + _PLACEHOLDER)))]
     # These are the products of the present level with itself, and with each finer one.
     blocks = [gram]
     for level in reversed(knots.levels):
