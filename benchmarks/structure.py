@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from joblib import delayed
-from scipy import signal
+from scipy import signal, special
 from sklearn.gaussian_process.kernels import Matern
 
 import peers
@@ -216,6 +216,52 @@ def peaks(_: Path) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
+def _pocket_fit(
+    likelihood: str, level: float, height: float, structure: str | None, seed: int
+) -> Row:
+    rng = np.random.default_rng(seed)
+    top = rng.uniform(0.2, 0.8, 2)
+    is_count = likelihood == "poisson"
+    width = 0.025 if is_count else 0.035
+
+    def mean(X: np.ndarray) -> np.ndarray:
+        bell = np.exp(-((X - top) ** 2).sum(axis=1) / (2 * width**2))
+        z = level + 0.7 * np.sin(4 * X[:, 0]) + height * bell
+        return np.exp(z) if is_count else special.expit(z)
+
+    X = rng.random((4000, 2))
+    y = rng.poisson(mean(X)) if is_count else rng.random(len(X)) < mean(X)
+    model = LocalApproxGPRegressor(likelihood=likelihood, structure=structure).fit(X, y)
+    around = rng.normal(top, width, (500, 2))
+    truth = mean(around)
+    low, high = model.predict_interval(around, include_noise=False)
+    return {
+        "Found": float(bool(model.structure_)),
+        "RMSE": np.sqrt(np.mean((model.predict(around) - truth) ** 2)),
+        "Coverage": np.mean((low < truth) & (truth < high)),
+    }
+
+
+def pockets(_: Path) -> pd.DataFrame:
+    """Clusters of cases.
+
+    One bell in the log rate of 4,000 counts, or in the log odds of 4,000 labels, for the local
+    model. The RMSE and the coverage are of the rate or the chance, around it. Means of ten seeds.
+    """
+    kinds = {
+        "2 counts, times 12": ("poisson", 0.7, 2.5),
+        "150 counts, times 4.5": ("poisson", 5, 1.5),
+        "a chance of 2%, up to 95%": ("bernoulli", -4, 7),
+    }
+    rows = []
+    for name, kind in kinds.items():
+        for suffix, structure in SETTINGS.items():
+            tasks = (delayed(_pocket_fit)(*kind, structure, seed) for seed in range(10))
+            figures = pd.DataFrame(on_all_cores(tasks)).mean().to_dict()
+            rows.append({"Data": name, "Model": f"local{suffix}", **figures})
+    return pd.DataFrame(rows)
+
+
 def false_alarms(_: Path) -> pd.DataFrame:
     """Data with none of it.
 
@@ -230,4 +276,4 @@ def false_alarms(_: Path) -> pd.DataFrame:
     return totals.astype({"Sets": int, "With structure": int}).reset_index()
 
 
-CASES = [stations, found, cokriging, curves, peaks, false_alarms]
+CASES = [stations, found, cokriging, curves, peaks, pockets, false_alarms]

@@ -18,6 +18,7 @@ from sklgp._data.columns import Rows
 from sklgp._data.inputs import is_numeric_table
 from sklgp._data.training import TargetScaling, TrainingData
 from sklgp._fitting.kernel_draws import is_few
+from sklgp._fitting.structure.rate_bells import FAMILIES
 from sklgp._predictive.across_targets import Tied
 from sklgp._predictive.joint import Joint, SideBySide
 from sklgp._predictive.marginals import Marginals
@@ -33,7 +34,7 @@ from .averaging import AveragedKriging, LearnedAverage
 from .by_tile import stream_by_tile
 from .group_means import AverageMethods
 from .observation import describe_responses
-from .peaks import matched_to_counts, missed_peaks
+from .peaks import missed_peaks, missed_rate_peaks
 from .reading import ReadingMethods
 from .reporting import Estimates, noise_and_trend, per_target
 from .structure import LearnedStructure, Structure, condition_effects, less_effects
@@ -188,12 +189,13 @@ class BaseGPRegressor(
         return choices
 
     def _missed_peaks(self, measured: Floats) -> list[list[Peak]]:
-        """Return the narrow peaks that the posteriors pass under, and fit any counts to them."""
+        """Return the narrow peaks that the posteriors pass under. Counts and labels follow them."""
+        family = FAMILIES.get(self.likelihood)
         with single_threaded_blas():
-            peaks = missed_peaks(self._rest, self._marginals)
-            if any(peaks) and self._responses[0].is_poisson:
-                fitted = (self._data, self._rest, self._marginals)
-                peaks, self._data = matched_to_counts(peaks, *fitted, measured, self._scaling)
+            if family is None:
+                return missed_peaks(self._rest, self._marginals)
+            fitted = (self._data, self._rest, self._marginals)
+            peaks, self._data = missed_rate_peaks(*fitted, family, measured, self._scaling)
         return peaks
 
     def _fit(self, data: TrainingData, measured: Floats, rng: np.random.Generator) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import expit
 
 import sklgp
 from estimators import VARIANTS, short_chains
@@ -117,13 +118,54 @@ def test_the_stacked_model_draws_the_peak_in_its_field():
     assert_allclose(draws.std(axis=1), std, 0.15)
 
 
-def test_a_hot_spot_in_counts_is_neither_lost_nor_overshot():
+@pytest.mark.parametrize(("level", "height"), [(0.7, 2.5), (5, 1.5), (2, -3)])
+def test_a_hot_spot_in_counts_is_neither_lost_nor_overshot(level, height):
+    def rate(X):
+        return np.exp(level + height * bell(X, 0.025))
+
     rng = np.random.default_rng(0)
-    X = rng.random((4000, 2))
-    counts = rng.poisson(2 * np.exp(2.5 * bell(X, 0.022)))
+    X = rng.random((5000, 2))
+    counts = rng.poisson(rate(X))
     fitted = LocalApproxGPRegressor(likelihood="poisson").fit(X, counts)
     assert len(fitted.structure_) == 1
-    assert_allclose(fitted.predict(TOP), 2 * np.exp(2.5), 0.35)
+    low, high = fitted.predict_interval(AROUND, 0.99, include_noise=False)
+    assert np.mean((low < rate(AROUND)) & (rate(AROUND) < high)) > 0.8
+    assert_allclose(fitted.predict(AROUND).mean(), rate(AROUND).mean(), 0.35)
+
+
+def test_a_hot_spot_is_found_beside_exposures_at_repeated_sites():
+    rng = np.random.default_rng(0)
+    places = np.repeat(rng.random((1000, 2)), 3, axis=0)
+    X = np.column_stack([places, rng.normal(0, 1.5, 3000)])
+    counts = rng.poisson(np.exp(X[:, 2] + 2 * bell(places, 0.04)))
+    fitted = LocalApproxGPRegressor(likelihood="poisson", spatial_features=[0, 1]).fit(X, counts)
+    assert len(fitted.structure_) == 1
+    assert_allclose(fitted.predict(np.insert(TOP, 2, 0, axis=1)), np.exp(2), 0.25)
+
+
+def test_the_classifier_keeps_a_pocket_of_a_rare_class():
+    rng = np.random.default_rng(0)
+    X = rng.random((4000, 2))
+    labels = rng.random(4000) < expit(7 * bell(X, 0.04) - 4)
+    fitted = sklgp.LocalApproxGPClassifier().fit(X, labels)
+    assert len(fitted.estimators_[0].structure_) == 1
+    assert_allclose(fitted.predict_proba([*TOP, [0.5, 0.5]])[:, 1], expit([3, -4]), atol=0.05)
+
+
+@pytest.mark.parametrize(
+    ("likelihood", "draw"),
+    [
+        ("bernoulli", lambda rng, X: rng.random(len(X)) < 0.02),
+        ("bernoulli", lambda rng, X: X[:, 0] > 0.5),
+        ("poisson", lambda rng, X: rng.negative_binomial(0.3, 0.05, len(X))),
+        ("poisson", lambda rng, X: rng.poisson(np.where(X.sum(axis=1) > 1, 20, 0.2))),
+    ],
+    ids=["rare", "a border", "clumped", "a cliff"],
+)
+def test_chance_clusters_and_edges_are_no_peaks(likelihood, draw):
+    rng = np.random.default_rng(0)
+    X = rng.random((1500, 2))
+    assert LocalApproxGPRegressor(likelihood=likelihood).fit(X, draw(rng, X)).structure_ == []
 
 
 def test_a_burst_is_found_beside_a_cycle_in_dates():

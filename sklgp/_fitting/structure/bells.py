@@ -1,9 +1,10 @@
 """Fit one bell to the sites around it, on a local quadratic."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, optimize
+from scipy import linalg, optimize, spatial
 
 from sklgp._core.typing import Floats, Indices
 from sklgp._solvers.peaks import feature_orders, peak_features
@@ -12,7 +13,7 @@ from .spots import SpotScan
 
 # No site counts for more than so many standard deviations, so a peak needs several that agree. That
 # is fewer where the noise has heavy tails, as its kurtosis shows.
-_MOST_PER_SITE = (3.6, 3.0)
+MOST_PER_SITE = (3.6, 3.0)
 _KURTOSES = (4.0, 8.0)
 # The prior variance of a feature, as a share of the squared height: of orders 1 and 2, and the
 # choices for higher ones.
@@ -26,6 +27,11 @@ class Bell(NamedTuple):
     center: Floats
     metric: Floats
 
+    @property
+    def n_free(self) -> int:
+        """The length of a step."""
+        return len(self.center) * (len(self.center) + 3) // 2
+
     def changed(self, step: Floats) -> "Bell":
         """Move by the first entries, in widths. The rest shear and, as logarithms, stretch."""
         n_dims = len(self.center)
@@ -36,11 +42,26 @@ class Bell(NamedTuple):
             self.center + np.linalg.solve(self.metric.T, step[:n_dims]), self.metric @ factor
         )
 
+    def feature_priors(self, height: float) -> Iterator[Floats]:
+        """Yield the prior stds of a peak's coefficients, from a stiff shape to a loose one."""
+        orders = feature_orders(len(self.center)).sum(axis=1)
+        for share in _RESHAPING_SHARES:
+            shares = np.select([orders == 0, orders <= 2], [1, _MOVING_SHARE], share)
+            yield abs(height) * np.sqrt(shares)
+
     def offsets(self, places: Floats) -> Floats:
         return (places - self.center) @ self.metric
 
     def __call__(self, places: Floats) -> Floats:
         return np.exp(-(self.offsets(places) ** 2).sum(axis=1) / 2)
+
+
+def pattern_gain(places: Floats, residuals: Floats) -> float:
+    """Return about what a model would gain from the likeness of neighbouring residuals."""
+    nearest = spatial.KDTree(places).query(places, [2])[1][:, 0]
+    correlation = residuals @ residuals[nearest] / (residuals @ residuals + 1e-300)
+    # Most pairs are counted from both ends.
+    return float(len(places) * max(correlation, 0) ** 2 / 4)
 
 
 class BellSites:
@@ -56,6 +77,11 @@ class BellSites:
         self._quadratics = linalg.orth(terms, 1e-7)
         self.values = self.detrended(values[:, None])[:, 0]
 
+    @property
+    def quadratics(self) -> Floats:
+        """A basis of them at the sites, each of about unit size."""
+        return self._quadratics / self.roots[:, None] * np.linalg.norm(self.roots)
+
     def detrended(self, columns: Floats) -> Floats:
         weighted = self.roots[:, None] * columns
         return weighted - self._quadratics @ (self._quadratics.T @ weighted)
@@ -66,6 +92,9 @@ class BellSites:
         height = column @ self.values / (column @ column + 1e-12 * self.roots @ self.roots)
         return float(height), self.values - height * column
 
+    def residuals(self, bell: Bell) -> Floats:
+        return self.fit(bell)[1]
+
     def promise(self, bell: Bell) -> float:
         """Return about what the best bell near this one would gain, without looking for it."""
         is_moving = feature_orders(len(bell.center)).sum(axis=1) <= 2
@@ -75,18 +104,17 @@ class BellSites:
 
     def best_step(self, bell: Bell) -> Floats:
         """Return the change of the bell that fits best, under a standard normal prior."""
-        std = np.sqrt(np.mean(self.fit(bell)[1] ** 2)) + 1e-100
-        n_dims = len(bell.center)
+        std = np.sqrt(np.mean(self.residuals(bell) ** 2)) + 1e-100
         return optimize.least_squares(
-            lambda step: np.append(self.fit(bell.changed(step))[1] / std, step),
-            np.zeros(n_dims * (n_dims + 3) // 2),
+            lambda step: np.append(self.residuals(bell.changed(step)) / std, step),
+            np.zeros(bell.n_free),
             ftol=0.01 / len(self.sites),
             max_nfev=20,
         ).x
 
     def noise(self, bell: Bell) -> float:
         """Return the std of the residuals: of all, or of those under the bell if that is more."""
-        squares = self.fit(bell)[1] ** 2
+        squares = self.residuals(bell) ** 2
         n_free = max(len(squares) - 2 * self._quadratics.shape[1], 1)
         under = np.average(squares, weights=np.sqrt(bell(self.places)) + 1e-100)
         return float(np.sqrt(max(squares.sum() / n_free, under))) + 1e-100
@@ -96,7 +124,7 @@ class BellSites:
         noise = self.noise(bell)
         squares = (residuals / noise) ** 2
         kurtosis = np.mean(squares**2) / (np.mean(squares) ** 2 + 1e-300)
-        most = np.interp(kurtosis, _KURTOSES, _MOST_PER_SITE)
+        most = np.interp(kurtosis, _KURTOSES, MOST_PER_SITE)
         errors = (errors / noise).clip(-most, most)
         product = max(np.sign(height) * column @ errors, 0)
         return float(product**2 / (2 * column @ column + 1e-300))
@@ -118,12 +146,8 @@ class BellSites:
         features = self.detrended(peak_features(bell.offsets(self.places))) / noise
         gram = features.T @ features
         products = features.T @ self.values / noise
-        orders = feature_orders(len(bell.center)).sum(axis=1)
-        height, _ = self.fit(bell)
         fits = []
-        for share in _RESHAPING_SHARES:
-            shares = np.select([orders == 0, orders <= 2], [1, _MOVING_SHARE], share)
-            stds = abs(height) * np.sqrt(shares)
+        for stds in bell.feature_priors(self.fit(bell)[0]):
             values, vectors = np.linalg.eigh(stds[:, None] * gram * stds)
             root = stds[:, None] * vectors / np.sqrt(1 + values.clip(0))
             scores = products @ root

@@ -6,8 +6,8 @@ quadratic. The bell is kept if the sites clearly show it, and the model's mean c
 """
 
 from collections.abc import Callable
-from itertools import islice
-from typing import NamedTuple
+from itertools import compress, islice
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from sklgp._solvers.peaks import Peak, peak_means
 from sklgp._utils.parallel import stop_if_cancelled
 from sklgp._utils.repeated import per_value
 
-from .bells import Bell, BellSites
+from .bells import Bell, BellSites, pattern_gain
 from .rounds import least_gain
 from .spots import Spot, SpotScan
 
@@ -39,9 +39,6 @@ _N_CHECKED = 256
 _HINT_OF_MISS = 1.0
 # In the end it must miss the bell by so many. Whether the bell is real has a far stricter test.
 _LEAST_MISS = 2.0
-# Any mean falls a little short of every wave. So a miss that is not clear in itself must also hold
-# this share of the bell's gain, which is about a fifth of its height.
-_LEAST_MISSED_SHARE = 0.05
 # A bell is fitted to the sites within so many widths, by the number of columns, and in at least so
 # many of the scan's leaves.
 _RADII = {1: 12.0, 2: 7.0, 3: 5.0, 4: 5.0}
@@ -65,7 +62,7 @@ class FittedModel(NamedTuple):
     noise: Callable[[Rows], Floats]
 
 
-class _PeakSearch:
+class PeakSearch:
     """One target's sites, less their covariates' plain fit."""
 
     def __init__(self, data: TrainingData, columns: Indices, model: FittedModel) -> None:
@@ -94,9 +91,12 @@ class _PeakSearch:
         self._from_places = np.diag(scales)[:, columns]
         weights = per_value(np.reciprocal, sites.noise_view(white))
         places = (sites.points - self._origin) @ self._to_places
-        self._scan = SpotScan(places, sites.targets[:, 0], weights)
+        self._scan = self._scanned(places, sites.targets[:, 0], weights)
         self._least_gain = least_gain(len(sites), share=0)
         self._peaks: list[Peak] = []
+
+    def _scanned(self, places: Floats, values: Floats, weights: Floats) -> SpotScan:
+        return SpotScan(places, values, weights)
 
     def _row_of(self, sites: Indices) -> Indices:
         return sites if self._rows is None else self._rows[sites]
@@ -113,15 +113,27 @@ class _PeakSearch:
         plain_fit = self._data.targets[rows, 0] - self._y[rows]
         return self._scan.values[sites] + plain_fit - self._model.mean(self._data.rows.take(rows))
 
-    def _missed(self, spots: list[Spot]) -> list[Spot]:
-        checked = [self._thinned(spot.sites, _N_CHECKED) for spot in spots]
+    def _misses_by(self, spots: list[Spot], checked: list[Indices]) -> Floats:
+        """Return that for each spot, in its standard errors, from some of its sites."""
         misses = np.split(self._misses(np.concatenate(checked)), np.cumsum([*map(len, checked)]))
-        return [
-            spot
-            for spot, sites, own in zip(spots, checked, misses, strict=False)
-            if np.sign(spot.excess) * np.average(own, weights=self._scan.weights[sites])
-            > _HINT_OF_MISS * spot.error
-        ]
+        return np.array(
+            [
+                np.average(own, weights=self._scan.weights[sites]) / spot.error
+                for spot, sites, own in zip(spots, checked, misses, strict=False)
+            ]
+        )
+
+    def _missed(self, spots: list[Spot]) -> list[Spot]:
+        misses = self._misses_by(spots, [self._thinned(spot.sites, _N_CHECKED) for spot in spots])
+        return list(
+            compress(spots, np.sign([one.excess for one in spots]) * misses > _HINT_OF_MISS)
+        )
+
+    def _sites_around(self, sites: Indices, bell: Bell) -> Any:
+        return BellSites(self._scan, sites, bell, self._values(sites))
+
+    def _missed_gain(self, bell: Bell, patch: Any) -> float:
+        return float(patch.gain(bell, self._misses(patch.sites)))
 
     def _first_bell(self, spot: Spot) -> Bell:
         places = self._scan.places[spot.sites]
@@ -131,13 +143,13 @@ class _PeakSearch:
             places = self._scan.places[self._scan.around(center, axes, 0, 2)]
         return Bell(center, axes / (np.sqrt(2 * places.var(axis=0).mean()) + 1e-100))
 
-    def _fitted(self, bell: Bell, least_promise: float) -> tuple[Bell, BellSites] | None:
+    def _fitted(self, bell: Bell) -> tuple[Bell, BellSites] | None:
         for _ in range(_N_ROUNDS):
             stop_if_cancelled()
             sites = self._scan.around(*bell, _RADII[len(bell.center)], _LEAST_LEAVES)
             sites = self._thinned(sites, _MOST_SITES)
-            patch = BellSites(self._scan, sites, bell, self._values(sites))
-            if patch.promise(bell) < least_promise:
+            patch = self._sites_around(sites, bell)
+            if patch.promise(bell) < _HOPEFUL_SHARE * self._least_gain:
                 return None
             step = patch.best_step(bell)
             bell = bell.changed(step)
@@ -146,11 +158,11 @@ class _PeakSearch:
         return bell, patch
 
     def _is_clear(self, bell: Bell, patch: BellSites) -> bool:
-        gain = patch.own_gain(bell)
-        if gain <= self._least_gain:
+        if patch.own_gain(bell) <= self._least_gain:
             return False
-        least_miss = _LEAST_MISS**2 / 2 + min(_LEAST_MISSED_SHARE * gain, self._least_gain)
-        return patch.gain(bell, self._misses(patch.sites)) > least_miss
+        # Any mean falls a little short of every wave. Among other waves, a miss must be clear.
+        left = pattern_gain(patch.places, patch.residuals(bell))
+        return self._missed_gain(bell, patch) > _LEAST_MISS**2 / 2 + min(left, self._least_gain)
 
     def _add(self, bell: Bell, patch: BellSites) -> None:
         center = self._origin + self._from_places @ bell.center
@@ -158,19 +170,12 @@ class _PeakSearch:
         metric = self._to_places @ bell.metric
         self._peaks.append(Peak(center, metric, *patch.posterior(bell), int(row)))
 
-    def refit(self, peaks: list[Peak]) -> list[Peak]:
-        for center, metric, *_ in peaks:
-            bell = Bell((center - self._origin) @ self._to_places, self._from_places.T @ metric)
-            if found := self._fitted(bell, -np.inf):
-                self._add(*found)
-        return self._peaks
-
     def run(self) -> list[Peak]:
         spots = self._scan.spots()
         for _ in range(_MOST_LOTS):
             lot = list(islice(spots, _LOT_SIZE))
             for spot in self._missed(lot) if lot else []:
-                found = self._fitted(self._first_bell(spot), _HOPEFUL_SHARE * self._least_gain)
+                found = self._fitted(self._first_bell(spot))
                 if found and self._is_clear(*found):
                     self._add(*found)
             # The flanks of a peak stand out too, and may have filled the lot.
@@ -180,14 +185,16 @@ class _PeakSearch:
         return self._peaks
 
 
-def find_peaks(
-    data: TrainingData, model: FittedModel, known: list[Peak] | None = None
-) -> list[Peak]:
-    """Return the peaks in one target that a model misses, or fit the `known` ones again."""
+def peak_columns(data: TrainingData) -> Indices:
+    """Return the columns in which to look for peaks: none, unless a peak could show."""
+    columns = np.flatnonzero(varying_columns(data.rows.points))
+    may_show = len(columns) <= MAX_PEAK_COLUMNS and data.site_labels.max() + 1 >= _LEAST_SITES
+    return columns if may_show else columns[:0]
+
+
+def find_peaks(data: TrainingData, model: FittedModel) -> list[Peak]:
+    """Return the peaks in one target that a model misses."""
     if data.is_wild.any():
         data = data.take(np.flatnonzero(~data.is_wild[:, 0]))
-    columns = np.flatnonzero(varying_columns(data.rows.points))
-    if not 0 < len(columns) <= MAX_PEAK_COLUMNS or data.site_labels.max() + 1 < _LEAST_SITES:
-        return []
-    search = _PeakSearch(data, columns, model)
-    return search.run() if known is None else search.refit(known)
+    columns = peak_columns(data)
+    return PeakSearch(data, columns, model).run() if len(columns) else []

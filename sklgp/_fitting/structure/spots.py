@@ -4,7 +4,7 @@ The boxes are a kd-tree's nodes. Each node's 16 descendants, four levels down, a
 plane through their means. That needs no model, and little more time than building the tree.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -33,9 +33,20 @@ class Spot(NamedTuple):
 
 
 class SpotScan:
-    """Sites at `places`, whose `values` have noise in inverse proportion to their `weights`."""
+    """Sites at `places`, whose `values` have noise in inverse proportion to their `weights`.
 
-    def __init__(self, places: Floats, values: Floats, weights: Floats) -> None:
+    Where the noise follows from the mean, `score` takes boxes' means, expected means and total
+    weights, and returns their standard scores at a weight of one.
+    """
+
+    def __init__(
+        self,
+        places: Floats,
+        values: Floats,
+        weights: Floats,
+        score: Callable[[Floats, Floats, Floats], Floats] | None = None,
+    ) -> None:
+        self._score = score
         self.places = places
         self.values = values
         self.weights = weights
@@ -103,8 +114,13 @@ class SpotScan:
         if not len(groups):
             return
         excesses, errors = self._contrasts(groups)
-        # The noise is the local step between sites, times what is usual in groups of that size.
-        errors *= self._roughness[heads, None] + 1e-12 * self._roughness[0] + 1e-100
+        if self._score:
+            means = self._means[groups]
+            excesses = self._score(means, means - excesses, self._totals[groups])
+        else:
+            # The noise is the local step between sites.
+            errors *= self._roughness[heads, None] + 1e-12 * self._roughness[0] + 1e-100
+        # It is raised to what is usual in groups of each size.
         sizes = np.log2(self._stops[heads] - self._starts[heads]).round()
         for size in np.unique(sizes):
             usual = np.nanmedian(np.abs(excesses / errors)[sizes == size]) / _NORMAL_MEDIAN

@@ -44,6 +44,9 @@ class LocalApproxGPClassifier(ClassifierMixin, BaseEstimator):
         The covariance of the log odds. None fits a Matern kernel with a length scale per column.
     n_neighbors : int, default=None
         The training rows that predict each query. None means 150, or all if there are few.
+    structure : "auto" or None, default="auto"
+        "auto" looks for what one kernel misses: small pockets of a class, effects of stations, and
+        cycles. `estimators_` name what they find. A given `kernel` turns this off.
     spatial_features : array-like of int, str or bool, or slice, default=None
         The columns that the kernel sees. The rest act linearly on the log odds. None means all.
     categorical_features : array-like of int, str or bool, slice, "from_dtype" or None, \
@@ -81,7 +84,7 @@ default="from_dtype"
     kernel_ : kernel
         Its fitted kernel, or a ``CompoundKernel`` of theirs.
     log_marginal_likelihood_value_ : float
-        The log likelihood of `kernel_`. It is computed when it is read.
+        The log likelihood of `kernel_` alone. It is computed when it is read.
     n_features_in_ : int
         The number of columns of X.
     feature_names_in_ : ndarray of shape (n_features,)
@@ -102,6 +105,7 @@ default="from_dtype"
         kernel: Kernel | None = None,
         *,
         n_neighbors: int | None = None,
+        structure: str | None = "auto",
         spatial_features: ArrayLike | slice | None = None,
         categorical_features: ArrayLike | slice | None = "from_dtype",
         coordinates: str = "cartesian",
@@ -117,6 +121,7 @@ default="from_dtype"
     ) -> None:
         self.kernel = kernel
         self.n_neighbors = n_neighbors
+        self.structure = structure
         self.spatial_features = spatial_features
         self.categorical_features = categorical_features
         self.coordinates = coordinates
@@ -133,7 +138,7 @@ default="from_dtype"
     def _binary_model(self) -> LocalApproxGPRegressor:
         shared = LocalApproxGPRegressor().get_params().keys() & self.get_params(deep=False)
         options = {name: getattr(self, name) for name in shared}
-        return LocalApproxGPRegressor(likelihood="bernoulli", structure=None, **options)
+        return LocalApproxGPRegressor(likelihood="bernoulli", **options)
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Fit the model. If this fails, the estimator stays as it was.
