@@ -21,12 +21,7 @@ VARIANTS = {
 }
 
 # `make test` runs the shared suites on these, and leaves the others to `make test-thorough`.
-QUICK = {
-    "KrigingRegressor",
-    "LocalApproxGPRegressor",
-    "LocalApproxGPRegressor-n_neighbors",
-    "TreedGPRegressor",
-}
+QUICK = {"KrigingRegressor", "LocalApproxGPRegressor", "LocalApproxGPRegressor-n_neighbors"}
 
 
 def entry(name, **options):

@@ -13,7 +13,7 @@ from common import make_data, random_field, rmse, truth
 from estimators import DEFAULTS, require_parameter
 from sklgp.metrics import interval_coverage
 
-pytestmark = pytest.mark.parametrize("make", DEFAULTS)
+pytestmark = [pytest.mark.parametrize("make", DEFAULTS), pytest.mark.thorough]
 X, y = make_data()
 Z, z = make_data(300, seed=1)
 

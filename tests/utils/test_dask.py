@@ -21,6 +21,8 @@ from sklgp import StackedSpatialRegressor, TreedGPRegressor
 from sklgp._utils.parallel import Runner
 from sklgp.maps import predict_grid
 
+pytestmark = pytest.mark.thorough
+
 
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
