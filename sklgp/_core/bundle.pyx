@@ -99,7 +99,7 @@ cdef class Bundler(Workspace):
             while valid and first < designs.shape[0]:
                 for lane in range(lanes):
                     q = min(first + lane, designs.shape[0] - 1)
-                    self.load(lane, &designs[q, 0], n)
+                    self.load(lane, &designs[q, 0] if n else NULL, n)
                     for k in range(self.bundle.n_dims):
                         i = (k * self.size + n) * lanes + lane
                         self.bundle.points[i] = self.patch.queries[q, k]

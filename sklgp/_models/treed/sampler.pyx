@@ -44,6 +44,9 @@ cdef class Sampler(TreeMoves):
         """Only shift cuts, as after new rows have fallen on the wrong sides of them."""
         with nogil:
             for _ in range(n_shifts * self.tree.n_branches):
+                # A greedy shift removes a cut that it pushes too far, and that may be the last.
+                if self.tree.n_branches == 0:
+                    break
                 self.trial.copy(self.tree)
                 self.shift(self.tree.branches[self.stream.below(self.tree.n_branches)])
 
