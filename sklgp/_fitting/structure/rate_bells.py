@@ -88,12 +88,16 @@ class RateSites:
         bent = (self.followed * bell(self.places) + rest / field.roots)[members]
         outside = (bell(self.places) < _OUTSIDE) + 1e-9
 
-        def level_loss(level: float) -> float:
-            losses = self._by_site(family.loss(y, family.mean(z - bent + level)))
-            return float(outside @ losses + (level / _LEVEL_STD) ** 2 / 2)
+        def levelled(own: Floats) -> Floats:
+            def loss(level: float) -> float:
+                losses = self._by_site(family.loss(y, family.mean(own + level)))
+                return float(outside @ losses + (level / _LEVEL_STD) ** 2 / 2)
 
-        self._z = z + optimize.minimize_scalar(level_loss, bounds=(-3, 3)).x
-        self._smooth_z = self._z - bent
+            return own + optimize.minimize_scalar(loss, bounds=(-3, 3)).x
+
+        # On rough ground the two need different levels, and a shared one would pass for a miss.
+        self._z = levelled(z)
+        self._smooth_z = levelled(z - bent)
         means = family.mean(self._smooth_z)
         variances = self._by_site(means * (1 - means / family.top))
         squares = self._by_site(y - means) ** 2 / variances
@@ -144,7 +148,8 @@ class RateSites:
         return self._best(bell, self._smooth_z)[0]
 
     def missed_gain(self, bell: Bell) -> float:
-        return self._best(bell, self._z)[0]
+        gain, height = self._best(bell, self._z)
+        return gain if height * self._best(bell, self._smooth_z)[1] > 0 else 0.0
 
     def _laplace(self, z: Floats, features: Floats, start: Floats) -> tuple[float, Floats, Floats]:
         """Return the log evidence of standard normal coefficients, their mode, and a root."""
