@@ -30,7 +30,7 @@ from sklgp._utils.parallel import batches
 from sklgp._utils.validation import check_option
 
 from .differences import KernelOptions
-from .fields import Field, Measurements, Places
+from .fields import LatentField, Measurements, RunPlaces
 from .joint import joint_of
 from .sources import error_metric_of
 
@@ -56,14 +56,14 @@ class CorrectingRegressor(RegressorMixin, ReadingMethods, AverageMethods, BaseEs
     # A named tuple, of all that `_build_fields` needs besides the rows.
     _learned_type: ClassVar[Any]
     _learned: Any
-    _fields: list[Field]
+    _fields: list[LatentField]
 
     @abstractmethod
     def _learn(self, X: ArrayLike, rng: np.random.Generator) -> Any:
         """Return the record of a fit. X is as the user gave it."""
 
     @abstractmethod
-    def _build_fields(self) -> list[Field]:
+    def _build_fields(self) -> list[LatentField]:
         """Condition on the rows. Loading a pickle calls this too, so it is not random."""
 
     @abstractmethod
@@ -71,7 +71,7 @@ class CorrectingRegressor(RegressorMixin, ReadingMethods, AverageMethods, BaseEs
         """Set the attributes that come from the fields."""
 
     @abstractmethod
-    def _places(self, features: NDArray) -> Places:
+    def _places(self, features: NDArray) -> RunPlaces:
         """Read rows that have the form of `X_train_`."""
 
     def fit(self, X: ArrayLike, y: ArrayLike, noise_variance: ArrayLike | None = None) -> Self:

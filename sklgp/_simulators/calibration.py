@@ -21,7 +21,7 @@ from .evidence import (
     only_noise,
     simulated,
 )
-from .fields import Measurements, Places
+from .fields import Measurements, RunPlaces
 from .modes import Ends, find_modes
 from .settings import SettingsPrior
 from .sources import KnownFunction, Source
@@ -129,7 +129,7 @@ def representative(draws: Floats, count: int) -> Indices:
     return np.array(picks)
 
 
-def _check_rows_are_own(source: Source, sites: Places, prior: SettingsPrior) -> None:
+def _check_rows_are_own(source: Source, sites: RunPlaces, prior: SettingsPrior) -> None:
     """Refuse a function that takes one row's settings for all, which NumPy would broadcast."""
     pair = prior.settings(np.outer([-0.5, 0.5], np.ones(len(prior))))
     one, other = (simulated(source, sites.take(slice(10)), own) for own in (pair, pair[::-1]))

@@ -25,9 +25,9 @@ from .calibration import (
     kernel_log_weights,
     log_evidences,
 )
-from .corrected import Corrected, Link, Noisy
+from .corrected import Corrected, LevelLink, Noisy
 from .evidence import IMPOSSIBLE
-from .fields import Field, Located, Measurements, Places
+from .fields import LatentField, Located, Measurements, RunPlaces
 from .settings import SettingsPrior, read_bounds, read_priors
 from .sources import AtSettings, KnownFunction, Source, source_of
 
@@ -177,9 +177,9 @@ default="from_dtype"
         if np.size(getattr(unwrap(self.simulator).model, "y_train_", [0])[0]) > 1:
             raise ValueError("simulator has several targets, and must have one.")
 
-    def _places(self, features: NDArray) -> Places:
+    def _places(self, features: NDArray) -> RunPlaces:
         levels = np.ones(len(features), dtype=np.intp)
-        return Places(features, self._roles.split(features).points, levels)
+        return RunPlaces(features, self._roles.split(features).points, levels)
 
     def _source(self, error_metric: Floats | None) -> Source:
         simulator = self.simulator_
@@ -217,17 +217,17 @@ default="from_dtype"
             box, priors, metric, has_discrepancy, sampler.typical, settings, differences, weights
         )
 
-    def _build_fields(self) -> list[Field]:
+    def _build_fields(self) -> list[LatentField]:
         learned = self._learned
         source = self._source(learned.error_metric)
         data = self._field_data()
         points = data.places.points
         covariances = learned.differences.covariances(points, len(learned.settings))
-        fields: list[Field] = []
+        fields: list[LatentField] = []
         for settings, covariance in zip(learned.settings, covariances, strict=True):
             below = AtSettings(source, settings)
             if learned.has_discrepancy or not isinstance(source, KnownFunction):
-                fields.append(Corrected(below, 1, data, [Link(covariance)]))
+                fields.append(Corrected(below, 1, data, [LevelLink(covariance)]))
             else:
                 fields.append(Noisy(below, covariance.noise(points[:1]).item()))
         return fields

@@ -18,10 +18,10 @@ from sklgp._data.labels import first_rows
 from sklgp._solvers.trend import Trend, least_squares
 from sklgp._utils.linalg import jittered_cholesky, solve_lower
 
-from .fields import Field, Located, Measurements, Places, own_covariance
+from .fields import LatentField, Located, Measurements, RunPlaces, own_covariance
 
 
-class Link(NamedTuple):
+class LevelLink(NamedTuple):
     """One account of the step between two levels.
 
     The scale has a normal prior. `slope_stds` are the priors of a linear trend in the points. A
@@ -47,7 +47,7 @@ class _Parts(NamedTuple):
 class _Member:
     """The posterior under one link. `error_scale` multiplies the errors of the field below."""
 
-    link: Link
+    link: LevelLink
     centers: Floats
     error_scale: float
     factor: Floats
@@ -62,7 +62,7 @@ class _Member:
         return float(mean), float(link.scale_std * np.linalg.norm(self.trend.root[0]))
 
 
-def _terms(link: Link, centers: Floats, below: Floats, points: Floats) -> Floats:
+def _terms(link: LevelLink, centers: Floats, below: Floats, points: Floats) -> Floats:
     """Return the trend's terms. All but the constant have a standard normal prior."""
     n_slopes = len(link.slope_stds)
     slopes = (points[:, :n_slopes] - centers[1 : 1 + n_slopes]) * link.slope_stds
@@ -70,7 +70,7 @@ def _terms(link: Link, centers: Floats, below: Floats, points: Floats) -> Floats
     return np.column_stack([link.scale_std * (below - centers[0]), slopes, constant])
 
 
-def _condition(link: Link, data: Measurements, below: Floats, doubt: Floats) -> _Member:
+def _condition(link: LevelLink, data: Measurements, below: Floats, doubt: Floats) -> _Member:
     """Condition on the sites, given the mean and covariance there of the field below."""
     rows = data.table(has_constant=False)
     sites = rows.pool(data.labels, link.difference.noise(rows.points))
@@ -100,10 +100,12 @@ def _condition(link: Link, data: Measurements, below: Floats, doubt: Floats) -> 
 class Corrected:
     """The field of all levels, given those below and the measurements of this `level`.
 
-    It is an equal mixture over the links. Places above the level count as on it.
+    It is an equal mixture over the links. RunPlaces above the level count as on it.
     """
 
-    def __init__(self, below: Field, level: int, data: Measurements, links: list[Link]) -> None:
+    def __init__(
+        self, below: LatentField, level: int, data: Measurements, links: list[LevelLink]
+    ) -> None:
         self.below = below
         self.level = level
         sites = data.places.take(first_rows(data.labels))
@@ -118,7 +120,7 @@ class Corrected:
         means, stds = np.transpose([member.scale for member in self._members])
         return float(means.mean()), float(np.sqrt(means.var() + np.mean(stds**2)))
 
-    def at(self, places: Places, below_counts: bool = True) -> Located:
+    def at(self, places: RunPlaces, below_counts: bool = True) -> Located:
         """Return the field or, unless `below_counts`, only the difference."""
         is_own = places.levels >= self.level
         points = places.points
@@ -164,7 +166,7 @@ class Corrected:
         total += own.loadings @ other.loadings.T
         return total / len(parts) + first.covariance_of_means(second)
 
-    def noise(self, places: Places) -> Floats:
+    def noise(self, places: RunPlaces) -> Floats:
         noise = np.array([member.link.difference.noise(places.points) for member in self._members])
         if len(lower := np.flatnonzero(places.levels < self.level)):
             noise[:, lower] = self.below.noise(places.take(lower)).mean(axis=0)
@@ -180,18 +182,18 @@ def _stacked(parts: list[_Parts]) -> _Parts:
 class Noisy:
     """A field that needs no correction, and the noise of its measurements."""
 
-    below: Field
+    below: LatentField
     variance: float
 
     @property
     def cost(self) -> float:
         return self.below.cost
 
-    def at(self, places: Places) -> Located:
+    def at(self, places: RunPlaces) -> Located:
         return self.below.at(places)
 
     def covariance(self, first: Located, second: Located) -> Floats:
         return self.below.covariance(first, second)
 
-    def noise(self, places: Places) -> Floats:
+    def noise(self, places: RunPlaces) -> Floats:
         return np.full((1, len(places.points)), self.variance)

@@ -14,7 +14,7 @@ from sklgp._utils.linalg import jittered_cholesky, solve_lower
 from sklgp._utils.parallel import batches
 
 from .differences import Differences, pooled
-from .fields import Measurements, Places
+from .fields import Measurements, RunPlaces
 from .sources import KnownFunction, Source
 
 # Stands for the log of zero, and keeps differences finite.
@@ -31,7 +31,7 @@ def only_noise(variances: Floats, n_columns: int) -> KernelDraws:
     return KernelDraws(np.full(count, np.inf), metrics, _NO_FIELD * variances + 1e-300, ratios)
 
 
-def simulated(source: Source, places: Places, settings: Floats) -> Floats:
+def simulated(source: Source, places: RunPlaces, settings: Floats) -> Floats:
     """Return the means at the places under each row of settings, from few calls."""
     n_places = len(places.inputs)
     out = np.empty((len(settings), n_places))
@@ -40,7 +40,7 @@ def simulated(source: Source, places: Places, settings: Floats) -> Floats:
     return out
 
 
-def doubts_under(source: Source, places: Places, settings: Floats) -> Floats:
+def doubts_under(source: Source, places: RunPlaces, settings: Floats) -> Floats:
     """Return an emulator's covariance between the places, under each row of settings."""
     if isinstance(source, KnownFunction):
         return np.zeros((1, 1, 1))

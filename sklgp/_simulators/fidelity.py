@@ -23,7 +23,7 @@ from sklgp._utils.validation import as_floats, check_output_size
 from .base import CorrectingRegressor
 from .cheapest import fit_cheapest
 from .corrected import Corrected
-from .fields import Field, Measurements, Places
+from .fields import LatentField, Measurements, RunPlaces
 from .links import Step, StepLearner
 from .sources import source_of
 
@@ -197,10 +197,10 @@ default="from_dtype"
             )
         return numbers
 
-    def _places(self, features: NDArray) -> Places:
+    def _places(self, features: NDArray) -> RunPlaces:
         inputs = np.ascontiguousarray(features[:, self._roles.spatial])
         levels = self._level_numbers(features[:, self._level_column])
-        return Places(inputs, self._roles.split(features).points, levels)
+        return RunPlaces(inputs, self._roles.split(features).points, levels)
 
     def _at_top_level(self, rows: NDArray) -> NDArray:
         """Return the rows as queries of the most accurate level. The design tools aim at that."""
@@ -242,7 +242,7 @@ default="from_dtype"
         cheapest = np.flatnonzero(self._level_numbers(self.X_train_[:, self._level_column]) == 0)
         self.estimator_ = self._fit_cheapest(X, cheapest)
         metric = self._error_metric(self.estimator_, self.X_train_[cheapest], np.empty(0), rng)
-        field: Field = source_of(self.estimator_, metric)
+        field: LatentField = source_of(self.estimator_, metric)
         scale = None if self.scale is None else float(self.scale)
         domain = self._places(self.X_train_)
         steps = []
@@ -252,8 +252,8 @@ default="from_dtype"
                 field = Corrected(field, level, data, steps[-1].links(data.places.points))
         return Learned(metric, steps)
 
-    def _build_fields(self) -> list[Field]:
-        field: Field = source_of(self.estimator_, self._learned.error_metric)
+    def _build_fields(self) -> list[LatentField]:
+        field: LatentField = source_of(self.estimator_, self._learned.error_metric)
         levels = zip(self._upper_levels(), self._learned.steps, strict=True)
         for level, (data, step) in enumerate(levels, start=1):
             field = Corrected(field, level, data, step.links(data.places.points))

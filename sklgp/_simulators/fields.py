@@ -9,18 +9,18 @@ from sklgp._core.typing import Floats, Indices
 from sklgp._data.sites import Sites
 
 
-class Places(NamedTuple):
+class RunPlaces(NamedTuple):
     """Rows as a simulator takes them and as a kernel sees them, with their levels from 0."""
 
     inputs: NDArray
     points: Floats
     levels: Indices
 
-    def take(self, rows: slice | Indices) -> "Places":
+    def take(self, rows: slice | Indices) -> "RunPlaces":
         """Return some of the rows."""
-        return Places(self.inputs[rows], self.points[rows], self.levels[rows])
+        return RunPlaces(self.inputs[rows], self.points[rows], self.levels[rows])
 
-    def with_settings(self, settings: Floats) -> "Places":
+    def with_settings(self, settings: Floats) -> "RunPlaces":
         """Return the rows with more inputs, which all of them share."""
         shared = np.broadcast_to(settings, (len(self.inputs), len(settings)))
         return self._replace(inputs=np.hstack([self.inputs, shared]))
@@ -34,7 +34,7 @@ class Places(NamedTuple):
 class Measurements(NamedTuple):
     """Rows with their y and their known noise. Replicates have the same label."""
 
-    places: Places
+    places: RunPlaces
     y: Floats
     known_noise: Floats
     labels: Indices
@@ -68,24 +68,24 @@ class Located(NamedTuple):
         return (self.means - self.mean).T @ (other.means - other.mean) / len(self.means)
 
 
-class Field(Protocol):
+class LatentField(Protocol):
     """A noise-free function of which the mean and the covariance are known."""
 
     @property
     def cost(self) -> float:
         """The multiply-adds for one place, roughly."""
 
-    def at(self, places: Places) -> Located:
+    def at(self, places: RunPlaces) -> Located:
         """Return the field at some places."""
 
     def covariance(self, first: Located, second: Located) -> Floats:
         """Return the covariance between two sets of places, in a new array."""
 
-    def noise(self, places: Places) -> Floats:
+    def noise(self, places: RunPlaces) -> Floats:
         """Return the noise variance of a new measurement, with shape (components or 1, rows)."""
 
 
-def own_covariance(field: Field, located: Located) -> Floats:
+def own_covariance(field: LatentField, located: Located) -> Floats:
     """Return the covariance within one set of places. Its diagonal has the noise floor."""
     matrix = field.covariance(located, located)
     np.fill_diagonal(matrix, located.variance)

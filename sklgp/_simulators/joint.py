@@ -12,7 +12,7 @@ from sklgp._predictive.joint import Correlated, Independent, JointSum, Part
 from sklgp._utils.linalg import jittered_cholesky, solve_lower
 from sklgp._utils.parallel import batches
 
-from .fields import Field, Places, own_covariance
+from .fields import LatentField, RunPlaces, own_covariance
 
 # Up to here, draws and sums are exact. Their matrix then takes 32 MB.
 _MAX_EXACT = 2000
@@ -20,7 +20,7 @@ _MAX_EXACT = 2000
 _N_ANCHORS = 500
 
 
-def _root(field: Field, places: Places) -> tuple[Floats, Floats]:
+def _root(field: LatentField, places: RunPlaces) -> tuple[Floats, Floats]:
     """Return the loadings of errors of unit variance, and the variances that they leave."""
     n_rows = len(places.points)
     is_exact = n_rows <= _MAX_EXACT
@@ -45,8 +45,8 @@ def _root(field: Field, places: Places) -> tuple[Floats, Floats]:
 class _FieldErrors:
     """The `Correlation` of a field."""
 
-    field: Field
-    places: Places
+    field: LatentField
+    places: RunPlaces
 
     def covariance(self) -> tuple[Floats, Blocks]:
         located = self.field.at(self.places)
@@ -73,7 +73,7 @@ class _FieldErrors:
         )
 
 
-def joint_of(field: Field, places: Places, include_noise: bool) -> JointSum:
+def joint_of(field: LatentField, places: RunPlaces, include_noise: bool) -> JointSum:
     """Return the normal distribution that has the field's mean and covariance."""
     mean = np.empty((len(places.points), 1))
     variance = np.empty(mean.shape)

@@ -15,9 +15,9 @@ from sklgp._fitting.default_kernels import DefaultKernels
 from sklgp._fitting.kernel_draws import KernelDraws, RestrictedLikelihood
 from sklgp._fitting.particles import evenly_spaced, sample_posterior
 
-from .corrected import Link
+from .corrected import LevelLink
 from .differences import Differences, KernelOptions, pooled
-from .fields import Field, Located, Measurements, Places, own_covariance
+from .fields import LatentField, Located, Measurements, RunPlaces, own_covariance
 
 # Beyond so many sites the best kernel is enough, and the draws are slow.
 _MAX_SITES_TO_AVERAGE = 60
@@ -50,9 +50,11 @@ class Step(NamedTuple):
     scale_stds: Floats
     slope_stds: Floats
 
-    def links(self, points: Floats) -> list[Link]:
+    def links(self, points: Floats) -> list[LevelLink]:
         covariances = self.differences.covariances(points, len(self.scale_means))
-        return [Link(*own, has_constant=True) for own in zip(covariances, *self[1:], strict=True)]
+        return [
+            LevelLink(*own, has_constant=True) for own in zip(covariances, *self[1:], strict=True)
+        ]
 
 
 class StepLearner:
@@ -63,11 +65,11 @@ class StepLearner:
 
     def __init__(
         self,
-        below: Field,
+        below: LatentField,
         data: Measurements,
         options: KernelOptions,
         scale: float | None,
-        domain: Places,
+        domain: RunPlaces,
     ) -> None:
         self._below = below
         self._data = data
@@ -88,7 +90,7 @@ class StepLearner:
         self._space = options.space(data)
         self._unseen_slopes = self._slopes_along_constants(domain)
 
-    def _slopes_along_constants(self, domain: Places) -> Floats:
+    def _slopes_along_constants(self, domain: RunPlaces) -> Floats:
         """Let the difference be as steep as y, along the columns that these rows never vary."""
         metric = DefaultKernels(domain.points, 1.0, False, rotate=False).metric
         metric *= (self._space.metric == 0) & (self._options.kernel is None)
@@ -97,7 +99,7 @@ class StepLearner:
         # These rows may lie where y is flat, and the level below shows how it varies elsewhere.
         return metric * max(self._size, self._ratio * self._below_across(domain).mean.std())
 
-    def _below_across(self, domain: Places) -> Located:
+    def _below_across(self, domain: RunPlaces) -> Located:
         sample = domain.take(slice(None, None, len(domain.points) // _N_PROBES + 1))
         levels = np.full(len(sample.levels), self._data.places.levels[0])
         return self._below.at(sample._replace(levels=levels))

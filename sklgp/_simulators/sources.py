@@ -14,7 +14,7 @@ from sklgp._core.typing import Floats
 from sklgp._models.kriging.estimator import KrigingRegressor
 
 from .error_shapes import KrigingErrors, StationaryErrors, matching_metric
-from .fields import Located, Places, own_covariance
+from .fields import Located, RunPlaces, own_covariance
 
 # What a call to code that is not ours is taken to cost for each row, in multiply-adds.
 _FOREIGN_COST = 1e4
@@ -40,7 +40,7 @@ class KnownFunction:
     def mean(self, inputs: NDArray) -> Floats:
         return _one_per_row(self.function(inputs), len(inputs))
 
-    def at(self, places: Places) -> Located:
+    def at(self, places: RunPlaces) -> Located:
         mean = self.mean(places.inputs)
         if not np.isfinite(mean).all():
             row = places.inputs[np.isfinite(mean).argmin()].tolist()
@@ -50,7 +50,7 @@ class KnownFunction:
     def covariance(self, first: Located, second: Located) -> Floats:
         return np.zeros((first.means.shape[1], second.means.shape[1]))
 
-    def noise(self, places: Places) -> Floats:
+    def noise(self, places: RunPlaces) -> Floats:
         return np.zeros((1, len(places.inputs)))
 
 
@@ -83,7 +83,7 @@ class Emulator:
     def mean(self, inputs: NDArray) -> Floats:
         return _one_per_row(self.predict(inputs), len(inputs))
 
-    def at(self, places: Places) -> Located:
+    def at(self, places: RunPlaces) -> Located:
         errors = self._errors.at(self._rows(places.inputs), places.points)
         mean = errors.mean
         variance = errors.variance
@@ -93,7 +93,7 @@ class Emulator:
             variance = np.ravel(std) ** 2
         return Located(mean[None], variance[None], (errors, np.sqrt(variance / errors.variance)))
 
-    def covariances_by_settings(self, places: Places, settings: Floats) -> Floats:
+    def covariances_by_settings(self, places: RunPlaces, settings: Floats) -> Floats:
         """Return the covariance between the places, under each row of settings."""
         if isinstance(self._errors, KrigingErrors):
             located = (self.at(places.with_settings(own)) for own in settings)
@@ -111,7 +111,7 @@ class Emulator:
             matrix *= second.parts[1]
         return matrix
 
-    def noise(self, places: Places) -> Floats:
+    def noise(self, places: RunPlaces) -> Floats:
         noisy = self._layers.model.predict(self._rows(places.inputs), return_std=True)[1]
         calm = self.predict(places.inputs, return_std=True)[1]
         return np.maximum((noisy - calm) * (noisy + calm), 0).reshape(1, -1)
@@ -127,7 +127,7 @@ def source_of(estimator: Any, error_metric: Floats | None) -> Source:
     return KnownFunction(lambda inputs: estimator.predict(as_input(estimator, inputs)))
 
 
-def error_metric_of(estimator: Any, probes: Places, metric: Floats) -> Floats | None:
+def error_metric_of(estimator: Any, probes: RunPlaces, metric: Floats) -> Floats | None:
     """Return what `source_of` needs, from the estimator's covariance among some probes."""
     if isinstance(unwrap(estimator).model, KrigingRegressor) or not _predicts_covariance(estimator):
         return None
@@ -148,11 +148,11 @@ class AtSettings:
     def cost(self) -> float:
         return self.source.cost
 
-    def at(self, places: Places) -> Located:
+    def at(self, places: RunPlaces) -> Located:
         return self.source.at(places.with_settings(self.settings))
 
     def covariance(self, first: Located, second: Located) -> Floats:
         return self.source.covariance(first, second)
 
-    def noise(self, places: Places) -> Floats:
+    def noise(self, places: RunPlaces) -> Floats:
         return self.source.noise(places.with_settings(self.settings))

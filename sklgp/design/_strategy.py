@@ -39,7 +39,7 @@ def is_new_well(runs: Runs) -> bool:
     return bool(np.sum(values <= halfway) < _NEW_WELL_SHARE * len(values))
 
 
-class Search(NamedTuple):
+class ScoredRows(NamedTuple):
     """The rows that were tried under one surrogate, their scores, and its best run so far."""
 
     worth: Acquisition
@@ -78,7 +78,7 @@ class Strategy:
     def _depth(self, best: float | None) -> float:
         return 0.0 if best is None else max(self.level - best, 0.0)
 
-    def _search(self, model: Surrogate, values: Floats) -> Search:
+    def _search(self, model: Surrogate, values: Floats) -> ScoredRows:
         runs = self.runs
         order = np.lexsort([values, runs.violation])
         leaders = runs.table[order[:_N_LEADERS]]
@@ -88,9 +88,9 @@ class Strategy:
             noise = model.noise(self.worth.space.features(leaders[:1]))[0]
             least_step = min(np.sqrt(noise) / self._depth(best), _LONG_STEP)
         worth = replace(self.worth, objective=model, best=best, shunned=(leaders[0], least_step))
-        return Search(worth, *worth.search(leaders, self.rng), int(order[0]))
+        return ScoredRows(worth, *worth.search(leaders, self.rng), int(order[0]))
 
-    def _with_margin(self, found: Search, share: float) -> Search:
+    def _with_margin(self, found: ScoredRows, share: float) -> ScoredRows:
         """Score the same rows against a value that lies this share of the depth below the best."""
         best = found.worth.best
         if best is None:
@@ -100,13 +100,13 @@ class Strategy:
         # A warp or a bound may rule such a gain out altogether.
         return found._replace(worth=worth, scores=scores) if scores.max() > 0 else found
 
-    def _is_spent(self, found: Search, depth: float) -> bool:
+    def _is_spent(self, found: ScoredRows, depth: float) -> bool:
         return bool(found.scores.max() < _SPENT * depth)
 
-    def _step(self, found: Search) -> Search:
+    def _step(self, found: ScoredRows) -> ScoredRows:
         return self._with_margin(found, self._margin) if self._margin else found
 
-    def _elsewhere(self, is_inside: NDArray[np.bool_], to_beat: float) -> Search | None:
+    def _elsewhere(self, is_inside: NDArray[np.bool_], to_beat: float) -> ScoredRows | None:
         """Search the function with its spent basins filled."""
         space = self.worth.space
         table = self.runs.table
@@ -123,7 +123,7 @@ class Strategy:
         self.bottoms.append(found.leader)
         return found
 
-    def search(self) -> Search:
+    def search(self) -> ScoredRows:
         """Return the rows to pick the next runs from."""
         runs = self.runs
         space = self.worth.space

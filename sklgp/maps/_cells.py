@@ -12,7 +12,7 @@ from sklgp._data.inputs import as_frame, frame_to_array
 
 from ._axes import in_raster_order
 from ._crs import in_crs_of
-from ._fitted_values import warn_of_far_axes, warn_of_packing, with_fitted_longitudes
+from ._fitted_values import fitted_ranges, warn_of_far_axes, warn_of_packing, with_fitted_longitudes
 from ._grid import (
     FeatureNames,
     check_kinds,
@@ -74,7 +74,7 @@ def _dimensions(grid: Any, layers: Sequence[Any]) -> tuple[Hashable, ...]:
 
 
 @dataclass(frozen=True)
-class Cells:
+class GridCells:
     """A grid, the `names` in it of a model's columns, and the variables that `reader` takes."""
 
     grid: Any
@@ -108,8 +108,9 @@ class Cells:
         check_kinds(model, grid, names)
         grid = in_crs_of(model, grid, names)
         warn_of_packing(grid, names)
-        turned = with_fitted_longitudes(model, grid, names)
-        warn_of_far_axes(model, turned, names)
+        ranges = fitted_ranges(model, grid, names)
+        turned = with_fitted_longitudes(grid, ranges)
+        warn_of_far_axes(turned, ranges)
         if template is None or template in names:
             cells = cls.of_names(turned, names, masks)
         elif grid.variables[template].dtype == bool:

@@ -15,7 +15,7 @@ from sklgp._core.typing import Floats
 from sklgp._utils.shipping import Parcel
 from sklgp._utils.validation import MAX_QUANTILES, as_floats, check_option, check_probabilities
 
-from ._cells import Cells, RowReader
+from ._cells import GridCells, RowReader
 
 # The cells of one call to a model: enough to share its work, and only tens of megabytes.
 _PIECE_CELLS = 2**17
@@ -104,7 +104,7 @@ class Predictor(NamedTuple):
         return out
 
 
-def chunks_of(cells: Cells, chunks: Any) -> dict[Hashable, Any] | None:
+def chunks_of(cells: GridCells, chunks: Any) -> dict[Hashable, Any] | None:
     """Return the chunks that are asked for, or else those that the grid has, if any."""
     found: dict[Hashable, Any] = {}
     for variable in (*cells.grid.variables.values(), *reversed(cells.layers)):
@@ -131,7 +131,9 @@ def _release(block: Floats, _: Parcel) -> Floats:
     return block.copy()
 
 
-def predict_lazily(predictor: Predictor, cells: Cells, chunks: dict[Hashable, Any]) -> list[Any]:
+def predict_lazily(
+    predictor: Predictor, cells: GridCells, chunks: dict[Hashable, Any]
+) -> list[Any]:
     """Return a Dask array for each of a predictor's values. No axis is spread over the grid."""
     import dask
     import dask.array as da

@@ -17,7 +17,7 @@ from sklgp._models.local.estimator import LocalApproxGPRegressor
 from sklgp._utils.validation import check_output_size
 
 from ._axes import is_lonlat, place_names
-from ._cells import Cells, is_known
+from ._cells import GridCells, is_known
 from ._dataset import as_map, describe
 from ._evaluate import Predictor, Request
 from ._grid import (
@@ -111,7 +111,7 @@ def _column_names(
     return names
 
 
-def _fit(model: Any, cells: Cells, values: NDArray) -> Any:
+def _fit(model: Any, cells: GridCells, values: NDArray) -> Any:
     """Fit a clone to the open cells."""
     # Called for its check, which would otherwise come only after the fit.
     with_distributions(unwrap(model).model)
@@ -140,13 +140,13 @@ def _filled(
 
     measured = xr.Variable(variable.dims, is_measured)
     if isinstance(model, FrozenEstimator):
-        gaps = Cells.for_model(model, grid, names, [~measured, mask])
+        gaps = GridCells.for_model(model, grid, names, [~measured, mask])
     else:
         model = _default_model(grid, names) if model is None else model
         grid = grid if is_sklgp(unwrap(model).entrance) else _in_seconds(grid, names)
-        training = replace(Cells.of_names(grid, names, [measured]), dims=variable.dims)
+        training = replace(GridCells.of_names(grid, names, [measured]), dims=variable.dims)
         model = _fit(model, training, stored)
-        gaps = Cells.of_names(grid, names, [~measured, mask])
+        gaps = GridCells.of_names(grid, names, [~measured, mask])
     blocks = replace(gaps, dims=variable.dims).blocks()
     values = Predictor.of(model, None, request, gaps.reader)(*blocks)
     values[:, is_measured] = _certain(stored[is_measured], request)

@@ -28,7 +28,7 @@ def warn_of_packing(grid: Any, names: Sequence[Hashable]) -> None:
         )
 
 
-def _fitted_ranges(model: Any, grid: Any, names: Sequence[Hashable]) -> dict[Hashable, Floats]:
+def fitted_ranges(model: Any, grid: Any, names: Sequence[Hashable]) -> dict[Hashable, Floats]:
     """Return the least and greatest training value of each flat axis that runs east or north."""
     layers = unwrap(model)
     if layers.steps or not hasattr(layers.model, "X_train_"):
@@ -42,9 +42,9 @@ def _fitted_ranges(model: Any, grid: Any, names: Sequence[Hashable]) -> dict[Has
     }
 
 
-def with_fitted_longitudes(model: Any, grid: Any, names: Sequence[Hashable]) -> Any:
+def with_fitted_longitudes(grid: Any, ranges: dict[Hashable, Floats]) -> Any:
     """Turn longitudes by 360 where that brings them nearer to the training rows."""
-    for name, (low, high) in _fitted_ranges(model, grid, names).items():
+    for name, (low, high) in ranges.items():
         # A reprojected grid may have kept the names of its axes.
         if is_longitude(grid, name) and max(-low, high, high - low) <= _TURN:
             given = grid.variables[name].to_base_variable()
@@ -54,9 +54,9 @@ def with_fitted_longitudes(model: Any, grid: Any, names: Sequence[Hashable]) -> 
     return grid
 
 
-def warn_of_far_axes(model: Any, grid: Any, names: Sequence[Hashable]) -> None:
+def warn_of_far_axes(grid: Any, ranges: dict[Hashable, Floats]) -> None:
     """Warn of an axis that misses the training rows, where the map would be the bare trend."""
-    for name, (low, high) in _fitted_ranges(model, grid, names).items():
+    for name, (low, high) in ranges.items():
         if name not in grid.indexes or not grid[name].size:
             continue
         axis = grid[name].to_numpy().astype(np.float64)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from sklgp._utils.validation import check_output_size
 
-from ._cells import Cells
+from ._cells import GridCells
 from ._dataset import as_map, describe
 from ._evaluate import Predictor, Request, chunks_of, predict_lazily
 from ._grid import FeatureNames, as_dataset, read_mask
@@ -86,7 +86,7 @@ def predict_grid(
     dataset, template = as_dataset("grid", grid)
     if template is not None:
         dataset.attrs = {key: value for key, value in grid.attrs.items() if key not in _QUANTITY}
-    cells = Cells.for_model(model, dataset, feature_names, [read_mask(dataset, mask)], template)
+    cells = GridCells.for_model(model, dataset, feature_names, [read_mask(dataset, mask)], template)
     predictor = Predictor.of(model, target, request, cells.reader)
     chunks = chunks_of(cells, chunks)
     values: Any

@@ -11,7 +11,7 @@ from sklgp._adapters.wrappers import column_names
 from sklgp._core.typing import Floats
 from sklgp._utils.validation import check_count, check_output_size
 from sklgp.maps._axes import is_longitude, is_lonlat, place_names
-from sklgp.maps._cells import Cells, is_known
+from sklgp.maps._cells import GridCells, is_known
 from sklgp.maps._grid import (
     FeatureNames,
     as_dataset,
@@ -62,7 +62,7 @@ def _in_one_piece(longitudes: Floats) -> Floats:
 class Sheet:
     """Cells in two dimensions, and the coordinates on the picture's x and y `axes`."""
 
-    cells: Cells
+    cells: GridCells
     axes: list[Hashable]
 
     @classmethod
@@ -88,7 +88,7 @@ class Sheet:
         grid = grid.isel({dim: slice(None, None, step) for dim, step in steps.items()})
         if sum(size > 1 for size in grid.sizes.values()) >= 2:
             grid = grid.squeeze()
-        cells = Cells.for_model(estimator, grid, names, [read_mask(grid, None)], template)
+        cells = GridCells.for_model(estimator, grid, names, [read_mask(grid, None)], template)
         if len(cells.dims) != 2:
             raise ValueError(
                 f"A map needs two dimensions, but the model's columns vary along {cells.dims}. "
