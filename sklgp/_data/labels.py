@@ -83,6 +83,12 @@ def first_rows(labels: Indices) -> Indices:
     return rows
 
 
+def joined_ranges(starts: Indices, sizes: Indices) -> Indices:
+    """Return the numbers in some ranges, one range after another."""
+    shifts = np.repeat(starts - sizes.cumsum() + sizes, sizes)
+    return shifts + np.arange(len(shifts))
+
+
 def rows_by_label(labels: Indices) -> list[Indices]:
     """Return the rows that have each of the labels in use, in order."""
     order = np.argsort(labels, kind="stable")

@@ -10,9 +10,10 @@ from sklgp._core.typing import Floats
 from sklgp._data.columns import Rows
 from sklgp._data.training import TargetScaling, TrainingData
 from sklgp._fitting.observations.propagation import PseudoRows
-from sklgp._fitting.structure.peaks import FittedModel, find_peaks, peak_columns
+from sklgp._fitting.structure.peaks import FittedModel, peak_columns
 from sklgp._fitting.structure.rate_bells import Family, Rates
 from sklgp._fitting.structure.rate_peaks import RateSearch
+from sklgp._fitting.structure.value_peaks import find_peaks
 from sklgp._predictive.marginals import Marginals
 from sklgp._solvers.peaks import Peak, peak_means, peak_moments
 

@@ -13,7 +13,8 @@ from estimators import VARIANTS, short_chains
 from sklgp import LocalApproxGPRegressor, StackedSpatialRegressor
 from sklgp._data.columns import Rows
 from sklgp._data.training import TrainingData
-from sklgp._fitting.structure.peaks import FittedModel, find_peaks
+from sklgp._fitting.structure.peaks import FittedModel
+from sklgp._fitting.structure.value_peaks import find_peaks
 from sklgp._solvers.peaks import feature_orders, peak_features
 from sklgp.datasets import make_ripples
 
@@ -166,6 +167,17 @@ def test_chance_clusters_and_edges_are_no_peaks(likelihood, draw):
     rng = np.random.default_rng(0)
     X = rng.random((1500, 2))
     assert LocalApproxGPRegressor(likelihood=likelihood).fit(X, draw(rng, X)).structure_ == []
+
+
+@pytest.mark.thorough
+def test_a_rough_field_of_counts_has_no_peaks():
+    rng = np.random.default_rng(0)
+    X = rng.random((25_000, 2))
+    frequencies = rng.standard_normal((2, 1000)) / (0.05 * np.sqrt(rng.chisquare(3, 1000) / 3))
+    waves = np.cos(X @ frequencies + rng.uniform(0, 2 * np.pi, 1000))
+    counts = rng.poisson(np.exp(np.sqrt(2 / 1000) * waves.sum(axis=1)))
+    fitted = LocalApproxGPRegressor(likelihood="poisson").fit(X[:20_000], counts[:20_000])
+    assert fitted.structure_ == []
 
 
 def test_a_burst_is_found_beside_a_cycle_in_dates():

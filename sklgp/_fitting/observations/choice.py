@@ -43,12 +43,17 @@ _GAP_SHARE = 0.25
 _MOST_STRAGGLERS = 2
 
 
+def label_likelihood(labels: Floats) -> Intervals:
+    """Return the likelihood of the log odds, given zeros and ones."""
+    return Intervals(*LABEL_STEPS.interval(labels), LABEL_STEPS.blur)
+
+
 def pseudo_labels(labels: Floats) -> PseudoRows:
     """Return first pseudo-observations of the log odds, given zeros and ones."""
     zeros = np.zeros(len(labels))
     log_odds = np.log((labels.sum() + 0.5) / (len(labels) - labels.sum() + 0.5))
-    intervals = Intervals(*LABEL_STEPS.interval(labels), LABEL_STEPS.blur)
-    return PseudoRows.start(zeros + log_odds, zeros, np.arange(len(labels)), intervals)
+    rows = np.arange(len(labels))
+    return PseudoRows.start(zeros + log_odds, zeros, rows, label_likelihood(labels))
 
 
 def _pseudo_counts(counts: Floats) -> PseudoRows:

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, optimize, spatial
+from scipy import linalg, optimize
 
 from sklgp._core.typing import Floats, Indices
+from sklgp._covariance.search import MetricSearch, nearest_others
 from sklgp._solvers.peaks import feature_orders, peak_features
 
 from .spots import SpotScan
@@ -58,7 +59,8 @@ class Bell(NamedTuple):
 
 def pattern_gain(places: Floats, residuals: Floats) -> float:
     """Return about what a model would gain from the likeness of neighbouring residuals."""
-    nearest = spatial.KDTree(places).query(places, [2])[1][:, 0]
+    search = MetricSearch(places, np.ones(places.shape[1]))
+    nearest = nearest_others(search, places, np.arange(len(places)), 1)[:, 0]
     correlation = residuals @ residuals[nearest] / (residuals @ residuals + 1e-300)
     # Most pairs are counted from both ends.
     return float(len(places) * max(correlation, 0) ** 2 / 4)

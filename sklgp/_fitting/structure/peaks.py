@@ -5,9 +5,10 @@ mean passes under them with a small std. So each spot that stands out gets a bel
 quadratic. The bell is kept if the sites clearly show it, and the model's mean clearly misses it.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from itertools import compress, islice
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -15,15 +16,13 @@ from sklgp._core.typing import Floats, Indices
 from sklgp._data.columns import Rows, varying_columns
 from sklgp._data.labels import first_rows
 from sklgp._data.scales import column_scales
-from sklgp._data.sites import Sites
 from sklgp._data.training import TrainingData
 from sklgp._data.trend_basis import TrendBasis
 from sklgp._solvers.effects.posterior import less_least_squares
-from sklgp._solvers.peaks import Peak, peak_means
+from sklgp._solvers.peaks import Peak
 from sklgp._utils.parallel import stop_if_cancelled
-from sklgp._utils.repeated import per_value
 
-from .bells import Bell, BellSites, pattern_gain
+from .bells import Bell, pattern_gain
 from .rounds import least_gain
 from .spots import Spot, SpotScan
 
@@ -50,9 +49,8 @@ _N_ROUNDS = 4
 _LEAST_FOR_WIDTH = 4
 # The share of the gain that it needs in the end, which a bell must promise in each round.
 _HOPEFUL_SHARE = 0.7
-# The sites that give the scales of the columns, and the learned noise.
+# The sites that give the scales of the columns.
 _N_FOR_SCALES = 10_000
-_N_FOR_NOISE = 16
 
 
 class FittedModel(NamedTuple):
@@ -62,8 +60,36 @@ class FittedModel(NamedTuple):
     noise: Callable[[Rows], Floats]
 
 
-class PeakSearch:
-    """One target's sites, less their covariates' plain fit."""
+class Patch(Protocol):
+    """The `sites` around a bell, their `places`, and what they say of it or of one near it."""
+
+    sites: Indices
+    places: Floats
+
+    def promise(self, bell: Bell) -> float:
+        """Return about what the best bell near this one would gain, without looking for it."""
+
+    def best_step(self, bell: Bell) -> Floats:
+        """Return the change of the bell that fits best."""
+
+    def own_gain(self, bell: Bell) -> float:
+        """Return the log likelihood that the bell gains over smooth ground."""
+
+    def residuals(self, bell: Bell) -> Floats:
+        """Return what it leaves at each site."""
+
+    def posterior(self, bell: Bell) -> tuple[Floats, Floats]:
+        """Return its features' coefficients, and a root of their covariance."""
+
+
+PatchT = TypeVar("PatchT", bound=Patch)
+
+
+class PeakSearch(ABC, Generic[PatchT]):
+    """The search in one target. A subclass says how its kind of y is weighed.
+
+    `_y` is the target, less its covariates' plain fit.
+    """
 
     def __init__(self, data: TrainingData, columns: Indices, model: FittedModel) -> None:
         self._data = data
@@ -72,31 +98,36 @@ class PeakSearch:
         if data.rows.covariates.size:
             y = less_least_squares(y, TrendBasis.from_rows(data.rows, None)(data.rows))[0]
         self._y = y
-        # Only the ratios of the weights matter.
-        white = 1.0
-        if data.has_noise_variance or np.ptp(data.known_noise) > 0:
-            some = data.rows.take(np.flatnonzero(data.site_labels < _N_FOR_NOISE)[:_N_FOR_SCALES])
-            white = float(np.median(model.noise(some)).clip(1e-8))
-        sites = Sites.of_rows(data.rows.points, y[:, None], data.known_noise[:, 0])
         self._rows = None
         self._ranks = data.site_labels
+        self._points = data.rows.points
         if data.site_labels.max() + 1 < len(y):
-            sites = sites.pool(data.site_labels, white)
             self._rows = first_rows(data.site_labels)
-            self._ranks = np.arange(len(sites))
-        self._points = sites.points
+            self._ranks = np.arange(len(self._rows))
+            self._points = self._points[self._rows]
         self._origin = data.rows.points[data.site_labels.argmin()]
         scales = column_scales(data.rows.points[data.site_labels < _N_FOR_SCALES], 1.0)
         self._to_places = np.diag(1 / scales)[:, columns]
         self._from_places = np.diag(scales)[:, columns]
-        weights = per_value(np.reciprocal, sites.noise_view(white))
-        places = (sites.points - self._origin) @ self._to_places
-        self._scan = self._scanned(places, sites.targets[:, 0], weights)
-        self._least_gain = least_gain(len(sites), share=0)
+        self._scan = self._scanned((self._points - self._origin) @ self._to_places)
+        self._least_gain = least_gain(len(self._points), share=0)
         self._peaks: list[Peak] = []
 
-    def _scanned(self, places: Floats, values: Floats, weights: Floats) -> SpotScan:
-        return SpotScan(places, values, weights)
+    @abstractmethod
+    def _scanned(self, places: Floats) -> SpotScan:
+        """Return the scan of all sites."""
+
+    @abstractmethod
+    def _misses_by(self, spots: list[Spot], checked: list[Indices]) -> Floats:
+        """Return how many standard errors each spot lies above the model, by some of its sites."""
+
+    @abstractmethod
+    def _sites_around(self, sites: Indices, bell: Bell) -> PatchT:
+        """Return those sites, less the peaks that have been found."""
+
+    @abstractmethod
+    def _missed_gain(self, bell: Bell, patch: PatchT) -> float:
+        """Return the log likelihood that the bell gains over the model's mean."""
 
     def _row_of(self, sites: Indices) -> Indices:
         return sites if self._rows is None else self._rows[sites]
@@ -104,36 +135,11 @@ class PeakSearch:
     def _thinned(self, sites: Indices, most: int) -> Indices:
         return sites[np.argsort(self._ranks[sites])[:most]]
 
-    def _values(self, sites: Indices) -> Floats:
-        return self._scan.values[sites] - peak_means(self._peaks, self._points[sites])
-
-    def _misses(self, sites: Indices) -> Floats:
-        """Return how far the sites lie above the model's mean."""
-        rows = self._row_of(sites)
-        plain_fit = self._data.targets[rows, 0] - self._y[rows]
-        return self._scan.values[sites] + plain_fit - self._model.mean(self._data.rows.take(rows))
-
-    def _misses_by(self, spots: list[Spot], checked: list[Indices]) -> Floats:
-        """Return that for each spot, in its standard errors, from some of its sites."""
-        misses = np.split(self._misses(np.concatenate(checked)), np.cumsum([*map(len, checked)]))
-        return np.array(
-            [
-                np.average(own, weights=self._scan.weights[sites]) / spot.error
-                for spot, sites, own in zip(spots, checked, misses, strict=False)
-            ]
-        )
-
     def _missed(self, spots: list[Spot]) -> list[Spot]:
         misses = self._misses_by(spots, [self._thinned(spot.sites, _N_CHECKED) for spot in spots])
         return list(
             compress(spots, np.sign([one.excess for one in spots]) * misses > _HINT_OF_MISS)
         )
-
-    def _sites_around(self, sites: Indices, bell: Bell) -> Any:
-        return BellSites(self._scan, sites, bell, self._values(sites))
-
-    def _missed_gain(self, bell: Bell, patch: Any) -> float:
-        return float(patch.gain(bell, self._misses(patch.sites)))
 
     def _first_bell(self, spot: Spot) -> Bell:
         places = self._scan.places[spot.sites]
@@ -143,7 +149,7 @@ class PeakSearch:
             places = self._scan.places[self._scan.around(center, axes, 0, 2)]
         return Bell(center, axes / (np.sqrt(2 * places.var(axis=0).mean()) + 1e-100))
 
-    def _fitted(self, bell: Bell) -> tuple[Bell, BellSites] | None:
+    def _fitted(self, bell: Bell) -> tuple[Bell, PatchT] | None:
         for _ in range(_N_ROUNDS):
             stop_if_cancelled()
             sites = self._scan.around(*bell, _RADII[len(bell.center)], _LEAST_LEAVES)
@@ -157,14 +163,14 @@ class PeakSearch:
                 break
         return bell, patch
 
-    def _is_clear(self, bell: Bell, patch: BellSites) -> bool:
+    def _is_clear(self, bell: Bell, patch: PatchT) -> bool:
         if patch.own_gain(bell) <= self._least_gain:
             return False
         # Any mean falls a little short of every wave. Among other waves, a miss must be clear.
         left = pattern_gain(patch.places, patch.residuals(bell))
         return self._missed_gain(bell, patch) > _LEAST_MISS**2 / 2 + min(left, self._least_gain)
 
-    def _add(self, bell: Bell, patch: BellSites) -> None:
+    def _add(self, bell: Bell, patch: PatchT) -> None:
         center = self._origin + self._from_places @ bell.center
         row = self._data.row_numbers[self._row_of(patch.sites)[bell(patch.places).argmax()]]
         metric = self._to_places @ bell.metric
@@ -190,11 +196,3 @@ def peak_columns(data: TrainingData) -> Indices:
     columns = np.flatnonzero(varying_columns(data.rows.points))
     may_show = len(columns) <= MAX_PEAK_COLUMNS and data.site_labels.max() + 1 >= _LEAST_SITES
     return columns if may_show else columns[:0]
-
-
-def find_peaks(data: TrainingData, model: FittedModel) -> list[Peak]:
-    """Return the peaks in one target that a model misses."""
-    if data.is_wild.any():
-        data = data.take(np.flatnonzero(~data.is_wild[:, 0]))
-    columns = peak_columns(data)
-    return PeakSearch(data, columns, model).run() if len(columns) else []

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import optimize, special
 
 from sklgp._core.typing import Floats, Indices
-from sklgp._fitting.observations.choice import LABEL_STEPS
-from sklgp._fitting.observations.likelihoods import Intervals, Likelihood, Poisson
+from sklgp._fitting.observations.choice import LABEL_STEPS, label_likelihood
+from sklgp._fitting.observations.likelihoods import Likelihood, Poisson
 from sklgp._solvers.peaks import peak_features
 
 from .bells import MOST_PER_SITE, Bell, BellSites
@@ -54,7 +54,7 @@ FAMILIES = {
     "bernoulli": Family(
         lambda z: special.ndtr((z / LABEL_STEPS.blur).clip(-8, 8)),
         1.0,
-        lambda y: Intervals(*LABEL_STEPS.interval(y), LABEL_STEPS.blur),
+        label_likelihood,
     ),
 }
 
@@ -82,6 +82,7 @@ class RateSites:
         self.places = field.places
         self._members = members
         self._rates = rates
+        self._last: tuple[Bell, tuple[float, float]] | None = None
         self._quadratics = _LEVEL_STD * field.quadratics[members]
         family, y = rates[:2]
         self.followed, rest = field.fit(bell)
@@ -124,8 +125,14 @@ class RateSites:
             found.append((gains.sum() - (height / _HEIGHT_STD) ** 2 / 2, height))
         return max(found)
 
+    def _own_best(self, bell: Bell) -> tuple[float, float]:
+        """Return that on the smooth ground. Each bell is asked about several times in a row."""
+        if self._last is None or self._last[0] is not bell:
+            self._last = bell, self._best(bell, self._smooth_z)
+        return self._last[1]
+
     def residuals(self, bell: Bell) -> Floats:
-        height = self._best(bell, self._smooth_z)[1]
+        height = self._own_best(bell)[1]
         terms = np.column_stack([height * bell(self.places)[self._members], self._quadratics])
         mode = self._laplace(self._smooth_z, terms, np.eye(terms.shape[1])[0])[1]
         scores = self._scores(self._smooth_z, terms @ mode)
@@ -141,15 +148,15 @@ class RateSites:
             rise = _HEIGHT_STD * free[0] * bell.changed(free[1:])(self.places)[self._members]
             return np.append(self._scores(z, rise), free)
 
-        start = np.append(self._best(bell, z)[1] / _HEIGHT_STD, np.zeros(bell.n_free))
+        start = np.append(self._own_best(bell)[1] / _HEIGHT_STD, np.zeros(bell.n_free))
         return optimize.least_squares(scores, start, ftol=0.01 / len(z), max_nfev=20).x[1:]
 
     def own_gain(self, bell: Bell) -> float:
-        return self._best(bell, self._smooth_z)[0]
+        return self._own_best(bell)[0]
 
     def missed_gain(self, bell: Bell) -> float:
         gain, height = self._best(bell, self._z)
-        return gain if height * self._best(bell, self._smooth_z)[1] > 0 else 0.0
+        return gain if height * self._own_best(bell)[1] > 0 else 0.0
 
     def _laplace(self, z: Floats, features: Floats, start: Floats) -> tuple[float, Floats, Floats]:
         """Return the log evidence of standard normal coefficients, their mode, and a root."""
@@ -170,7 +177,7 @@ class RateSites:
     def posterior(self, bell: Bell) -> tuple[Floats, Floats]:
         """Return the mode of the features' coefficients, and a root of their covariance."""
         z = self._smooth_z
-        height = self._best(bell, z)[1]
+        height = self._own_best(bell)[1]
         features = peak_features(bell.offsets(self.places))[self._members]
         own = slice(features.shape[1])
         fits = []

@@ -11,6 +11,7 @@ import numpy as np
 
 from sklgp._core.neighbors import KDTree
 from sklgp._core.typing import Floats, Indices
+from sklgp._data.labels import joined_ranges
 
 # A leaf holds at most so many sites, or more if there would be over so many leaves.
 _LEAF_SIZE = 6
@@ -59,9 +60,6 @@ class SpotScan:
         means = [self._sums(ordered * own[self._order]) for own in (values, *places.T)]
         self._means, *centers = np.array(means) / self._totals
         self._centers = np.transpose(centers)
-        steps = np.abs(np.diff(values[self._order], prepend=values[self._order[0]]))
-        steps[1:] /= np.sqrt(1 / ordered[1:] + 1 / ordered[:-1])
-        self._roughness = self._sums(steps) / (self._stops - self._starts)
         self._leaves = np.flatnonzero(self._children == 0)
 
     def _sums(self, ordered: Floats) -> Floats:
@@ -69,10 +67,17 @@ class SpotScan:
         np.cumsum(ordered, out=totals[1:])
         return totals[self._stops] - totals[self._starts]
 
+    def _roughness(self) -> Floats:
+        """Return each node's mean step from site to site, at a weight of one."""
+        values = self.values[self._order]
+        variances = 1 / self.weights[self._order]
+        steps = np.abs(np.diff(values, prepend=values[0]))
+        steps[1:] /= np.sqrt(variances[1:] + variances[:-1])
+        return self._sums(steps) / (self._stops - self._starts)
+
     def _sites(self, nodes: Indices) -> Indices:
         sizes = self._stops[nodes] - self._starts[nodes]
-        shifts = np.repeat(self._starts[nodes] - sizes.cumsum() + sizes, sizes)
-        return self._order[shifts + np.arange(len(shifts))].astype(np.intp)
+        return self._order[joined_ranges(self._starts[nodes], sizes)].astype(np.intp)
 
     def around(self, center: Floats, metric: Floats, radius: float, least: int) -> Indices:
         """Return the sites of the leaves within a radius, and of at `least` so many leaves."""
@@ -118,8 +123,8 @@ class SpotScan:
             means = self._means[groups]
             excesses = self._score(means, means - excesses, self._totals[groups])
         else:
-            # The noise is the local step between sites.
-            errors *= self._roughness[heads, None] + 1e-12 * self._roughness[0] + 1e-100
+            noise = self._roughness()
+            errors *= noise[heads, None] + 1e-12 * noise[0] + 1e-100
         # It is raised to what is usual in groups of each size.
         sizes = np.log2(self._stops[heads] - self._starts[heads]).round()
         for size in np.unique(sizes):
