@@ -60,7 +60,7 @@ class FittedModel(NamedTuple):
     noise: Callable[[Rows], Floats]
 
 
-class Patch(Protocol):
+class SitesAroundBell(Protocol):
     """The `sites` around a bell, their `places`, and what they say of it or of one near it."""
 
     sites: Indices
@@ -82,10 +82,10 @@ class Patch(Protocol):
         """Return its features' coefficients, and a root of their covariance."""
 
 
-PatchT = TypeVar("PatchT", bound=Patch)
+SitesT = TypeVar("SitesT", bound=SitesAroundBell)
 
 
-class PeakSearch(ABC, Generic[PatchT]):
+class PeakSearch(ABC, Generic[SitesT]):
     """The search in one target. A subclass says how its kind of y is weighed.
 
     `_y` is the target, less its covariates' plain fit.
@@ -122,11 +122,11 @@ class PeakSearch(ABC, Generic[PatchT]):
         """Return how many standard errors each spot lies above the model, by some of its sites."""
 
     @abstractmethod
-    def _sites_around(self, sites: Indices, bell: Bell) -> PatchT:
+    def _sites_around(self, sites: Indices, bell: Bell) -> SitesT:
         """Return those sites, less the peaks that have been found."""
 
     @abstractmethod
-    def _missed_gain(self, bell: Bell, patch: PatchT) -> float:
+    def _missed_gain(self, bell: Bell, patch: SitesT) -> float:
         """Return the log likelihood that the bell gains over the model's mean."""
 
     def _row_of(self, sites: Indices) -> Indices:
@@ -149,7 +149,7 @@ class PeakSearch(ABC, Generic[PatchT]):
             places = self._scan.places[self._scan.around(center, axes, 0, 2)]
         return Bell(center, axes / (np.sqrt(2 * places.var(axis=0).mean()) + 1e-100))
 
-    def _fitted(self, bell: Bell) -> tuple[Bell, PatchT] | None:
+    def _fitted(self, bell: Bell) -> tuple[Bell, SitesT] | None:
         for _ in range(_N_ROUNDS):
             stop_if_cancelled()
             sites = self._scan.around(*bell, _RADII[len(bell.center)], _LEAST_LEAVES)
@@ -163,14 +163,14 @@ class PeakSearch(ABC, Generic[PatchT]):
                 break
         return bell, patch
 
-    def _is_clear(self, bell: Bell, patch: PatchT) -> bool:
+    def _is_clear(self, bell: Bell, patch: SitesT) -> bool:
         if patch.own_gain(bell) <= self._least_gain:
             return False
         # Any mean falls a little short of every wave. Among other waves, a miss must be clear.
         left = pattern_gain(patch.places, patch.residuals(bell))
         return self._missed_gain(bell, patch) > _LEAST_MISS**2 / 2 + min(left, self._least_gain)
 
-    def _add(self, bell: Bell, patch: PatchT) -> None:
+    def _add(self, bell: Bell, patch: SitesT) -> None:
         center = self._origin + self._from_places @ bell.center
         row = self._data.row_numbers[self._row_of(patch.sites)[bell(patch.places).argmax()]]
         metric = self._to_places @ bell.metric
